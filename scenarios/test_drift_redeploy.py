@@ -1,0 +1,109 @@
+"""drift-redeploy: the cloud ends up matching the config, with no write more than that takes."""
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from resource_steps import (
+    FIELDS,
+    Crash,
+    Deploy,
+    OnServer,
+    Restart,
+    Step,
+    Undeploy,
+    names,
+    play,
+    processes,
+    waits,
+    ways,
+)
+
+import simkit
+from simkit.faults import ALL
+from simkit.subjects import ManagerSubject
+
+crash_points = st.sampled_from(("endpoints.create", "endpoints.update", "disk.write"))
+meddling = st.sampled_from(("server-change", "server-delete"))
+
+
+class Lifecycle(RuleBasedStateMachine):
+    """Writes a list of steps. It knows only which names it has asked for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.deployed: list[str] = []
+
+    def pick(self, which: int) -> str:
+        return self.deployed[which % len(self.deployed)]
+
+    def add(self, step: Deploy | Crash) -> None:
+        self.steps.append(step)
+        self.deployed += [step.name] * (step.name not in self.deployed)
+
+    @initialize()
+    def first_deploy(self) -> None:
+        self.add(Deploy())
+
+    @rule(name=names, process=processes, wait_s=waits)
+    def deploy(self, name: str, process: str, wait_s: float) -> None:
+        self.add(Deploy(name, process, wait_s=wait_s))
+
+    @rule(name=names, process=processes, at=crash_points)
+    def crash(self, name: str, process: str, at: str) -> None:
+        self.add(Crash(name, process, at))
+
+    @rule(process=processes, wait_s=waits)
+    def restart(self, process: str, wait_s: float) -> None:
+        self.steps.append(Restart(process, wait_s=wait_s))
+
+    @precondition(lambda self: self.deployed)
+    @rule(which=st.integers(0, 2), process=processes, field=st.sampled_from(FIELDS), wait_s=waits)
+    def change(self, which: int, process: str, field: str, wait_s: float) -> None:
+        self.add(Deploy(self.pick(which), process, field, wait_s=wait_s))
+
+    @precondition(lambda self: self.deployed)
+    @rule(which=st.integers(0, 2), process=processes, way=ways, wait_s=waits)
+    def undeploy(self, which: int, process: str, way: int, wait_s: float) -> None:
+        self.steps.append(Undeploy(self.pick(which), process, way, wait_s=wait_s))
+        self.deployed.remove(self.pick(which))
+
+    @precondition(lambda self: self.deployed)
+    @rule(which=st.integers(0, 2), what=meddling, wait_s=waits)
+    def change_on_server(self, which: int, what: str, wait_s: float) -> None:
+        self.steps.append(OnServer(self.pick(which), what, wait_s=wait_s))
+
+
+@simkit.scenario(runs=200, faults=ALL, subject=ManagerSubject, steps=Lifecycle)
+async def test_lifecycle(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+def change_and_repeat(field: str, restart: bool) -> list[Step]:
+    return [Deploy(), Deploy(change=field), *[Restart()] * restart, Deploy()]
+
+
+@simkit.scenario(
+    runs=64,
+    subject=ManagerSubject,
+    steps=st.builds(change_and_repeat, st.sampled_from(FIELDS), st.booleans()),
+)
+async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+# Short and in one process, so that a bug that needs no fault cannot crowd out those that do.
+second_steps = st.one_of(
+    st.builds(Deploy, names, wait_s=waits),
+    st.builds(Deploy, change=st.sampled_from(("image", "region")), wait_s=waits),
+    st.builds(Undeploy, way=ways, wait_s=waits),
+)
+
+
+@simkit.scenario(
+    runs=400,
+    faults=ALL,
+    subject=ManagerSubject,
+    steps=st.lists(second_steps, min_size=1, max_size=2).map(lambda rest: [Deploy(), *rest]),
+)
+async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)

@@ -1,0 +1,49 @@
+"""Deterministic simulation and conformance kit for GPU-fleet control planes.
+
+Names load on first use, so that importing simkit costs an unrelated test run nothing.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from simkit.errors import InputError
+    from simkit.kernel.process import Process, ProcessKilled
+    from simkit.search.api import explore, replay, scenario
+    from simkit.search.outcome import Finding, Outcome
+    from simkit.search.sim import Sim
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "Outcome",
+    "Process",
+    "ProcessKilled",
+    "Sim",
+    "explore",
+    "replay",
+    "scenario",
+]
+
+_HOMES = {
+    "Finding": "search.outcome",
+    "InputError": "errors",
+    "Outcome": "search.outcome",
+    "Process": "kernel.process",
+    "ProcessKilled": "kernel.process",
+    "Sim": "search.sim",
+    "explore": "search.api",
+    "replay": "search.api",
+    "scenario": "search.api",
+}
+_PACKAGES = ("core", "fakes", "faults", "invariants", "ports", "subjects")
+
+
+def __getattr__(name: str) -> object:
+    if name in _PACKAGES:
+        return importlib.import_module(f"simkit.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"simkit.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'simkit' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Keeps exactly one live endpoint for each kind and name."""

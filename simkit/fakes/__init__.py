@@ -1,0 +1,6 @@
+"""In-memory stand-ins for vendors, and the model files that describe them."""
+
+from simkit.fakes.endpoints import FakeEndpoints
+from simkit.fakes.model import Model, load_model
+
+__all__ = ["FakeEndpoints", "Model", "load_model"]

@@ -1,0 +1,275 @@
+"""A GPU cloud's endpoints, as a plain state machine with a clock handed to it."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any
+
+import msgspec
+
+from simkit.faults.kinds import Fault, Seconds
+from simkit.ports import (
+    Endpoint,
+    EndpointCapabilities,
+    EndpointConfig,
+    InvalidRequest,
+    NoCapacity,
+    NotFound,
+    Page,
+    QuotaExceeded,
+)
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+_FIELDS = [field.name for field in fields(EndpointConfig)]
+_RESTARTS_WORKERS = ("image", "gpus", "gpu_count", "env")
+
+
+class GpuType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    usd_per_hour: Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+    available: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+
+class EndpointsModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    gpus: Annotated[list[GpuType], msgspec.Meta(min_length=1)]
+    regions: Annotated[list[str], msgspec.Meta(min_length=1)]
+    workers_quota: Positive
+    boot_s: Seconds
+    visibility_delay_s: Seconds
+    page_size: Positive
+    max_name_length: Positive
+    unique_names: bool
+    immutable_fields: list[str]
+    kinds_without_update: list[str]
+    default_idle_timeout_s: Positive
+    echoed_options: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(set(self.immutable_fields) - set(_FIELDS)):
+            raise ValueError(f"immutable_fields has {unknown[0]!r}; the fields are {_FIELDS}")
+        if len({gpu.name for gpu in self.gpus}) < len(self.gpus):
+            raise ValueError("two GPU types have the same name")
+
+
+@dataclass(frozen=True)
+class _Version:
+    """An endpoint from one moment until the next change. `config` is None once it is deleted."""
+
+    since_s: float
+    config: EndpointConfig | None
+    gpu: GpuType
+    ready_s: float
+
+    @property
+    def gpus_held(self) -> int:
+        return self.config.workers_min * self.config.gpu_count if self.config else 0
+
+
+class FakeEndpoints:
+    """The port's methods without `async`, and the truth for invariants: `live` and the bill."""
+
+    disturbances = frozenset(
+        {
+            Fault.STALE_READ,
+            Fault.SERVER_DEFAULTS,
+            Fault.SERVER_CHANGE,
+            Fault.SERVER_DELETE,
+            Fault.PREEMPTION,
+        }
+    )
+
+    def __init__(
+        self,
+        model: EndpointsModel,
+        now: Callable[[], float],
+        *,
+        stale_read_s: float = 0,
+        late_apply_s: float = 0,
+    ) -> None:
+        self.capabilities = EndpointCapabilities(
+            max(model.visibility_delay_s, stale_read_s),
+            late_apply_s,
+            frozenset(model.immutable_fields),
+            frozenset(model.kinds_without_update),
+        )
+        self._model = model
+        self._now = now
+        self._gpus = {gpu.name: gpu for gpu in model.gpus}
+        self._versions: dict[str, list[_Version]] = {}
+        self._live: dict[str, _Version] = {}
+        self._lag_s = 0.0
+        self._echoes_defaults = False
+
+    def live(self) -> tuple[Endpoint, ...]:
+        """Every endpoint that exists, oldest first, whether or not reads show it yet."""
+        now_s = self._now()
+        return tuple(_endpoint(key, version, now_s) for key, version in self._live.items())
+
+    def name_of(self, endpoint_id: str) -> str | None:
+        """The name, even after deletion."""
+        config = self._versions[endpoint_id][0].config if endpoint_id in self._versions else None
+        return config and config.name
+
+    def usd_per_hour(self, endpoint_id: str) -> float:
+        """What the endpoint's always-on workers cost once they have booted."""
+        version = self._live.get(endpoint_id)
+        return version.gpus_held * version.gpu.usd_per_hour if version else 0.0
+
+    def bill_usd(self) -> float:
+        """Everything owed so far. Booting is free, and a started second is a whole one."""
+        total = 0.0
+        for versions in self._versions.values():
+            ends_s = [version.since_s for version in versions[1:]] + [self._now()]
+            for version, end_s in zip(versions, ends_s, strict=True):
+                billed_s = math.ceil(round(end_s - max(version.since_s, version.ready_s), 6))
+                total += max(0, billed_s) * version.gpus_held * version.gpu.usd_per_hour / 3600
+        return total
+
+    def create(self, config: EndpointConfig) -> Endpoint:
+        config = self._accepted(config, None)
+        endpoint_id = f"ep-{len(self._versions) + 1}"
+        self._store(endpoint_id, config, self._place(config, None), reboot=True)
+        return self._echo(endpoint_id, self._live[endpoint_id], self._now())
+
+    def get(self, endpoint_id: str) -> Endpoint:
+        if endpoint := self._as_read(endpoint_id):
+            return endpoint
+        raise NotFound(f"endpoint {endpoint_id} was not found")
+
+    def list(self, cursor: str | None = None) -> Page[Endpoint]:
+        # The cursor is the last id shown, so that a deletion does not shift later pages.
+        ids = [*self._versions]
+        if cursor is not None and cursor not in self._versions:
+            raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
+        indexed_s = self._now() - self._model.visibility_delay_s
+        shown = [
+            endpoint
+            for key in ids[0 if cursor is None else ids.index(cursor) + 1 :]
+            if self._versions[key][0].since_s <= indexed_s and (endpoint := self._as_read(key))
+        ]
+        items = tuple(shown[: self._model.page_size])
+        return Page(items, items[-1].id if len(shown) > len(items) else None)
+
+    def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:
+        old = self._config(endpoint_id)
+        if old.kind in self.capabilities.kinds_without_update:
+            raise InvalidRequest(f"a {old.kind} endpoint cannot be updated")
+        fixed = ["kind", *self._model.immutable_fields]
+        kept = {name: getattr(old, name) for name in fixed if getattr(config, name) is None}
+        config = self._accepted(replace(config, **kept), endpoint_id)
+        changed = [name for name in _FIELDS if getattr(config, name) != getattr(old, name)]
+        if refused := [name for name in changed if name in fixed]:
+            raise InvalidRequest(f"{refused[0]} cannot be changed on an existing endpoint")
+        reboot = any(name in _RESTARTS_WORKERS for name in changed)
+        self._store(endpoint_id, config, self._place(config, endpoint_id), reboot=reboot)
+        return self._echo(endpoint_id, self._live[endpoint_id], self._now())
+
+    def delete(self, endpoint_id: str) -> None:
+        self._config(endpoint_id)
+        self._store(endpoint_id, None, self._live[endpoint_id].gpu, reboot=True)
+
+    @contextmanager
+    def lagging(self, seconds: float) -> Iterator[None]:
+        self._lag_s = seconds
+        try:
+            yield
+        finally:
+            self._lag_s = 0.0
+
+    def disturb(
+        self, fault: Fault, choose: Callable[[int], int], target: str | None
+    ) -> tuple[str, object] | None:
+        if fault is Fault.SERVER_DEFAULTS:
+            self._echoes_defaults = True
+            return "starts to echo defaults for unset fields, and lists in its own order", None
+        candidates = [key for key in self._live if target in (None, key)]
+        if not candidates:
+            return None
+        key = candidates[choose(len(candidates))]
+        config, gpu = self._config(key), self._live[key].gpu
+        if fault is Fault.SERVER_DELETE:
+            self.delete(key)
+            return f"{key} ({config.name}) is deleted by someone else", key
+        if fault is Fault.PREEMPTION:
+            self._store(key, config, gpu, reboot=True)
+            return f"the workers of {key} ({config.name}) are preempted", key
+        edits: tuple[dict[str, Any], ...] = (
+            {"workers_max": 0, "workers_min": 0},
+            {"image": "someone/else:latest"},
+        )
+        edit = edits[choose(len(edits))]
+        self._store(key, replace(config, **edit), gpu, reboot=False)
+        return f"{' and '.join(edit)} of {key} ({config.name}) changed on the server", key
+
+    def _config(self, endpoint_id: str) -> EndpointConfig:
+        version = self._live.get(endpoint_id)
+        if version is None or version.config is None:
+            raise NotFound(f"endpoint {endpoint_id} was not found")
+        return version.config
+
+    def _accepted(self, config: EndpointConfig, own_id: str | None) -> EndpointConfig:
+        """The config with the server's defaults, or the reason to refuse it."""
+        model = self._model
+        if not 0 < len(config.name) <= model.max_name_length:
+            raise InvalidRequest(f"a name must have 1 to {model.max_name_length} characters")
+        if not config.image:
+            raise InvalidRequest("an image is required")
+        if not 0 <= config.workers_min <= config.workers_max or config.gpu_count < 1:
+            raise InvalidRequest("need 0 <= workers_min <= workers_max, and gpu_count >= 1")
+        if unknown := [gpu for gpu in config.gpus if gpu not in self._gpus]:
+            raise InvalidRequest(f"no GPU type {unknown[0]!r}; there are {', '.join(self._gpus)}")
+        if config.region not in (None, *model.regions):
+            raise InvalidRequest(f"no region {config.region!r}")
+        others = [self._config(key) for key in self._live if key != own_id]
+        if model.unique_names and any(other.name == config.name for other in others):
+            raise InvalidRequest(f"the name {config.name!r} is taken")
+        if sum(other.workers_max for other in others) + config.workers_max > model.workers_quota:
+            raise QuotaExceeded(f"the account may have {model.workers_quota} workers at most")
+        idle_s = config.idle_timeout_s
+        return replace(
+            config,
+            idle_timeout_s=model.default_idle_timeout_s if idle_s is None else idle_s,
+            region=config.region or model.regions[0],
+        )
+
+    def _place(self, config: EndpointConfig, own_id: str | None) -> GpuType:
+        """The cheapest acceptable GPU type with room for the always-on workers."""
+        wanted = config.workers_min * config.gpu_count
+        acceptable = [self._gpus[name] for name in config.gpus or self._gpus]
+        for gpu in sorted(acceptable, key=lambda gpu: (gpu.usd_per_hour, gpu.name)):
+            held = (v.gpus_held for key, v in self._live.items() if v.gpu is gpu and key != own_id)
+            if gpu.available is None or sum(held) + wanted <= gpu.available:
+                return gpu
+        raise NoCapacity(f"no room for {wanted} of {', '.join(gpu.name for gpu in acceptable)}")
+
+    def _store(
+        self, endpoint_id: str, config: EndpointConfig | None, gpu: GpuType, *, reboot: bool
+    ) -> None:
+        now_s = self._now()
+        ready_s = now_s + self._model.boot_s if reboot else self._live[endpoint_id].ready_s
+        version = self._live[endpoint_id] = _Version(now_s, config, gpu, ready_s)
+        self._versions.setdefault(endpoint_id, []).append(version)
+        if config is None:
+            del self._live[endpoint_id]
+
+    def _as_read(self, endpoint_id: str) -> Endpoint | None:
+        at_s = self._now() - self._lag_s
+        for version in reversed(self._versions.get(endpoint_id, ())):
+            if version.since_s <= at_s + 1e-9:
+                return self._echo(endpoint_id, version, at_s) if version.config else None
+        return None
+
+    def _echo(self, endpoint_id: str, version: _Version, at_s: float) -> Endpoint:
+        """A copy, so that a caller who edits the reply does not edit the truth."""
+        endpoint = _endpoint(endpoint_id, version, at_s)
+        config, echoed = endpoint.config, {}
+        if self._echoes_defaults:
+            options = {**self._model.echoed_options, **config.options}
+            echoed = {"options": options, "gpus": sorted(config.gpus, reverse=True)}
+        return replace(endpoint, config=replace(config, **echoed))  # type: ignore[arg-type]
+
+
+def _endpoint(endpoint_id: str, version: _Version, at_s: float) -> Endpoint:
+    assert version.config is not None
+    return Endpoint(endpoint_id, version.config, "ready" if at_s >= version.ready_s else "booting")

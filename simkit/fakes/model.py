@@ -1,0 +1,126 @@
+"""Model files: the numbers that describe a world. A file need only give what differs."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import tomllib
+import typing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from simkit.data import MODELS
+from simkit.errors import InputError, suggestion
+from simkit.fakes.endpoints import EndpointsModel
+from simkit.faults.kinds import Bounds
+from simkit.faults.proxy import Latency
+from simkit.text_files import read_text
+
+FORMAT = 1
+MAX_BYTES = 2**20
+# Together these give every key its default.
+_BASE_FILES = ("default",)
+
+
+class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    description: str
+    latency: Latency
+    bounds: Bounds
+    endpoints: EndpointsModel
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Model
+    # What a token needs to rebuild it: a shipped model's name, or the content of a user's file.
+    source: str | dict[str, Any]
+
+
+def load_model(name: str | os.PathLike[str] = "default") -> Model:
+    """A shipped model by name, or a TOML file."""
+    return load(name).model
+
+
+def load(source: str | os.PathLike[str] | dict[str, Any]) -> LoadedModel:
+    if isinstance(source, dict):
+        return LoadedModel(_build(source, "the model"), source)
+    name = os.fspath(source)
+    shipped = sorted(path.stem for path in MODELS.glob("*.toml"))
+    if name in shipped:
+        return _load_shipped(name)
+    if not os.path.lexists(name) and not name.lower().endswith(".toml"):
+        raise InputError(f"{name!r} is not a model file or name. {suggestion(name, shipped)}")
+    content = _parse(Path(name))
+    return LoadedModel(_build(content, name), content)
+
+
+@functools.cache
+def _load_shipped(name: str) -> LoadedModel:
+    return LoadedModel(_build(_parse(MODELS / f"{name}.toml"), name), name)
+
+
+@functools.cache
+def _base() -> dict[str, Any]:
+    files = [_parse(MODELS / f"{name}.toml") for name in _BASE_FILES]
+    return functools.reduce(_merged, reversed(files))
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, MAX_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+
+
+def _build(content: dict[str, Any], origin: str) -> Model:
+    content = _spelled_right(content, Model, origin, "")
+    if content.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{origin} has format {content['format']!r}; this simkit reads {FORMAT}")
+    try:
+        return msgspec.convert(_merged(_base(), content), Model)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        cause = re.sub(r"`(float|int|str|bool|array|object)`", _type_in_words, cause)
+        raise InputError(f"{origin}: {place.rstrip('`') or 'top level'}: {cause}") from None
+
+
+def _type_in_words(match: re.Match[str]) -> str:
+    words = {"float": "a number", "int": "a whole number", "str": "text", "bool": "true or false"}
+    return (words | {"array": "a list", "object": "a table"})[match[1]]
+
+
+def _spelled_right(value: Any, shape: Any, origin: str, place: str) -> Any:
+    """Keys in the shape's own spelling. Letter case, and dashes for underscores, are forgiven."""
+    if typing.get_origin(shape) is typing.Annotated:
+        shape = typing.get_args(shape)[0]
+    if isinstance(value, list) and typing.get_origin(shape) is list:
+        item = typing.get_args(shape)[0]
+        return [_spelled_right(v, item, origin, f"{place[:-1]}[{i}].") for i, v in enumerate(value)]
+    if not (isinstance(value, dict) and hasattr(shape, "__struct_fields__")):
+        return value
+    known = {field.name: field.type for field in msgspec.structs.fields(shape)}
+    result: dict[str, Any] = {}
+    for written, inner in value.items():
+        key = written.strip().lower().replace("-", "_")
+        if key not in known:
+            raise InputError(f"{origin}: unknown key {place}{written}. {suggestion(key, known)}")
+        if key in result:
+            raise InputError(f"{origin}: {place}{key} is given twice, in different spellings")
+        result[key] = _spelled_right(inner, known[key], origin, f"{place}{key}.")
+    return result
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Sections merge key by key. Anything inside a section, a list or a table, is replaced."""
+    result = dict(base)
+    for key, value in changes.items():
+        is_section = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = base[key] | value if is_section else value
+    return result

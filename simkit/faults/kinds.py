@@ -1,0 +1,149 @@
+"""The faults, their bounds, and a fault aimed at one point of one run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+
+from simkit.errors import InputError, suggestion
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=30 * 86_400)]
+
+
+class Fault(StrEnum):
+    ERROR = "error"
+    REFUSED = "refused"
+    OUTAGE = "outage"
+    RATE_LIMIT = "rate-limit"
+    NO_CAPACITY = "no-capacity"
+    LOST_REPLY = "lost-reply"
+    LATE_REPLY = "late-reply"
+    LATE_REQUEST = "late-request"
+    STALE_READ = "stale-read"
+    EMPTY_LIST = "empty-list"
+    REORDERED_LIST = "reordered-list"
+    SHIFTED_PAGE = "shifted-page"
+    SERVER_DEFAULTS = "server-defaults"
+    SERVER_CHANGE = "server-change"
+    SERVER_DELETE = "server-delete"
+    PREEMPTION = "preemption"
+    CLOCK_STEP = "clock-step"
+    PAUSE = "pause"
+    CANCEL = "cancel"
+    KILL = "kill"
+    KILL_AFTER = "kill-after"
+    POWER_FAILURE = "power-failure"
+    DISK_ERROR = "disk-error"
+    DISK_FULL = "disk-full"
+
+
+ALL = tuple(Fault)
+
+# These change the world and not the call, so the call that they coincide with does not name them.
+UNAIMED = frozenset(
+    {
+        Fault.SERVER_DEFAULTS,
+        Fault.SERVER_CHANGE,
+        Fault.SERVER_DELETE,
+        Fault.PREEMPTION,
+        Fault.CLOCK_STEP,
+    }
+)
+WRONG_LISTINGS = frozenset({Fault.EMPTY_LIST, Fault.SHIFTED_PAGE})
+
+# What the shrinker tries in a fault's place.
+SIMPLER = {
+    Fault.REFUSED: Fault.ERROR,
+    Fault.OUTAGE: Fault.ERROR,
+    Fault.RATE_LIMIT: Fault.OUTAGE,
+    Fault.NO_CAPACITY: Fault.ERROR,
+    Fault.LATE_REQUEST: Fault.LOST_REPLY,
+    Fault.POWER_FAILURE: Fault.KILL,
+    Fault.DISK_FULL: Fault.DISK_ERROR,
+    Fault.SHIFTED_PAGE: Fault.EMPTY_LIST,
+}
+
+
+class Bounds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How bad a fault can be. No controller survives an unbounded one."""
+
+    outage_s: Seconds
+    rate_limit_s: Seconds
+    late_reply_s: Seconds
+    late_apply_s: Seconds
+    stale_read_s: Seconds
+    pause_s: Seconds
+    clock_step_s: Seconds
+    wrong_listings: Annotated[int, msgspec.Meta(ge=0)]
+    calm_s: Annotated[float, msgspec.Meta(gt=0, le=30 * 86_400)]
+
+    def longest_s(self, fault: Fault) -> float:
+        """Zero for a fault that has no duration."""
+        return {
+            Fault.OUTAGE: self.outage_s,
+            Fault.NO_CAPACITY: self.outage_s,
+            Fault.DISK_FULL: self.outage_s,
+            Fault.RATE_LIMIT: self.rate_limit_s,
+            Fault.LATE_REPLY: self.late_reply_s,
+            Fault.LATE_REQUEST: self.late_apply_s,
+            Fault.STALE_READ: self.stale_read_s,
+            Fault.PAUSE: self.pause_s,
+            Fault.CLOCK_STEP: self.clock_step_s,
+        }.get(fault, 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """The `nth` call of `operation` in a step of the scenario, and what can go wrong there."""
+
+    step: int
+    operation: str
+    nth: int
+    possible: frozenset[Fault]
+
+
+class Injection(msgspec.Struct, frozen=True, array_like=True):
+    fault: Fault
+    step: int
+    operation: str
+    nth: int
+    seconds: Annotated[float, msgspec.Meta(ge=-30 * 86_400, le=30 * 86_400)] = 0.0
+
+
+@dataclass(frozen=True)
+class Strike:
+    """The data of a "fault" event. `target` is the resource that a server-side fault changed."""
+
+    fault: Fault
+    operation: str
+    target: Any = None
+
+    def __str__(self) -> str:
+        return self.fault if self.fault in UNAIMED else f"{self.fault}@{self.operation}"
+
+
+def parse_fault(name: str) -> Fault:
+    try:
+        return Fault(name)
+    except ValueError:
+        raise InputError(f"unknown fault {name!r}. {suggestion(str(name), ALL)}") from None
+
+
+class Selection:
+    """The faults that a scenario asks for: "lost-reply", "kill@disk", "error@endpoints.get"."""
+
+    def __init__(self, names: Iterable[str] | str) -> None:
+        self._places: dict[Fault, list[str]] = {}
+        for name in [names] if isinstance(names, str) else names:
+            kind, _, place = name.partition("@")
+            for fault in ALL if kind == "all" else [parse_fault(kind)]:
+                self._places.setdefault(fault, []).append(place)
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def allows(self, fault: Fault, operation: str) -> bool:
+        places = ("", operation, *operation.split("."))
+        return any(place in places for place in self._places.get(fault, ()))

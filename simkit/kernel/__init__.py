@@ -1,0 +1,1 @@
+"""The deterministic machine: clock, scheduler, processes, threads and disk. Private."""

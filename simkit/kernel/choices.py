@@ -1,0 +1,106 @@
+"""Every decision of a run that is not the code's own: who runs next, how long a call takes.
+
+Choice 0 is always the plainest: asyncio's own order, no preemption, the typical latency.
+Choices are kept in one list for each step of the scenario, so that the shrinker can remove a
+step and leave the schedule of the others alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from random import Random
+
+Recording = tuple[tuple[int, ...], ...]
+
+
+class Choices:
+    """Follows a recording and answers 0 past its end. Subclasses decide in other ways."""
+
+    def __init__(self, script: Recording = ()) -> None:
+        self.step = 0
+        self.touches = 0
+        self._script = script
+        self._made: list[list[int]] = [[]]
+
+    def begin_step(self, step: int) -> None:
+        while self.step < step:
+            self.step += 1
+            self._made.append([])
+
+    def choose(self, count: int) -> int:
+        choice = self._decide(count)
+        self._made[-1].append(choice)
+        return choice
+
+    def pick(self, units: Sequence[object]) -> int:
+        """Which task or thread runs next. None stands for a plain callback."""
+        return self.choose(len(units))
+
+    def touched(self, unit: object) -> None:
+        """The unit that just ran touched a port, a file or a watched object."""
+        self.touches += 1
+
+    def be_fair(self) -> None:
+        """Starve nobody from here on."""
+
+    def recording(self) -> Recording:
+        return trimmed(self._made)
+
+    def _decide(self, count: int) -> int:
+        script = self._script[self.step] if self.step < len(self._script) else ()
+        position = len(self._made[-1])
+        return script[position] % count if position < len(script) else 0
+
+
+def trimmed(steps: Sequence[Sequence[int]]) -> Recording:
+    """Without the trailing zeros that a replay supplies by itself."""
+    result = []
+    for made in steps:
+        end = len(made)
+        while end and not made[end - 1]:
+            end -= 1
+        result.append(tuple(made[:end]))
+    while result and not result[-1]:
+        result.pop()
+    return tuple(result)
+
+
+class UniformChoices(Choices):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._random = Random(seed).random
+
+    def _decide(self, count: int) -> int:
+        return int(self._random() * count)
+
+
+class PriorityChoices(UniformChoices):
+    """Probabilistic concurrency testing: strict priorities, with a few drops after touches."""
+
+    def __init__(self, seed: int, drops: int, expected_touches: int) -> None:
+        super().__init__(seed)
+        self._priorities: dict[object, float] = {None: 2.0}
+        self._drop_after = {1 + self._decide(expected_touches) for _ in range(drops)}
+        self._fair = False
+
+    def pick(self, units: Sequence[object]) -> int:
+        if self._fair:
+            return self.choose(len(units))
+        priorities = self._priorities
+        best, highest = 0, float("-inf")
+        for index, unit in enumerate(units):
+            priority = priorities.get(unit)
+            if priority is None:
+                priority = priorities[unit] = self._random()
+            if priority > highest:
+                best, highest = index, priority
+        self._made[-1].append(best)
+        return best
+
+    def touched(self, unit: object) -> None:
+        self.touches += 1
+        if unit is not None and self.touches in self._drop_after:
+            self._priorities[unit] = -self.touches
+
+    def be_fair(self) -> None:
+        self._fair = True

@@ -1,0 +1,174 @@
+"""A run's disk: a real directory, plus who has what open, locked or not yet synced."""
+
+from __future__ import annotations
+
+import io
+import os
+import weakref
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from simkit.kernel.context import real_world
+from simkit.kernel.wallclock import wall_time_s
+
+if TYPE_CHECKING:
+    from simkit.kernel.process import Incarnation
+    from simkit.kernel.scheduler import Kernel
+    from simkit.kernel.strand import Strand
+
+# Linux writes dirty pages back after about this long, with or without fsync.
+_WRITEBACK_S = 30.0
+_MAX_PARKED = 64
+_VERBS = {
+    "open": "opens",
+    "create": "creates",
+    "read": "reads",
+    "write": "writes",
+    "truncate": "empties",
+    "fsync": "syncs",
+    "rename": "renames",
+    "link": "links",
+    "remove": "removes",
+    "mkdir": "makes",
+    "list": "lists",
+    "stat": "looks for",
+    "lock": "locks",
+    "unlock": "unlocks",
+}
+
+# Descriptors of dead processes. They point at /dev/null for a while and are not closed at once,
+# because a finalizer may still close the number, by which time it could be someone else's.
+parked: deque[int] = deque()
+
+
+@dataclass(slots=True)
+class OpenFile:
+    process: Incarnation
+    path: str
+    raw: weakref.ref[io.FileIO] | None = None
+
+
+@dataclass(slots=True)
+class RangeLock:
+    """A POSIX record lock. It belongs to a process, so the real kernel cannot arbitrate."""
+
+    process: Incarnation
+    inode: int
+    start: int
+    end: float
+    exclusive: bool
+
+
+class Disk:
+    def __init__(self, kernel: Kernel, root: str) -> None:
+        self.root = root
+        self.real_cwd = os.getcwd()
+        self.open_files: dict[int, OpenFile] = {}
+        self.lock_waiters: list[Strand] = []
+        self.range_locks: list[RangeLock] = []
+        self.has_symlinks = False
+        self.may_lose_power = False
+        self._kernel = kernel
+        self._unsynced: dict[int, tuple[float, bytes]] = {}
+
+    def absolute(self, path: Any, dir_fd: int | None = None) -> str:
+        text = os.fsdecode(path)
+        if dir_fd in self.open_files:
+            text = os.path.join(self.open_files[dir_fd].path, text)
+        if self.has_symlinks:
+            with real_world():
+                return os.path.realpath(text)
+        return os.path.abspath(text)
+
+    def holds(self, path: str) -> bool:
+        return path.startswith(self.root) and path[len(self.root) :][:1] in ("", os.sep)
+
+    def point(self, strand: Strand, operation: str, path: str) -> None:
+        """Just before a file operation: others may run, and a fault may strike."""
+        kernel = self._kernel
+        if kernel.observing:
+            return
+        kernel.touched = True
+        kernel.preempt(strand)
+        name = path.replace(self.root + os.sep, "").replace(self.root, ".")
+        text = f"{_VERBS[operation]} {name}"
+        if kernel.on_disk_point is not None:
+            kernel.on_disk_point(strand, operation, text)
+        if operation != "stat":
+            kernel.record(strand.process.name, "disk", text, (operation, name), kernel.where())
+        if strand.process.dead:
+            strand.unwind()
+
+    def stamp(self, strand: Strand, fd: int) -> None:
+        """Lock files are often judged stale by their age, so times must be virtual too."""
+        now_s = wall_time_s(strand)
+        with real_world():
+            os.utime(fd, (now_s, now_s))
+
+    def closed(self, fd: int) -> None:
+        """Call before the descriptor is closed."""
+        file = self.open_files.pop(fd)
+        if self.range_locks:
+            inode = os.fstat(fd).st_ino
+            self.range_locks = [
+                lock
+                for lock in self.range_locks
+                if lock.process is not file.process or lock.inode != inode
+            ]
+        self._kernel.wake_all(self.lock_waiters)
+
+    def close_all(self, process: Incarnation) -> None:
+        with real_world():
+            for fd, file in list(self.open_files.items()):
+                if file.process is not process:
+                    continue
+                self.closed(fd)
+                if raw := file.raw and file.raw():
+                    io.FileIO.close(raw)
+                    continue
+                with open(os.devnull, "rb") as nothing:
+                    os.dup2(nothing.fileno(), fd, inheritable=False)
+                parked.append(fd)
+            release_parked(keep=_MAX_PARKED)
+
+    def will_change(self, strand: Strand, file: int | str) -> None:
+        """Remember what a power failure would leave in the file."""
+        if not self.may_lose_power or strand.process.handle is None:
+            return
+        with real_world():
+            if os.path.isfile(file) and not self._at_risk(inode := os.stat(file).st_ino):
+                for path in self._paths(inode):
+                    with open(path, "rb") as content:
+                        self._unsynced[inode] = (self._kernel.clock.now, content.read())
+
+    def settled(self, file: int | str) -> None:
+        """The file was synced, or is about to go and free its inode."""
+        if self._unsynced:
+            with real_world():
+                if os.path.isfile(file) and (isinstance(file, int) or os.stat(file).st_nlink == 1):
+                    self._unsynced.pop(os.stat(file).st_ino, None)
+
+    def sync_all(self) -> None:
+        self._unsynced.clear()
+
+    def lose_power(self) -> None:
+        with real_world():
+            for inode, (_, durable) in self._unsynced.items():
+                for path in self._paths(inode) if self._at_risk(inode) else ():
+                    with open(path, "wb") as file:
+                        file.write(durable)
+        self._unsynced.clear()
+
+    def _at_risk(self, inode: int) -> bool:
+        entry = self._unsynced.get(inode)
+        return entry is not None and self._kernel.clock.now - entry[0] < _WRITEBACK_S
+
+    def _paths(self, inode: int) -> list[str]:
+        paths = (os.path.join(top, name) for top, _, names in os.walk(self.root) for name in names)
+        return [path for path in paths if os.lstat(path).st_ino == inode]
+
+
+def release_parked(keep: int) -> None:
+    while len(parked) > keep:
+        os.close(parked.popleft())

@@ -1,0 +1,106 @@
+"""`flock` and `lockf` between simulated processes."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from simkit.kernel.disk import RangeLock
+from simkit.kernel.patching import Patches
+from simkit.kernel.strand import Strand
+
+
+def _descriptor(file: Any) -> int:
+    return file if isinstance(file, int) else int(file.fileno())
+
+
+def _request(strand: Strand, fd: int, operation: int, attempt: Callable[[], bool]) -> None:
+    disk = strand.kernel.disk
+    path = disk.open_files[fd].path
+    disk.point(strand, "unlock" if operation & fcntl.LOCK_UN else "lock", path)
+    if not operation & fcntl.LOCK_NB:
+        what = f"the file lock on {strand.kernel.portable(path)}"
+        strand.kernel.wait(strand, attempt, disk.lock_waiters, what)
+    elif not attempt():
+        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+    if not operation & fcntl.LOCK_EX:
+        strand.kernel.wake_all(disk.lock_waiters)
+
+
+def _needs_no_simulation(strand: Strand, file: Any, operation: int) -> bool:
+    if strand.process.dead and not operation & fcntl.LOCK_UN:
+        strand.unwind()
+    return strand.process.dead or _descriptor(file) not in strand.kernel.disk.open_files
+
+
+def _flock(strand: Strand, real: Any, file: Any, operation: int) -> None:
+    """A flock belongs to an open file, so the real kernel can arbitrate. Only waiting is ours."""
+
+    def attempt() -> bool:
+        try:
+            real(file, operation | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    if not _needs_no_simulation(strand, file, operation):
+        _request(strand, _descriptor(file), operation, attempt)
+    elif not strand.process.dead:
+        real(file, operation)
+
+
+def _lockf(
+    strand: Strand,
+    real: Any,
+    file: Any,
+    operation: int,
+    length: int = 0,
+    start: int = 0,
+    whence: int = os.SEEK_SET,
+) -> None:
+    if _needs_no_simulation(strand, file, operation):
+        if not strand.process.dead:
+            real(file, operation, length, start, whence)
+        return
+    disk, fd = strand.kernel.disk, _descriptor(file)
+    status = os.fstat(fd)
+    start += (0, os.lseek(fd, 0, os.SEEK_CUR), status.st_size)[whence]
+    end = start + length if length > 0 else start if length else math.inf
+    start += min(length, 0)
+    wanted = RangeLock(strand.process, status.st_ino, start, end, bool(operation & fcntl.LOCK_EX))
+    unlocking = operation & fcntl.LOCK_UN
+
+    def attempt() -> bool:
+        kept = [] if unlocking else [wanted]
+        for lock in disk.range_locks:
+            if lock.inode != wanted.inode or lock.end <= start or end <= lock.start:
+                kept.append(lock)
+            elif lock.process is wanted.process:
+                kept += [replace(lock, end=start)] if lock.start < start else []
+                kept += [replace(lock, start=int(end))] if end < lock.end else []
+            elif not unlocking and (lock.exclusive or wanted.exclusive):
+                return False
+            else:
+                kept.append(lock)
+        disk.range_locks = kept
+        return True
+
+    _request(strand, fd, operation, attempt)
+
+
+def _fcntl(strand: Strand, real: Any, file: Any, command: int, *args: Any) -> Any:
+    if command in (fcntl.F_SETLK, fcntl.F_SETLKW):
+        strand.kernel.escape(strand, "lock with fcntl(F_SETLK); flock and lockf are simulated")
+    return real(file, command, *args)
+
+
+def install(patches: Patches) -> None:
+    # A dead process may unlock: that is a no-op, and lets lock objects tidy their own state.
+    patches.seam(fcntl, "flock", _flock, when_dead=True)
+    patches.seam(fcntl, "lockf", _lockf, when_dead=True)
+    patches.seam(fcntl, "fcntl", _fcntl)

@@ -1,0 +1,273 @@
+"""Turns ordinary file operations into points where strands switch and faults strike.
+
+Operations on a path arrive as audit events, whatever name the function was imported under.
+Operations on an open file raise no such event, so those functions are wrapped.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import io
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from simkit.kernel import disk
+from simkit.kernel.context import living, local, real_world
+from simkit.kernel.disk import OpenFile
+from simkit.kernel.patching import Patches
+from simkit.kernel.strand import Strand
+from simkit.kernel.wallclock import wall_time_s
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_HARMLESS = (os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty")
+
+
+def _inside(strand: Strand, path: Any, dir_fd: int | None, change: str | None) -> str | None:
+    """The absolute path if it is on the run's disk. A `change` anywhere else is an escape."""
+    if isinstance(path, int):
+        file = strand.kernel.disk.open_files.get(path)
+        return file.path if file else None
+    absolute = strand.kernel.disk.absolute(path, dir_fd)
+    if strand.kernel.disk.holds(absolute):
+        return absolute
+    if change and absolute not in _HARMLESS:
+        strand.kernel.escape(strand, f"{change} {absolute}, outside the run's disk (sim.dir)")
+    return None
+
+
+def _audit_open(strand: Strand, path: Any, mode: object, flags: int) -> None:
+    if isinstance(path, int):
+        return
+    if inside := _inside(strand, path, None, "write" if flags & _WRITE_FLAGS else None):
+        with real_world():
+            is_new = flags & os.O_CREAT and not os.path.exists(inside)
+        operation = "create" if is_new else "truncate" if flags & os.O_TRUNC else "open"
+        strand.kernel.disk.point(strand, operation, inside)
+        if flags & os.O_TRUNC:
+            strand.kernel.disk.will_change(strand, inside)
+
+
+def _audit_move(operation: str, strand: Strand, old: Any, new: Any, *dir_fds: int) -> None:
+    source = _inside(strand, old, dir_fds[0], operation)
+    target = _inside(strand, new, dir_fds[1], "write")
+    strand.kernel.disk.point(strand, operation, f"{source} to {target}")
+    if target and operation == "rename":
+        strand.kernel.disk.settled(target)
+
+
+def _audit_symlink(strand: Strand, target: Any, path: Any, dir_fd: int) -> None:
+    if inside := _inside(strand, path, dir_fd, "write"):
+        strand.kernel.disk.point(strand, "link", inside)
+        strand.kernel.disk.has_symlinks = True
+
+
+def _audit_remove(strand: Strand, path: Any, dir_fd: int) -> None:
+    folder, name = os.path.split(os.fsdecode(path))
+    # Removing a link does not touch what it points at.
+    if inside := _inside(strand, folder or ".", dir_fd, f"remove {name} from"):
+        strand.kernel.disk.point(strand, "remove", os.path.join(inside, name))
+        strand.kernel.disk.settled(os.path.join(inside, name))
+
+
+def _audit_mkdir(strand: Strand, path: Any, mode: int, dir_fd: int) -> None:
+    with real_world():
+        exists = os.path.isdir(strand.kernel.disk.absolute(path, dir_fd))
+    if inside := _inside(strand, path, dir_fd, None if exists else "make"):
+        strand.kernel.disk.point(strand, "stat" if exists else "mkdir", inside)
+
+
+def _audit_truncate(strand: Strand, path: Any, length: int) -> None:
+    if inside := _inside(strand, path, None, "truncate"):
+        strand.kernel.disk.point(strand, "truncate", inside)
+        strand.kernel.disk.will_change(strand, path if isinstance(path, int) else inside)
+
+
+def _audit_list(strand: Strand, path: Any) -> None:
+    if inside := _inside(strand, "." if path is None else path, None, None):
+        strand.kernel.disk.point(strand, "list", inside)
+
+
+def _audit_metadata(strand: Strand, path: Any, *details: Any) -> None:
+    _inside(strand, path, details[-1], "change")
+
+
+AUDITED: dict[str, Callable[..., None]] = {
+    "open": _audit_open,
+    "os.rename": functools.partial(_audit_move, "rename"),
+    "os.link": functools.partial(_audit_move, "link"),
+    "os.symlink": _audit_symlink,
+    "os.remove": _audit_remove,
+    "os.rmdir": _audit_remove,
+    "os.mkdir": _audit_mkdir,
+    "os.truncate": _audit_truncate,
+    "os.listdir": _audit_list,
+    "os.scandir": _audit_list,
+    "os.chmod": _audit_metadata,
+    "os.chown": _audit_metadata,
+    "os.utime": _audit_metadata,
+}
+
+
+def _through(strand: Strand | None, operation: str, fd: int, call: Callable[[], Any]) -> Any:
+    """Make `call` on an open file a point, if the file is on the run's disk."""
+    if strand is None or fd not in strand.kernel.disk.open_files:
+        return call()
+    files = strand.kernel.disk
+    files.point(strand, operation, files.open_files[fd].path)
+    if operation == "read":
+        return call()
+    files.will_change(strand, fd)
+    result = call()
+    files.stamp(strand, fd)
+    return result
+
+
+class SimFileIO(io.FileIO):
+    """The raw layer under Python's own buffers, so a kill loses what was never flushed."""
+
+    def write(self, data: Any, /) -> Any:
+        return _through(living(), "write", self.fileno(), functools.partial(super().write, data))
+
+    def truncate(self, size: int | None = None, /) -> Any:
+        call = functools.partial(super().truncate, size)
+        return _through(living(), "truncate", self.fileno(), call)
+
+    def read(self, size: Any = -1, /) -> Any:
+        return _through(living(), "read", self.fileno(), functools.partial(super().read, size))
+
+    def readall(self) -> Any:
+        return _through(living(), "read", self.fileno(), super().readall)
+
+    def readinto(self, into: Any, /) -> Any:
+        return _through(living(), "read", self.fileno(), functools.partial(super().readinto, into))
+
+    def close(self) -> None:
+        strand = local.strand
+        if strand and not self.closed and self.closefd:
+            file = strand.kernel.disk.open_files.get(self.fileno())
+            if file is not None:
+                strand.kernel.disk.closed(self.fileno())
+        super().close()
+
+
+def _open(
+    strand: Strand,
+    real: Any,
+    file: Any,
+    mode: str = "r",
+    buffering: int = -1,
+    encoding: str | None = None,
+    errors: str | None = None,
+    newline: str | None = None,
+    closefd: bool = True,
+    opener: Any = None,
+) -> Any:
+    path = _inside(strand, file, None, None)
+    if path is None or ("b" in mode and (encoding or errors or newline is not None)):
+        return real(file, mode, buffering, encoding, errors, newline, closefd, opener)
+    files = strand.kernel.disk
+    name = file if isinstance(file, int) else os.fspath(file)
+    raw = SimFileIO(name, mode.replace("t", ""), closefd, opener)
+    entry = files.open_files.setdefault(raw.fileno(), OpenFile(strand.process, path))
+    if closefd:
+        # The descriptor must close when the object is dropped, so the table holds it weakly.
+        entry.raw = weakref.ref(raw)
+    if "w" in mode or "x" in mode:
+        files.stamp(strand, raw.fileno())
+    if buffering == 0:
+        return raw
+    layer: Any = io.BufferedWriter if raw.writable() else io.BufferedReader
+    layer = io.BufferedRandom if "+" in mode else layer
+    buffered = layer(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
+    if "b" in mode:
+        return buffered
+    text = io.TextIOWrapper(buffered, encoding, errors, newline, line_buffering=buffering == 1)
+    text.mode = mode  # type: ignore[misc]
+    return text
+
+
+def _os_open(
+    strand: Strand, real: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: Any = None
+) -> int:
+    files = strand.kernel.disk
+    if dir_fd in files.open_files:
+        # The audit event does not say which directory a relative path starts from.
+        path, dir_fd = os.path.join(files.open_files[dir_fd].path, os.fsdecode(path)), None
+    fd: int = real(path, flags, mode, dir_fd=dir_fd)
+    if inside := _inside(strand, path, None, None):
+        files.open_files[fd] = OpenFile(strand.process, inside)
+        if flags & (os.O_CREAT | os.O_TRUNC) and not os.fstat(fd).st_size:
+            files.stamp(strand, fd)
+    return fd
+
+
+def _os_dup(strand: Strand, real: Any, fd: int) -> int:
+    copy: int = real(fd)
+    if file := strand.kernel.disk.open_files.get(fd):
+        strand.kernel.disk.open_files[copy] = OpenFile(strand.process, file.path)
+    return copy
+
+
+def _os_transfer(operation: str, strand: Strand, real: Any, fd: int, *args: Any) -> Any:
+    return _through(strand, operation, fd, functools.partial(real, fd, *args))
+
+
+def _os_fsync(strand: Strand, real: Any, fd: Any) -> None:
+    files = strand.kernel.disk
+    fd = fd if isinstance(fd, int) else fd.fileno()
+    if fd not in files.open_files:
+        real(fd)
+        return
+    files.point(strand, "fsync", files.open_files[fd].path)
+    files.settled(fd)
+
+
+def _os_stat(strand: Strand, real: Any, path: Any, **options: Any) -> Any:
+    if inside := _inside(strand, path, options.get("dir_fd"), None):
+        strand.kernel.disk.point(strand, "stat", inside)
+    return real(path, **options)
+
+
+def _os_utime(strand: Strand, real: Any, path: Any, times: Any = None, **options: Any) -> Any:
+    if times is None and "ns" not in options:
+        times = (wall_time_s(strand),) * 2
+    return real(path, times, **options)
+
+
+def _os_listdir(strand: Strand, real: Any, path: Any = None) -> Any:
+    # File systems differ in their order, and a token must replay on another machine.
+    return sorted(real(path))
+
+
+def _closing(real: Callable[[int], None]) -> Callable[[int], None]:
+    def close(fd: int) -> None:
+        strand = local.strand
+        if fd in disk.parked:
+            disk.parked.remove(fd)
+        elif strand is not None and fd in strand.kernel.disk.open_files:
+            strand.kernel.disk.closed(fd)
+        elif strand is not None and strand.process.dead:
+            return
+        real(fd)
+
+    return close
+
+
+def install(patches: Patches) -> None:
+    patches.seam(builtins, "open", _open)
+    patches.seam(io, "open", _open)
+    patches.seam(os, "open", _os_open)
+    patches.seam(os, "dup", _os_dup)
+    patches.seam(os, "stat", _os_stat)
+    patches.seam(os, "utime", _os_utime)
+    patches.seam(os, "listdir", _os_listdir)
+    patches.seam(os, "sync", lambda strand, real: strand.kernel.disk.sync_all())
+    patches.replace(os, "close", _closing(os.close))
+    for name in ("read", "pread", "write", "pwrite"):
+        patches.seam(os, name, functools.partial(_os_transfer, name.removeprefix("p")))
+    for name in ("fsync", "fdatasync"):
+        if hasattr(os, name):
+            patches.seam(os, name, _os_fsync)

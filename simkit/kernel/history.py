@@ -1,0 +1,61 @@
+"""The one record of a run, which invariants and reports both read."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    """Something that happened. `text` is for people and the digest; `data` is for invariants."""
+
+    time_s: float
+    actor: str
+    kind: str
+    text: str
+    data: Any = None
+    where: str = ""
+
+
+class Violation(Exception):
+    """A broken rule. It ends the run."""
+
+    def __init__(
+        self,
+        invariant: str,
+        message: str,
+        *,
+        meaning: str = "",
+        usd_per_hour: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.invariant = invariant
+        self.message = message
+        self.meaning = meaning
+        self.usd_per_hour = usd_per_hour
+
+
+# The rules that every run has, whatever its scenario adds.
+_MEANINGS = {
+    "assertion": "Every assertion in the scenario holds.",
+    "unhandled-exception": "No process, thread, task or callback dies of an error nobody sees.",
+    "deadlock": "Whatever waits can still be woken.",
+    "livelock": "The run makes progress and ends.",
+    "eventually": "The awaited condition comes true within its deadline.",
+    "hang": "Code returns to the scheduler, and does not spin or block in real time.",
+    "escape": "Code under test touches nothing outside the simulation.",
+}
+
+
+def broken(invariant: str, message: str) -> Violation:
+    """A violation of one of the kernel's own rules."""
+    return Violation(invariant, message, meaning=_MEANINGS[invariant])
+
+
+def digest(events: Iterable[Event], choices: object) -> str:
+    lines = [f"{event.time_s:.6f}|{event.actor}|{event.kind}|{event.text}" for event in events]
+    lines.append(repr(choices))
+    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]

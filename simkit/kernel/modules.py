@@ -1,0 +1,207 @@
+"""Gives a process its own copy of some modules, and so its own globals and singletons.
+
+The copies are swapped in whenever the process runs: in `sys.modules`, on their parent packages,
+and under every `from x import Y` alias in the modules that stay shared.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib._bootstrap as bootstrap
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from simkit.errors import InputError
+from simkit.kernel import sources
+from simkit.kernel.context import real_world
+from simkit.kernel.patching import Patches, foreign_modules
+from simkit.kernel.strand import Strand
+
+_ABSENT = object()
+_IMMUTABLE = (type(None), bool, int, float, str, bytes, tuple, frozenset)
+Alias = tuple[dict[str, Any], str, str | None]
+
+
+class _Catalogue:
+    """What is known about the shared modules. It lasts as long as the seams do."""
+
+    def __init__(self) -> None:
+        self.specs: dict[str, ModuleSpec | None] = {}
+        self.code: dict[str, CodeType] = {}
+        self.aliases: dict[str, list[Alias]] = {}
+        self.shared: dict[str, dict[str, Any]] = {}
+        self.local: list[str] = []
+        self._size = -1
+
+    def refresh(self) -> None:
+        """Look at `sys.modules` again. Call it only while no process's copies are swapped in."""
+        if self._size != len(sys.modules):
+            self._size = len(sys.modules)
+            self.shared = dict(foreign_modules())
+            self.aliases.clear()
+            self.local = []
+            for name, namespace in self.shared.items():
+                spec = self.specs[name] = namespace.get("__spec__")
+                if name != "__main__" and _has_source(spec) and sources.is_local(_origin(spec)):
+                    self.local.append(name)
+
+    def aliases_of(self, name: str) -> list[Alias]:
+        if name not in self.aliases:
+            self.aliases[name] = self._find_aliases(name) if name in self.shared else []
+        return self.aliases[name]
+
+    def _find_aliases(self, name: str) -> list[Alias]:
+        original = self.shared[name]
+        defined, made = {}, {}
+        for attribute, value in original.items():
+            if issubclass(type(value), type | FunctionType):
+                if value.__module__ == name:
+                    defined[id(value)] = attribute
+            elif not issubclass(type(value), (ModuleType, *_IMMUTABLE)) and attribute[:2] != "__":
+                made[id(value)] = attribute
+        found: list[Alias] = []
+        for other, namespace in self.shared.items():
+            if other == name:
+                # An instance has no home address, but only modules that finished loading later
+                # can have imported it from this one.
+                defined |= made
+                continue
+            for attribute, value in list(namespace.items()):
+                if id(value) in defined:
+                    found.append((namespace, attribute, defined[id(value)]))
+                elif type(value) is ModuleType and vars(value) is original:
+                    found.append((namespace, attribute, None))
+        return found
+
+
+_catalogue = _Catalogue()
+
+
+def _origin(spec: ModuleSpec | None) -> str:
+    return getattr(spec, "origin", None) or ""
+
+
+def _has_source(spec: ModuleSpec | None) -> bool:
+    return _origin(spec).endswith(".py")
+
+
+class PrivateModules:
+    """With a list, exactly those modules; else, for a named main, all of the user's own."""
+
+    def __init__(self, listed: Sequence[str] | None = (), main: str | None = None) -> None:
+        self._all_local = listed is None and main is not None
+        self._listed = list(listed or ())
+        if main is not None and self._all_local:
+            self._listed.append(main.partition(":")[0])
+        self.packages = {
+            name.partition(".")[0] for name in self._listed if not self._all_local
+        }
+        # Each slot holds the value that is not in place at the moment.
+        self._slots: dict[tuple[int, str], list[Any]] = {}
+        self._prepared = False
+
+    def enter(self) -> None:
+        if not self._prepared and self._listed:
+            self._prepared = True
+            _catalogue.refresh()
+            for name in self._listed + (_catalogue.local if self._all_local else []):
+                self._slots[id(sys.modules), name] = [sys.modules, name, _ABSENT]
+        self.leave()
+
+    def leave(self) -> None:
+        for slot in self._slots.values():
+            namespace, name, value = slot
+            slot[2] = namespace.get(name, _ABSENT)
+            if value is _ABSENT:
+                namespace.pop(name, None)
+            else:
+                namespace[name] = value
+
+    def load_listed(self) -> None:
+        for name in self._listed:
+            try:
+                importlib.import_module(name)
+            except ModuleNotFoundError as error:
+                raise InputError(f"cannot load module {name!r} in a process: {error}") from error
+
+    def resolve(self, main: Callable[..., Any] | str) -> Any:
+        if not isinstance(main, str):
+            return main
+        module, _, path = main.partition(":")
+        try:
+            return functools.reduce(getattr, path.split("."), importlib.import_module(module))
+        except (ModuleNotFoundError, AttributeError) as error:
+            raise InputError(f"cannot find {main!r}, given as 'module:name': {error}") from error
+
+    def owns(self, name: str, spec: ModuleSpec | None) -> bool:
+        return _has_source(spec) and (
+            name in self._listed or (self._all_local and sources.is_local(_origin(spec)))
+        )
+
+    def execute(self, name: str, spec: ModuleSpec) -> ModuleType:
+        """Run a module's code afresh. It takes no import lock, so it may block or be killed."""
+        if name not in _catalogue.code:
+            with real_world():
+                code = SourceFileLoader(name, _origin(spec)).get_code(name)
+            assert code is not None
+            _catalogue.code[name] = code
+        module = importlib.util.module_from_spec(spec)
+        self._put(sys.modules, name, module)
+        try:
+            exec(_catalogue.code[name], vars(module))
+        except Exception:
+            sys.modules.pop(name, None)
+            raise
+        parent, _, child = name.rpartition(".")
+        if parent in sys.modules:
+            self._put(vars(sys.modules[parent]), child, module)
+        for namespace, alias, attribute in _catalogue.aliases_of(name):
+            value = module if attribute is None else vars(module).get(attribute, _ABSENT)
+            if value is not _ABSENT:
+                self._put(namespace, alias, value)
+        return module
+
+    def _put(self, namespace: dict[str, Any], name: str, value: object) -> None:
+        shared = namespace.get(name, _ABSENT)
+        self._slots.setdefault((id(namespace), name), [namespace, name, shared])
+        namespace[name] = value
+
+
+def _find_and_load(strand: Strand, real: Any, name: str, import_: Any) -> Any:
+    if name in sys.modules:
+        return real(name, import_)
+    parent = name.rpartition(".")[0]
+    search_path = getattr(importlib.import_module(parent), "__path__", []) if parent else None
+    if name in sys.modules:
+        return sys.modules[name]
+    if name not in _catalogue.specs:
+        with real_world():
+            _catalogue.specs[name] = bootstrap._find_spec(name, search_path)  # type: ignore[attr-defined]
+    spec = _catalogue.specs[name]
+    if spec is not None and strand.process.modules.owns(name, spec):
+        return strand.process.modules.execute(name, spec)
+    kernel = strand.kernel
+    # A shared module is loaded once, by whichever run needs it first, so that must leave no
+    # trace in the run. The user's own modules are still watched for escapes.
+    kernel.observing += 1
+    try:
+        if _has_source(spec) and sources.is_local(_origin(spec)):
+            return real(name, import_)
+        with real_world():
+            return real(name, import_)
+    finally:
+        kernel.observing -= 1
+
+
+def install(patches: Patches) -> None:
+    patches.seam(bootstrap, "_find_and_load", _find_and_load)
+    patches.set(sys, "dont_write_bytecode", True)
+    # Entries such as "" would otherwise follow each process's working directory.
+    patches.set(sys, "path", [os.path.abspath(entry) for entry in sys.path])
+    patches.on_undo(_catalogue.__init__)  # type: ignore[misc]

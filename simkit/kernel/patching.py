@@ -1,0 +1,76 @@
+"""Replaces library functions with seams, and puts them back.
+
+A seam behaves as the original on any thread that is not part of a run.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from simkit.kernel.context import local
+
+
+def foreign_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and globals of each loaded module that is neither Python's nor simkit's."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        # isinstance and vars would wake a lazy module.
+        if (
+            issubclass(type(module), ModuleType)
+            and package not in sys.stdlib_module_names
+            and package != "simkit"
+        ):
+            yield name, object.__getattribute__(module, "__dict__")
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+        self._replacements: dict[int, object] = {}
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        if name in vars(owner):
+            self.on_undo(functools.partial(setattr, owner, name, vars(owner)[name]))
+        else:
+            self.on_undo(functools.partial(delattr, owner, name))
+        setattr(owner, name, value)
+
+    def replace(self, owner: object, name: str, value: object) -> None:
+        """Like `set`, and `follow_aliases` will do the same wherever the name was imported."""
+        self._replacements.setdefault(id(getattr(owner, name)), value)
+        self.set(owner, name, value)
+
+    def seam(
+        self, owner: object, name: str, simulated: Callable[..., Any], *, when_dead: bool = False
+    ) -> None:
+        """In a run, calls go to `simulated(strand, original, ...)`."""
+        real = getattr(owner, name)
+
+        @functools.wraps(real)
+        def switch(*args: Any, **kwargs: Any) -> Any:
+            strand = local.strand
+            if strand is None:
+                return real(*args, **kwargs)
+            if strand.process.dead and not when_dead:
+                strand.unwind()
+            return simulated(strand, real, *args, **kwargs)
+
+        self.replace(owner, name, switch)
+
+    def follow_aliases(self) -> None:
+        for _, namespace in foreign_modules():
+            for name, value in list(namespace.items()):
+                if id(value) in self._replacements:
+                    self.on_undo(functools.partial(namespace.__setitem__, name, value))
+                    namespace[name] = self._replacements[id(value)]
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()

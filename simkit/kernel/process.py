@@ -1,0 +1,292 @@
+"""Simulated processes. A `Process` is the handle; each start or restart is an `Incarnation`."""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import contextlib
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from simkit.errors import InputError
+from simkit.kernel import threads
+from simkit.kernel.context import Killed, living, local, real_world, running
+from simkit.kernel.loop import SimLoop
+from simkit.kernel.modules import PrivateModules
+from simkit.kernel.strand import Strand
+
+if TYPE_CHECKING:
+    from simkit.kernel.locks import SimLock
+    from simkit.kernel.scheduler import Kernel
+
+# Above any real process id, so that a stray signal to one finds nobody.
+_FIRST_PID = 5_000_000
+_START_OFFSETS_S = (0, 0, 0.001, 0.05)
+_RESTART_DELAY_S = 1.0
+_MAX_CRASHES = 100
+
+# The task to cancel when a fault says that the caller gave up.
+cancel_scope: ContextVar[asyncio.Task[Any] | None] = ContextVar("cancel_scope", default=None)
+
+
+class ProcessKilled(Exception):
+    """Raised by awaiting a process that was killed or cancelled before it had a result."""
+
+
+class Incarnation:
+    def __init__(
+        self,
+        kernel: Kernel,
+        name: str,
+        environ: dict[bytes, bytes],
+        cwd: str,
+        modules: PrivateModules,
+        handle: Process | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.name = name
+        self.environ = environ
+        self.cwd = cwd
+        self.modules = modules
+        self.handle = handle
+        self.faultable = handle is not None and handle._faultable
+        self.pid = _FIRST_PID + len(kernel.incarnations)
+        self.dead = kernel.ending
+        self.paused = 0
+        self.clock_offset_s = 0.0
+        self.strands: list[Strand] = []
+        self.held_back: list[Strand] = []
+        self.loops: list[SimLoop] = []
+        self.pools: dict[object, threads.Pool] = {}
+        self.held_locks: dict[SimLock, None] = {}
+        self.on_death: list[Callable[[], object]] = []
+        kernel.incarnations.append(self)
+
+    def enter(self) -> None:
+        os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
+        with contextlib.suppress(FileNotFoundError):
+            os.chdir(self.cwd)
+        self.modules.enter()
+
+    def leave(self) -> None:
+        self.modules.leave()
+        with contextlib.suppress(FileNotFoundError):
+            self.cwd = os.getcwd()
+
+    def start_strand(
+        self,
+        body: Callable[[], object],
+        thread: threading.Thread | None = None,
+        *,
+        daemon: bool = False,
+        delay_s: float = 0,
+    ) -> Strand:
+        name = f"{self.name} (thread {len(self.strands)})" if self.strands else self.name
+        strand = Strand(self, name)
+        strand.daemon = daemon
+        self.strands.append(strand)
+        with real_world():
+            thread = thread or threading.Thread(name=name, daemon=False)
+            strand.ident = _thread.start_new_thread(self._live, (strand, body, thread))
+        thread._ident = strand.ident  # type: ignore[attr-defined]
+        if delay_s:
+            self.kernel.clock.after(delay_s, lambda: self.kernel.wake(strand))
+        else:
+            self.kernel.wake(strand)
+        return strand
+
+    def _live(self, strand: Strand, body: Callable[[], object], thread: threading.Thread) -> None:
+        strand.baton.acquire()
+        local.strand = strand
+        active = threading._active  # type: ignore[attr-defined]
+        active[strand.ident] = thread
+        sys.settrace(self.kernel.tracer or threading.gettrace())
+        try:
+            living()
+            body()
+        except SystemExit:
+            pass
+        except BaseException as error:
+            if not self.dead:
+                self.kernel.fail_with(error, strand.name)
+        finally:
+            if self.kernel.ending and strand is self.strands[0]:
+                self.unwind_tasks(strand)
+            del active[strand.ident]
+            self.kernel.retire(strand)
+
+    def unwind_tasks(self, strand: Strand) -> None:
+        for loop in self.loops:
+            loop.unwind_tasks(strand)
+
+    def pause(self, seconds: float) -> None:
+        """As SIGSTOP, then SIGCONT."""
+
+        def resume() -> None:
+            self.paused -= 1
+            waiting, self.held_back = self.held_back, []
+            for strand in waiting:
+                strand.queued = False
+                self.kernel.wake(strand)
+
+        self.paused += 1
+        self.held_back += self.kernel.withdraw(self)
+        self.kernel.clock.after(seconds, resume)
+
+    def kill(self) -> None:
+        if self.handle is not None and not self.dead:
+            self.handle._finish(None, ProcessKilled(f"process {self.name} was killed"))
+
+    def die(self) -> None:
+        """Free what the operating system would. The strands stay parked until the run ends."""
+        self.dead = True
+        self.kernel.withdraw(self)
+        self.kernel.disk.close_all(self)
+        for lock in list(self.held_locks):
+            lock.unlock()
+        while self.on_death:
+            self.on_death.pop(0)()
+
+
+def run_to_completion(loop: SimLoop, work: Awaitable[Any]) -> Any:
+    """As asyncio.run: the tasks that are left get cancelled, and may clean up."""
+
+    async def main() -> Any:
+        cancel_scope.set(asyncio.current_task())
+        return await work
+
+    try:
+        return loop.run_until_complete(loop.create_task(main()))
+    finally:
+        living()
+        if left := [task for task in loop.tasks if not task.done()]:
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left))
+
+
+class Process:
+    """A simulated process. Await it for its result; it raises what its main function raised."""
+
+    def __init__(
+        self,
+        main: Callable[..., Any] | str,
+        args: Sequence[Any],
+        *,
+        name: str,
+        env: dict[str, str],
+        cwd: str,
+        daemon: bool,
+        restart: bool,
+        modules: Callable[[], PrivateModules],
+        faultable: bool = True,
+    ) -> None:
+        parent = running().process
+        self.name = name
+        self.restarts = 0
+        self._kernel = parent.kernel
+        self._main, self._args = main, args
+        self._environ = parent.environ | {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
+        self._cwd, self._modules = cwd, modules
+        self._daemon, self._restart, self._faultable = daemon, restart, faultable
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        self._outcome_seen = False
+        self._crashes = 0
+        self._error: BaseException | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._kernel.processes.append(self)
+        self._start(_START_OFFSETS_S[self._kernel.choices.choose(len(_START_OFFSETS_S))])
+
+    @property
+    def alive(self) -> bool:
+        return not self._now.dead
+
+    def kill(self) -> None:
+        """As SIGKILL: no `finally` block runs, buffers are lost, and file locks are released."""
+        strand = running()
+        if self.alive:
+            self._kernel.record(self.name, "process", "is killed")
+            self._now.kill()
+        if strand.process.dead and not self._kernel.observing:
+            self._kernel.suspend(strand)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from self._ended().__await__()
+        assert self._outcome is not None
+        self._outcome_seen = True
+        result, error = self._outcome
+        if error is not None:
+            raise error
+        return result
+
+    async def _ended(self) -> None:
+        if self._outcome is None:
+            self._waiters.append(asyncio.get_running_loop().create_future())
+            await self._waiters[-1]
+
+    def _start(self, delay_s: float) -> None:
+        environ, modules = dict(self._environ), self._modules()
+        self._now = Incarnation(self._kernel, self.name, environ, self._cwd, modules, self)
+        self._now.start_strand(self._run, delay_s=delay_s)
+
+    def _run(self) -> None:
+        process = running().process
+        self._kernel.record(self.name, "start", "restarts" if self.restarts else "starts", process.faultable)
+        result, error = None, None
+        try:
+            result = self._call_main(process)
+        except Killed:
+            raise
+        except InputError as problem:
+            self._kernel.abort(problem)
+        except asyncio.CancelledError:
+            error = ProcessKilled(f"process {self.name} was cancelled")
+        except SystemExit as exit_:
+            if exit_.code:
+                error = ChildProcessError(f"process {self.name} exited with {exit_.code!r}")
+        except BaseException as failure:
+            error = failure
+        living()
+        for other in process.strands:
+            if not other.daemon and other is not process.strands[0]:
+                threads.join(other)
+        for loop in process.loops:
+            loop.report_unseen_errors()
+        if error is not None:
+            self._crashes += 1
+            self._error = error
+            self._kernel.record(self.name, "process", f"exits with {self._kernel.describe(error)}")
+            if self._kernel.tracer:
+                self._kernel.tracer.surfaced(error)
+            if isinstance(error, AssertionError) and self._restart:
+                self._kernel.fail_with(error, f"process {self.name}")
+        self._finish(result, error)
+
+    def _call_main(self, process: Incarnation) -> Any:
+        loop = SimLoop(process)
+        asyncio.set_event_loop(loop)
+        process.modules.load_listed()
+        main = process.modules.resolve(self._main)
+        result = main(*self._args)
+        return run_to_completion(loop, result) if inspect.isawaitable(result) else result
+
+    def _finish(self, result: Any, error: BaseException | None) -> None:
+        self._now.die()
+        if error is not None and self._restart and self._crashes < _MAX_CRASHES:
+            self.restarts += 1
+            self._start(_RESTART_DELAY_S)
+            return
+        self._outcome = (result, error)
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _report_unseen_error(self) -> None:
+        error = self._outcome[1] if self._outcome and not self._outcome_seen else None
+        if error is not None and not isinstance(error, ProcessKilled):
+            self._kernel.fail_with(error, f"process {self.name}, never awaited,")

@@ -1,0 +1,193 @@
+"""Installs the seams for a search, and takes one run from its start to a clean slate."""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import gc
+import os
+import random
+import shutil
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
+
+from simkit.errors import InputError
+from simkit.kernel import disk, file_locks, files, locks, loop, modules, system, threads, wallclock
+from simkit.kernel.choices import Choices
+from simkit.kernel.context import Killed, local
+from simkit.kernel.patching import Patches
+from simkit.kernel.process import Incarnation
+from simkit.kernel.scheduler import Kernel
+from simkit.kernel.sources import Tracer
+from simkit.kernel.strand import Strand
+from simkit.kernel.watchdog import Watchdog
+
+SCENARIO = "scenario"
+_MEMORY_DISK = "/dev/shm"
+_one_at_a_time = _thread.allocate_lock()
+
+
+class Machine:
+    """Runs simulations one after another. Setting it up costs about as much as ten runs."""
+
+    def __enter__(self) -> Self:
+        if not _one_at_a_time.acquire(False):
+            raise InputError("a search is already under way here; searches cannot be nested")
+        patches = self._patches = Patches()
+        patches.on_undo(_one_at_a_time.release)
+        try:
+            self._install(patches)
+        except BaseException:
+            patches.undo()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if disk.parked:
+            gc.collect()
+            disk.release_parked(keep=0)
+        self._patches.undo()
+
+    def _install(self, patches: Patches) -> None:
+        parent = _MEMORY_DISK if os.access(_MEMORY_DISK, os.W_OK) else None
+        self._root = os.path.realpath(tempfile.mkdtemp(prefix="simkit-", dir=parent))
+        patches.on_undo(lambda: shutil.rmtree(self._root, ignore_errors=True))
+        random_state = random.getstate()
+        patches.on_undo(lambda: random.setstate(random_state))
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_state = numpy_random.get_state()
+            patches.on_undo(lambda: numpy_random.set_state(numpy_state))
+        self._watchdog = Watchdog()
+        self._watchdog.install(patches)
+        report = sys.unraisablehook
+        patches.set(sys, "unraisablehook", lambda lost: _from_the_dead(lost) or report(lost))
+        for seams in (wallclock, loop, locks, threads, files, file_locks, system, modules):
+            seams.install(patches)
+        patches.follow_aliases()
+
+    def run(
+        self,
+        prepare: Callable[[Kernel], Callable[[], Awaitable[Any]]],
+        choices: Choices,
+        entropy: int,
+        *,
+        traced: bool = False,
+    ) -> Kernel:
+        """Run the coroutine function that `prepare` returns. The kernel holds what happened."""
+        kernel = Kernel(self._root, choices, entropy)
+        kernel.tracer = Tracer(kernel.describe) if traced else None
+        scenario = prepare(kernel)
+        random.seed(entropy)
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed(entropy % 2**32)
+        outside = _Outside()
+        home = os.fsencode(self._root)
+        environ = {k: v for k, v in outside.environ.items() if not k.startswith(b"XDG_")}
+        environ |= {b"HOME": home, b"TMPDIR": home}
+        process = Incarnation(kernel, SCENARIO, environ, self._root, modules.PrivateModules())
+        strand = kernel.main = kernel.current = Strand(process, SCENARIO)
+        strand.ident = _thread.get_ident()
+        process.strands.append(strand)
+        try:
+            process.enter()
+            self._watchdog.kernel = kernel
+            local.strand = strand
+            if traced:
+                sys.settrace(kernel.tracer)
+            _play(kernel, scenario)
+        finally:
+            try:
+                _tear_down(kernel)
+            finally:
+                local.strand = self._watchdog.kernel = None
+                outside.restore(traced)
+                self._wipe_disk()
+        if kernel.crash is not None or kernel.interrupted:
+            raise kernel.crash or KeyboardInterrupt
+        return kernel
+
+    def _wipe_disk(self) -> None:
+        os.makedirs(self._root, exist_ok=True)
+        for entry in list(os.scandir(self._root)):
+            if entry.is_dir(follow_symlinks=False):
+                shutil.rmtree(entry.path)
+            else:
+                os.unlink(entry.path)
+
+
+class _Outside:
+    """The caller's own surroundings, set aside for the length of a run."""
+
+    def __init__(self) -> None:
+        self.environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+        self._cwd = os.getcwd()
+        self._loop = asyncio._get_running_loop()
+        self._trace = sys.gettrace()
+        self._collecting = gc.isenabled()
+        asyncio._set_running_loop(None)
+        # A finalizer that reached a seam would do so at a different step in each run.
+        gc.disable()
+
+    def restore(self, traced: bool) -> None:
+        os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
+        os.chdir(self._cwd)
+        asyncio._set_running_loop(self._loop)
+        if traced:
+            sys.settrace(self._trace)
+        if self._collecting:
+            gc.enable()
+
+
+def _play(kernel: Kernel, scenario: Callable[[], Awaitable[Any]]) -> None:
+    async def main() -> None:
+        try:
+            await scenario()
+            for process in kernel.processes:
+                if not process._daemon:
+                    await process._ended()
+            for check in kernel.final_checks:
+                check()
+        except BaseException as error:
+            if kernel.tracer:
+                kernel.tracer.surfaced(error)
+            # A process that died unseen is the likelier cause of whatever went wrong here.
+            _report_unseen_processes(kernel)
+            kernel.fail_with(error, "the scenario")
+        _report_unseen_processes(kernel)
+        for incarnation in kernel.incarnations:
+            for event_loop in () if incarnation.dead else incarnation.loops:
+                event_loop.report_unseen_errors()
+        kernel.end()
+
+    event_loop = loop.SimLoop(kernel.main.process)
+    event_loop.create_task(main())
+    try:
+        event_loop.run_forever()
+        kernel.abort(InputError("the scenario stopped its own event loop"))
+    except BaseException as error:
+        kernel.fail_with(error, "the scenario")
+
+
+def _report_unseen_processes(kernel: Kernel) -> None:
+    for process in kernel.processes:
+        process._report_unseen_error()
+
+
+def _tear_down(kernel: Kernel) -> None:
+    kernel.end()
+    for process in kernel.incarnations:
+        process.die()
+    for process in kernel.incarnations:
+        # The first strand goes last: it unwinds the tasks of every loop in the process.
+        for strand in reversed(process.strands):
+            if strand is not kernel.main and not strand.finished:
+                kernel.unwind_parked(strand)
+    for process in kernel.incarnations:
+        process.unwind_tasks(kernel.main)
+
+
+def _from_the_dead(lost: Any) -> bool:
+    strand = local.strand
+    return issubclass(lost.exc_type, Killed) or (strand is not None and strand.process.dead)

@@ -1,0 +1,321 @@
+"""The scheduler. Exactly one strand runs at a time, and time moves only when none can.
+
+There is no scheduler thread. A strand that stops runs the scheduler itself, and hands the baton
+over only if another strand is picked, so a run with one strand never switches threads.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from itertools import islice
+from random import Random
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from simkit.errors import InputError, KitError
+from simkit.kernel import sources
+from simkit.kernel.choices import Choices
+from simkit.kernel.clock import Clock
+from simkit.kernel.context import Killed
+from simkit.kernel.disk import Disk
+from simkit.kernel.history import Event, Violation, broken
+from simkit.kernel.strand import Strand
+from simkit.kernel.waits import who_waits
+
+if TYPE_CHECKING:
+    from simkit.kernel.process import Incarnation, Process
+
+MAX_STEPS = 2_000_000
+MAX_VIRTUAL_S = 366 * 86_400.0
+# Steps with no new task, event or tick of the clock. Past the first figure the code is taken to
+# be polling: nobody is starved and time creeps on, as it would on a real machine.
+_SPIN_STEPS = 5_000
+_LIVELOCK_STEPS = 100_000
+_STEPS_PER_CREEP = 500
+# How far a task can overtake others in one loop. It keeps a step cheap with 10,000 tasks ready.
+_REORDER_WINDOW = 32
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class Kernel:
+    main: Strand
+    current: Strand
+
+    def __init__(self, root: str, choices: Choices, entropy: int) -> None:
+        self.clock = Clock()
+        self.choices = choices
+        self.entropy = Random(entropy)
+        self.disk = Disk(self, root)
+        self.history: list[Event] = []
+        self.listeners: list[Callable[[Event], None]] = []
+        self.final_checks: list[Callable[[], object]] = []
+        self.incarnations: list[Incarnation] = []
+        self.processes: list[Process] = []
+        self.on_disk_point: Callable[[Strand, str, str], None] | None = None
+        self.tracer: sources.Tracer | None = None
+        self.violation: Violation | None = None
+        self.crash: BaseException | None = None
+        self.ending = False
+        self.interrupted = False
+        self.steps = 0
+        self.stalled_steps = 0
+        self.serial = 0
+        self.temporary_files = 0
+        self.touched = False
+        # Above zero while timers and invariants run. They see the world and are not part of it.
+        self.observing = 0
+        self._runnable: list[Strand] = []
+
+    def record(self, actor: str, kind: str, text: str, data: Any = None, where: str = "") -> None:
+        if self.ending:
+            return
+        event = Event(self.clock.now, actor, kind, text, data, where)
+        self.history.append(event)
+        self.stalled_steps = 0
+        self.observing += 1
+        try:
+            for listener in self.listeners:
+                listener(event)
+        except Exception as error:
+            self._observer_failed(error)
+        finally:
+            self.observing -= 1
+
+    def where(self) -> str:
+        """The user's file and line. Only the run that explains a finding pays for the look-up."""
+        return self.tracer.where() if self.tracer else ""
+
+    def portable(self, text: str) -> str:
+        """The text without what differs between two runs of one seed."""
+        root = self.disk.root
+        return _ADDRESS.sub("", text.replace(root + "/", "").replace(root, "."))
+
+    def describe(self, error: BaseException) -> str:
+        text = self.portable(str(error)).strip()
+        return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+    def fail(self, violation: Violation) -> None:
+        if not self.ending:
+            self.violation = violation
+            self.end()
+
+    def fail_with(self, error: BaseException, who: str) -> None:
+        """End the run because nothing caught `error`."""
+        if isinstance(error, Violation):
+            self.fail(error)
+        elif isinstance(error, InputError | KitError | KeyboardInterrupt):
+            self.abort(error)
+        elif not isinstance(error, Killed):
+            # pytest.fail and pytest.raises throw "Failed", which is no AssertionError.
+            asserted = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
+            text = f"{who} raised {self.describe(error)}{sources.raised_at(error)}"
+            violation = broken("assertion" if asserted else "unhandled-exception", text)
+            violation.__cause__ = error
+            self.fail(violation)
+
+    def escape(self, strand: Strand, what: str) -> NoReturn:
+        self.fail(broken("escape", f"{strand.name} tried to {what}{sources.called_at()}"))
+        strand.unwind()
+
+    def abort(self, error: BaseException) -> None:
+        """End the run with no verdict. `error` is raised to whoever started it."""
+        if not self.ending:
+            self.crash = error
+            self.end()
+
+    def end(self) -> None:
+        self.ending = True
+        for process in self.incarnations:
+            process.dead = True
+
+    def wake(self, strand: Strand) -> None:
+        if strand.queued or strand.process.dead or strand.finished:
+            return
+        strand.queued = True
+        (strand.process.held_back if strand.process.paused else self._runnable).append(strand)
+
+    def wake_all(self, waiters: list[Strand]) -> None:
+        for strand in waiters:
+            self.wake(strand)
+
+    def withdraw(self, process: Incarnation) -> list[Strand]:
+        """Take a process's strands out of the running, and return those that could have run."""
+        taken = [strand for strand in self._runnable if strand.process is process]
+        self._runnable[:] = [strand for strand in self._runnable if strand.process is not process]
+        return taken
+
+    def preempt(self, strand: Strand) -> None:
+        """Let any other strand run here."""
+        if not self.observing:
+            self._requeue(strand)
+            self.suspend(strand)
+
+    def wait(
+        self,
+        strand: Strand,
+        ready: Callable[[], bool],
+        waiters: list[Strand],
+        what: str,
+        timeout_s: float | None = None,
+    ) -> bool:
+        """Block until `ready()`, checking it whenever `waiters` are woken. False on a timeout."""
+        if ready():
+            return True
+        if self.observing:
+            raise InputError(f"an invariant or SimPy process tried to wait for {what}")
+        expired: list[bool] = []
+
+        def expire() -> None:
+            expired.append(True)
+            self.wake(strand)
+
+        timer = self.clock.after(math.inf if timeout_s is None else timeout_s, expire)
+        waiters.append(strand)
+        strand.waiting_for = what
+        try:
+            while not expired:
+                self.suspend(strand)
+                if ready():
+                    return True
+            return False
+        finally:
+            timer.cancel()
+            waiters.remove(strand)
+            strand.waiting_for = ""
+
+    def sleep(self, strand: Strand, seconds: float) -> None:
+        self.wait(strand, bool, [], f"a sleep of {seconds:g} s", seconds)
+
+    def await_callback(self, strand: Strand, has_ready: bool) -> None:
+        """Return when the strand's loop may run the callback at `strand.picked`."""
+        if has_ready:
+            self._requeue(strand)
+        self.suspend(strand)
+
+    def suspend(self, strand: Strand) -> None:
+        """Run others until `strand` is picked."""
+        successor = self._next()
+        if successor is not strand:
+            self._hand_to(successor)
+            strand.baton.acquire()
+        if strand.process.dead:
+            strand.unwind()
+
+    def retire(self, strand: Strand) -> None:
+        """The last act of a strand's thread."""
+        strand.finished = True
+        if not strand.abandoned:
+            self.wake_all(strand.joiners)
+            self._hand_to(self._next())
+
+    def abandon(self, strand: Strand) -> None:
+        """Leave behind a thread that will not stop, and end the run without it."""
+        strand.abandoned = strand.finished = True
+        self.end()
+        self._hand_to(self.main)
+
+    def unwind_parked(self, strand: Strand) -> None:
+        self._hand_to(strand)
+        self.main.baton.acquire()
+
+    def _requeue(self, strand: Strand) -> None:
+        if strand.process.paused or self.stalled_steps > _SPIN_STEPS:
+            self.wake(strand)
+        elif not strand.queued and not strand.process.dead:
+            strand.queued = True
+            self._runnable.insert(0, strand)
+
+    def _hand_to(self, strand: Strand) -> None:
+        if strand.process is not self.current.process:
+            self.current.process.leave()
+            strand.process.enter()
+        self.current = strand
+        strand.baton.release()
+
+    def _next(self) -> Strand:
+        if self.touched:
+            self.touched = False
+            self.choices.touched(self.current.unit)
+        while not self.ending:
+            self.steps += 1
+            self.stalled_steps += 1
+            if self.interrupted:
+                self.abort(KeyboardInterrupt())
+            elif self.steps > MAX_STEPS:
+                self._stuck("livelock", f"the run took more than {MAX_STEPS:,} steps")
+            elif not self._runnable:
+                self._idle()
+            elif self.stalled_steps <= _SPIN_STEPS:
+                return self._pick()
+            elif self.stalled_steps % _STEPS_PER_CREEP:
+                return self._take(self._runnable[0], 0)
+            else:
+                self._creep()
+        return self.main
+
+    def _pick(self) -> Strand:
+        options: list[tuple[Strand, int]] = []
+        units: list[object] = []
+        for strand in self._runnable:
+            if strand.idle_in is None:
+                options.append((strand, 0))
+                units.append(strand.unit)
+                continue
+            for index, (_, task, in_order) in enumerate(
+                islice(strand.idle_in.ready, _REORDER_WINDOW)
+            ):
+                options.append((strand, index))
+                units.append(task)
+                if in_order:
+                    break
+        return self._take(*options[self.choices.pick(units) if len(options) > 1 else 0])
+
+    def _take(self, strand: Strand, index: int) -> Strand:
+        self._runnable.remove(strand)
+        strand.queued = False
+        strand.picked = index
+        return strand
+
+    def _idle(self) -> None:
+        due_s = self.clock.next_due_s()
+        if due_s == math.inf:
+            self._stuck("deadlock", "nothing can run again")
+        elif due_s > MAX_VIRTUAL_S:
+            self._stuck("livelock", "the run is still going after a virtual year")
+        else:
+            if due_s > self.clock.now:
+                self.stalled_steps = 0
+            elif self.stalled_steps > _SPIN_STEPS:
+                self._creep()
+            self._fire_timers()
+
+    def _creep(self) -> None:
+        if self.stalled_steps > _LIVELOCK_STEPS:
+            self._stuck("livelock", f"{_LIVELOCK_STEPS:,} steps in a row changed nothing")
+            return
+        doublings = (self.stalled_steps - _SPIN_STEPS) // _STEPS_PER_CREEP
+        self.clock.after(min(0.001 * 2**doublings, 3600), bool)
+        self._fire_timers()
+
+    def _fire_timers(self) -> None:
+        self.observing += 1
+        try:
+            self.clock.advance()
+        except Killed:
+            pass
+        except Exception as error:
+            self._observer_failed(error)
+        finally:
+            self.observing -= 1
+
+    def _observer_failed(self, error: Exception) -> None:
+        if isinstance(error, Violation | InputError) or sources.raised_at(error):
+            self.fail_with(error, "an invariant or SimPy process")
+        else:
+            failure = KitError(self.describe(error))
+            failure.__cause__ = error
+            self.abort(failure)
+
+    def _stuck(self, invariant: str, why: str) -> None:
+        self.fail(broken(invariant, "\n".join([f"{why}:", *who_waits(self)])))

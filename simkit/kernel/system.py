@@ -1,0 +1,144 @@
+"""The rest of the operating system: entropy, process ids, signals, logging, and what is refused."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import logging
+import os
+import random
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from simkit.kernel import files
+from simkit.kernel.context import local
+from simkit.kernel.patching import Patches
+from simkit.kernel.strand import Strand
+
+_REFUSED = {
+    "socket.connect": "connect a real socket to {1!r}",
+    "socket.bind": "bind a real socket to {1!r}",
+    "socket.sendto": "send a real datagram to {1!r}",
+    "socket.getaddrinfo": "look up the real host {0!r}",
+    "socket.gethostbyname": "look up the real host {0!r}",
+    "socket.gethostbyaddr": "look up the real host {0!r}",
+    "subprocess.Popen": "run the real program {0!r}",
+    "os.system": "run the real command {0!r}",
+    "os.exec": "run the real program {0!r}",
+    "os.posix_spawn": "run the real program {0!r}",
+    "os.fork": "fork a real process",
+    "os.forkpty": "fork a real process",
+    "os.kill": "signal the real process {0}",
+    "os.killpg": "signal the real process group {0}",
+    "_thread.start_new_thread": "start a thread without the threading module",
+    "_thread.start_joinable_thread": "start a thread without the threading module",
+}
+
+
+def _refuse(template: str, strand: Strand, *args: Any) -> None:
+    strand.kernel.escape(strand, template.format(*args))
+
+
+def _audit_sqlite(strand: Strand, database: Any) -> None:
+    # SQLite does its own I/O and waits on its locks in real time.
+    if os.fsdecode(database) not in ("", ":memory:"):
+        strand.kernel.escape(strand, "open an SQLite file, which is not simulated")
+
+
+_AUDITED: dict[str, Callable[..., None]] = {
+    **files.AUDITED,
+    **{event: functools.partial(_refuse, text) for event, text in _REFUSED.items()},
+    "sqlite3.connect": _audit_sqlite,
+}
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _AUDITED and (strand := local.strand) is not None:
+        if strand.process.dead:
+            strand.unwind()
+        _AUDITED[event](strand, *args)
+
+
+@functools.cache
+def _add_audit_hook() -> None:
+    """Once for the life of the interpreter: a hook cannot be removed."""
+    sys.addaudithook(_audit)
+
+
+def _urandom(strand: Strand, real: Any, size: int) -> bytes:
+    return strand.kernel.entropy.randbytes(size)
+
+
+def _seed(strand: Strand, real: Any, generator: Any, a: Any = None, version: int = 2) -> None:
+    real(generator, strand.kernel.entropy.getrandbits(64) if a is None else a, version)
+
+
+def _temporary_names(strand: Strand, real: Any) -> Iterator[str]:
+    # Counted, not drawn, so that a story reads the same under any seed.
+    while True:
+        strand.kernel.temporary_files += 1
+        yield f"{strand.kernel.temporary_files:04}"
+
+
+def _kill(strand: Strand, real: Any, pid: int, number: int) -> None:
+    """Enough for a pid file: signal 0 asks, and a terminating signal kills."""
+    for process in strand.kernel.incarnations:
+        if process.pid == pid:
+            if process.dead:
+                raise ProcessLookupError(3, "No such process")
+            if number and process.handle is not None:
+                process.handle.kill()
+            if not number or process.handle is not None:
+                return
+    if number:
+        _refuse(_REFUSED["os.kill"], strand, pid)
+    raise ProcessLookupError(3, "No such process")
+
+
+def _exit(strand: Strand, real: Any, status: int = 1) -> None:
+    if strand.process.handle is None:
+        strand.kernel.escape(strand, "end the interpreter")
+    strand.process.handle.kill()
+
+
+def _add_handler(strand: Strand, real: Any, logger: logging.Logger, handler: Any) -> None:
+    """Loggers are shared, so a handler must hear only its own process, and go when it does."""
+    process = strand.process
+    handler.addFilter(lambda _: local.strand is not None and local.strand.process is process)
+    process.on_death.append(functools.partial(_drop, logger, handler))
+    real(logger, handler)
+
+
+def _drop(logger: logging.Logger, handler: logging.Handler) -> None:
+    logger.handlers = [other for other in logger.handlers if other is not handler]
+
+
+def _ignore(strand: Strand, real: Any, *args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def install(patches: Patches) -> None:
+    _add_audit_hook()
+    patches.seam(os, "urandom", _urandom)
+    patches.seam(random, "_urandom", _urandom)
+    patches.seam(random.Random, "seed", _seed)
+    patches.seam(random, "seed", lambda strand, real, *args: _seed(strand, _call, real, *args))
+    patches.seam(tempfile, "_get_candidate_names", _temporary_names)
+    patches.seam(tempfile, "_gettempdir", lambda strand, real: strand.kernel.disk.root)
+    patches.seam(os, "getpid", lambda strand, real: strand.process.pid, when_dead=True)
+    patches.seam(os, "kill", _kill)
+    patches.seam(os, "_exit", _exit)
+    patches.seam(os, "abort", _exit)
+    # os.environ is per process; the C library's copy of it must not change.
+    patches.seam(os, "putenv", _ignore)
+    patches.seam(os, "unsetenv", _ignore)
+    patches.seam(signal, "signal", lambda strand, real, number, handler: signal.SIG_DFL)
+    patches.seam(atexit, "register", lambda strand, real, function, *args, **kwargs: function)
+    patches.seam(logging.Logger, "addHandler", _add_handler)
+
+
+def _call(function: Callable[..., object], *args: Any) -> None:
+    function(*args)

@@ -1,0 +1,48 @@
+"""Says who waits on what, for a deadlock or a missed deadline."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from simkit.kernel import sources
+
+if TYPE_CHECKING:
+    from simkit.kernel.scheduler import Kernel
+
+_MAX_LINES = 12
+
+
+def who_waits(kernel: Kernel, *, spawned_only: bool = False) -> list[str]:
+    thread_frames = sys._current_frames()
+    lines = []
+    for process in kernel.incarnations:
+        if process.dead or (spawned_only and process.handle is None):
+            continue
+        for strand in process.strands:
+            if not strand.finished and strand.idle_in is None:
+                doing = f"waits for {strand.waiting_for}" if strand.waiting_for else "is running"
+                place = sources.first_user_line(sources.outward(thread_frames.get(strand.ident)))
+                lines.append(f"  {strand.name} {doing}{place}")
+        for loop in process.loops:
+            for task in loop.tasks:
+                frames = [] if task.done() else _await_chain(task.get_coro())
+                if place := sources.first_user_line(reversed(frames)):
+                    name = sources.task_name(task)
+                    lines.append(f"  {process.name}: {name} waits in {_what(frames[-1])}{place}")
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = [f"  and {len(lines) - _MAX_LINES} more"]
+    return lines
+
+
+def _await_chain(coroutine: Any) -> list[FrameType]:
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):
+        frames.append(frame)
+        coroutine = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
+    return frames
+
+
+def _what(frame: FrameType) -> str:
+    return "an await" if sources.is_users(frame) else f"{frame.f_code.co_qualname}()"

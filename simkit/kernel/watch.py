@@ -1,0 +1,46 @@
+"""The proxy behind `sim.watch`."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from simkit.kernel.context import local
+
+
+def _touch(proxy: object) -> Any:
+    strand = local.strand
+    if strand is not None and not strand.kernel.observing:
+        if strand.process.dead:
+            strand.unwind()
+        kernel = strand.kernel
+        kernel.touched = True
+        if len(kernel.incarnations) > 1 or len(strand.process.strands) > 1:
+            kernel.preempt(strand)
+    return object.__getattribute__(proxy, "target")
+
+
+class _Watched:
+    __slots__ = ("target",)
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_touch(self), name)
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda proxy, *args: function(_touch(proxy), *args)
+
+
+# Python looks special methods up on the type, past __getattribute__.
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
+    **{"setattr": setattr, "delattr": delattr, "len": len, "iter": iter, "bool": bool},
+    **{"repr": repr, "str": str, "hash": hash, "eq": operator.eq},
+}
+for _name, _function in _SPECIAL.items():
+    setattr(_Watched, f"__{_name}__", _forward(_function))
+
+
+def watched(target: object) -> object:
+    proxy = _Watched()
+    object.__setattr__(proxy, "target", target)
+    return proxy

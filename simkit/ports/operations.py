@@ -1,0 +1,65 @@
+"""Marks a port's methods, so that one proxy can record and disturb the calls of any port."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from simkit.ports.errors import OutcomeUnknown
+
+T = TypeVar("T")
+Effect = Literal["read", "list", "write", "create"]
+_MAX_PAGES = 10_000
+
+
+@dataclass(frozen=True)
+class Operation:
+    effect: Effect
+    phrase: str  # For histories; formatted with the call's arguments, by name.
+
+    @property
+    def writes(self) -> bool:
+        return self.effect in ("write", "create")
+
+
+PORT_NAMES: dict[Any, str] = {}
+OPERATIONS: dict[Any, Operation] = {}
+
+
+def port(name: str) -> Callable[[T], T]:
+    def mark(protocol: T) -> T:
+        PORT_NAMES[protocol] = name
+        return protocol
+
+    return mark
+
+
+def operation(effect: Effect, phrase: str) -> Callable[[T], T]:
+    def mark(method: T) -> T:
+        OPERATIONS[method] = Operation(effect, phrase)
+        return method
+
+    return mark
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Part of a listing. Pass `next_cursor` back for more, until it is None."""
+
+    items: tuple[T, ...]
+    next_cursor: str | None = None
+
+    def __str__(self) -> str:
+        shown = [str(item) for item in self.items[:3]] + ["..."] * (len(self.items) > 3)
+        return f"[{', '.join(shown)}]" + (" and another page" if self.next_cursor else "")
+
+
+async def read_all(read_page: Callable[[str | None], Awaitable[Page[T]]]) -> list[T]:
+    """The items on every page of a listing."""
+    items: list[T] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await read_page(cursor)
+        items += page.items
+        if (cursor := page.next_cursor) is None:
+            return items
+    raise OutcomeUnknown(f"the listing had not ended after {_MAX_PAGES:,} pages")

@@ -1,0 +1,61 @@
+"""Runs `@simkit.scenario` tests. It imports the rest of simkit only when it meets one."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+_RESULT = pytest.StashKey[Any]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("simkit").addoption
+    add("--simkit-runs", type=int, metavar="N", help="runs for each scenario")
+    add("--simkit-seed", type=int, metavar="S", help="seed for each scenario")
+    add("--simkit-subject", metavar="M:C", help="controller for scenarios that take a subject")
+    add("--simkit-model", metavar="FILE", help="model file, or the name of a shipped model")
+    add("--simkit-replay", metavar="TOKEN", help="run only the failure that this token describes")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "simkit: a simkit scenario (set by the plugin)")
+
+
+def is_scenario(item: pytest.Item) -> bool:
+    return hasattr(getattr(item, "function", None), "simkit_scenario")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if is_scenario(item):
+        item.add_marker("simkit")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if token := config.getoption("simkit_replay"):
+        from simkit.pytest_runner import select_for_replay
+
+        select_for_replay(config, items, token)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    if not is_scenario(pyfuncitem):
+        return None
+    from simkit.pytest_runner import conclude, run_item
+
+    result = pyfuncitem.stash[_RESULT] = run_item(pyfuncitem)
+    conclude(result)
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if call.when == "call" and _RESULT in item.stash:
+        # Plain data, so that it survives the trip from an xdist worker.
+        report.simkit = item.stash[_RESULT].as_json()  # type: ignore[attr-defined]
+    return report

@@ -1,0 +1,113 @@
+"""The plugin's work on one scenario: options, the search or replay, and the test's verdict."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from simkit.errors import InputError
+from simkit.kernel.wallclock import Real
+from simkit.report.results import ScenarioResult
+from simkit.report.terminal import plain_failure_text
+from simkit.search import loading
+from simkit.search import token as tokens
+from simkit.search.api import Declaration, declaration_of, load_subject
+from simkit.search.explore import Budget, Search
+from simkit.search.outcome import Outcome
+from simkit.search.replaying import replay_token
+from simkit.suites import SUITES, suite_file
+
+
+@dataclass
+class Campaign:
+    """How `simkit check` differs from plain pytest: it searches on, and shows progress."""
+
+    seconds_each: float | None = None
+    max_failures: int | None = None
+    progress: Callable[[str, int, int | None, int], None] | None = None
+    # The search under way, so that an interrupted one can still be reported.
+    current: tuple[str, Search] | None = None
+
+
+CAMPAIGN = pytest.StashKey[Campaign]()
+
+
+def scenario_name(item: pytest.Item) -> str:
+    """ "suite/name" for a stock scenario, which is the same in any install; else a pytest id."""
+    inside = item.nodeid.partition("::")[2] or item.name
+    for suite in SUITES:
+        if item.path == suite_file(suite):
+            return f"{suite}/{inside.removeprefix('test_').replace('_', '-')}"
+    return f"{loading.portable_path(item.path)}::{inside}"
+
+
+def select_for_replay(config: pytest.Config, items: list[pytest.Item], token: str) -> None:
+    try:
+        name = tokens.decode(token).scenario
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    wanted = [item for item in items if scenario_name(item) == name]
+    if not wanted:
+        raise pytest.UsageError(f"the token is for {name}, which was not collected here")
+    config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+    items[:] = wanted
+
+
+def run_item(item: pytest.Function) -> ScenarioResult:
+    name, began = scenario_name(item), Real.monotonic()
+    try:
+        outcome = _outcome(item, name)
+    except InputError as error:
+        return ScenarioResult.of_error(name, "input", str(error))
+    except Exception:
+        return ScenarioResult.of_error(name, "kit", traceback.format_exc())
+    return ScenarioResult(name, outcome, round(Real.monotonic() - began, 3))
+
+
+def conclude(result: ScenarioResult) -> None:
+    if result.outcome.verdict != "pass":
+        pytest.fail(plain_failure_text(result), pytrace=False)
+
+
+def _outcome(item: pytest.Function, name: str) -> Outcome:
+    option = item.config.getoption
+    declared = declaration_of(item.function)
+    assert declared is not None
+    parameters = list(inspect.signature(declared.function).parameters)
+    ours = ("sim", *declared.space.names)
+    fixtures = {p: item.funcargs[p] for p in parameters if p in item.funcargs and p not in ours}
+    if item.instance is not None:
+        fixtures[parameters[0]] = item.instance
+    subject = _subject_for(declared, option("simkit_subject"))
+    if text := option("simkit_replay"):
+        token = tokens.decode(text)
+        model = option("simkit_model") or token.model
+        return replay_token(declared.job(name, subject or token.subject, model, fixtures), token)
+    campaign = item.config.stash.get(CAMPAIGN, Campaign(max_failures=1))
+    runs, seed = option("simkit_runs"), option("simkit_seed")
+    if runs is None and campaign.seconds_each is None:
+        runs = declared.runs
+    seed = declared.seed if seed is None else seed
+
+    def progress(done: int, findings: int) -> None:
+        if campaign.progress is not None:
+            campaign.progress(name, done, runs, findings)
+
+    job = declared.job(name, subject, option("simkit_model"), fixtures)
+    search = Search(job, Budget(runs, seed, campaign.seconds_each, campaign.max_failures), progress)
+    campaign.current = (name, search)
+    outcome = search.run()
+    campaign.current = None
+    return outcome
+
+
+def _subject_for(declared: Declaration, reference: str | None) -> str | None:
+    """A subject stands in only where the scenario's own is of the same family."""
+    if reference is None or declared.subject is None:
+        return None
+    same_family = load_subject(reference).suites == declared.subject.suites  # type: ignore[attr-defined]
+    return reference if same_family else None

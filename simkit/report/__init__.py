@@ -1,0 +1,1 @@
+"""Results for people and for programs. Private; the JSON and JUnit formats are documented."""

@@ -1,0 +1,56 @@
+"""The results of a command, and their JSON form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from simkit.search.outcome import Finding, Outcome, Verdict
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    name: str
+    outcome: Outcome
+    seconds: float = 0.0
+    # Set if the scenario could not be run: bad input, or a fault in simkit. See `outcome.notes`.
+    error: Literal["input", "kit"] | None = None
+
+    @classmethod
+    def of_error(cls, name: str, error: Literal["input", "kit"], message: str) -> ScenarioResult:
+        return cls(name, Outcome("inconclusive", 0, "", notes=(message,)), error=error)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> ScenarioResult:
+        return cls(data["name"], msgspec.convert(data, Outcome), data["seconds"], data["error"])
+
+    def as_json(self) -> dict[str, Any]:
+        outcome = msgspec.to_builtins(self.outcome)
+        return {"name": self.name, **outcome, "seconds": self.seconds, "error": self.error}
+
+
+def verdict(results: Sequence[ScenarioResult]) -> Verdict:
+    verdicts = {result.outcome.verdict for result in results}
+    return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+
+
+def distinct_findings(results: Sequence[ScenarioResult]) -> list[tuple[Finding, list[str]]]:
+    """Each id once, in its shortest telling, with the scenarios that found it, that one first."""
+    by_id: dict[str, list[tuple[Finding, str]]] = {}
+    for result in results:
+        for finding in result.outcome.failures:
+            by_id.setdefault(finding.id, []).append((finding, result.name))
+    for found in by_id.values():
+        found.sort(key=lambda pair: len(pair[0].events) + pair[0].events_omitted)
+    return [(found[0][0], [name for _, name in found]) for found in by_id.values()]
+
+
+def to_json(results: Sequence[ScenarioResult]) -> bytes:
+    scenarios = [result.as_json() for result in results]
+    document = {"format": FORMAT, "verdict": verdict(results), "scenarios": scenarios}
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

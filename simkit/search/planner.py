@@ -1,0 +1,79 @@
+"""Chooses each run's faults and schedule.
+
+An example first runs with no faults, which shows the points where one could strike. Later runs
+aim at those points, least-tried pairing of fault and operation first, or add a fault to the last
+plan, which is how faults reach the code that only runs in recovery.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+from simkit.faults.kinds import ALL, Bounds, Fault, Injection, Point, Selection
+from simkit.kernel.choices import Choices, PriorityChoices, UniformChoices
+from simkit.search.runner import Trial
+
+_MAX_FAULTS = 6
+_EXTEND_CHANCE = 0.45
+_PRIORITY_CHANCE = 0.7
+_DROPS = (1, 1, 2, 2, 3)
+_SHARES_OF_BOUND = (1.0, 1.0, 0.3, 0.05)
+
+
+class Planner:
+    def __init__(self, seed: int, selection: Selection, bounds: Bounds) -> None:
+        self._random = Random(seed)
+        self._selection = selection
+        self._bounds = bounds
+        self._tried: Counter[tuple[Fault, str]] = Counter()
+        self._allowed: dict[tuple[str, frozenset[Fault]], list[Fault]] = {}
+
+    def entropy(self) -> int:
+        return self._random.getrandbits(32)
+
+    def schedule(self, previous: Trial | None) -> Choices:
+        if previous is None:
+            return Choices()
+        seed = self._random.getrandbits(32)
+        if self._random.random() >= _PRIORITY_CHANCE:
+            return UniformChoices(seed)
+        return PriorityChoices(seed, self._random.choice(_DROPS), previous.touches)
+
+    def faults(self, clean: Trial, previous: Trial) -> tuple[Injection, ...]:
+        plan = previous.case.faults
+        if not 0 < len(plan) < _MAX_FAULTS or self._random.random() >= _EXTEND_CHANCE:
+            return self._aim(clean.points, ALL)
+        places = [(point.step, point.operation, point.nth) for point in previous.points]
+        struck = places.index((plan[-1].step, plan[-1].operation, plan[-1].nth))
+        # Mostly soon after the last fault, and from a random subset, so that runs differ in kind.
+        reach = self._random.choice((10, 60, len(places)))
+        subset = self._random.sample(ALL, len(ALL) // 2)
+        for _ in range(self._random.choice((1, 1, 2))):
+            plan += self._aim(previous.points[struck + 1 :][:reach], subset)
+        return plan
+
+    def _aim(self, points: Sequence[Point], kinds: Sequence[Fault]) -> tuple[Injection, ...]:
+        groups: dict[tuple[str, frozenset[Fault]], list[Point]] = {}
+        for point in points:
+            groups.setdefault((point.operation, point.possible), []).append(point)
+        options: dict[tuple[Fault, str], list[Point]] = {}
+        for (operation, possible), group in groups.items():
+            for fault in self._allowed_at(operation, possible):
+                if fault in kinds:
+                    options.setdefault((fault, operation), []).extend(group)
+        if not options:
+            return ()
+        fewest = min(self._tried[pair] for pair in options)
+        pair = self._random.choice([pair for pair in options if self._tried[pair] == fewest])
+        self._tried[pair] += 1
+        fault, point = pair[0], self._random.choice(options[pair])
+        seconds = self._bounds.longest_s(fault) * self._random.choice(_SHARES_OF_BOUND)
+        if fault is Fault.CLOCK_STEP:
+            seconds *= self._random.choice((1, -1))
+        return (Injection(fault, point.step, point.operation, point.nth, round(seconds, 3)),)
+
+    def _allowed_at(self, operation: str, possible: frozenset[Fault]) -> list[Fault]:
+        if (operation, possible) not in self._allowed:
+            allowed = [f for f in ALL if f in possible and self._selection.allows(f, operation)]
+            self._allowed[operation, possible] = allowed
+        return self._allowed[operation, possible]

@@ -1,0 +1,57 @@
+"""Runs the case in a token again."""
+
+from collections import Counter
+
+from simkit.errors import InputError
+from simkit.kernel.choices import UniformChoices
+from simkit.kernel.run import Machine
+from simkit.search import plain, story
+from simkit.search.outcome import Outcome
+from simkit.search.runner import Case, Job, Runner
+from simkit.search.token import Token, hash_seed
+
+FURTHER_SCHEDULES = 50
+
+
+def replay_token(job: Job, token: Token) -> Outcome:
+    _check_inputs(job, token)
+    case = Case(token.inputs, token.faults, token.choices, token.entropy)
+    notes = _hash_seed_note(token)
+    with Machine() as machine:
+        runner = Runner(machine, job)
+        trial = runner.run(case, traced=True)
+        runs, most_struck = 1, len(trial.case.faults)
+        if trial.digest != token.digest:
+            notes.append("the schedule diverged from the token's, as it does when the code changes")
+            while trial.violation is None and runs <= FURTHER_SCHEDULES:
+                trial = runner.run(case, UniformChoices(runs), traced=True)
+                runs, most_struck = runs + 1, max(most_struck, len(trial.case.faults))
+    if runs > 1:
+        notes.append(f"the same inputs and faults were tried under {runs - 1} further schedules")
+    if trial.violation is None and most_struck < len(token.faults):
+        notes.append("not every fault in the token found its call; run `simkit check` to be sure")
+    failures = (story.finding(job, trial),) if trial.violation else ()
+    fired = Counter(str(strike.fault) for strike in trial.strikes)
+    verdict = "fail" if failures else "pass"
+    return Outcome(verdict, runs, trial.digest, failures, tuple(notes), dict(fired))  # type: ignore[arg-type]
+
+
+def _check_inputs(job: Job, token: Token) -> None:
+    if sorted(token.inputs) != sorted(job.space.names):
+        raise InputError(
+            f"the token is for {token.scenario} with the inputs {sorted(token.inputs)}, "
+            f"and this scenario takes {sorted(job.space.names)}"
+        )
+    try:
+        plain.decode(list(token.inputs.values()))
+    except Exception as error:
+        raise InputError(f"the token's inputs no longer fit the scenario: {error!r}") from None
+
+
+def _hash_seed_note(token: Token) -> list[str]:
+    if token.hash_seed is None or token.hash_seed == hash_seed():
+        return []
+    return [
+        f"the token was made under PYTHONHASHSEED={token.hash_seed} and this is another; "
+        "code that iterates over sets may behave differently"
+    ]

@@ -1,0 +1,113 @@
+"""Runs one case of one scenario."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from simkit.fakes.model import LoadedModel
+from simkit.faults.injector import Injector
+from simkit.faults.kinds import Injection, Point, Selection
+from simkit.kernel import history
+from simkit.kernel.choices import Choices, Recording
+from simkit.kernel.history import Event, Violation
+from simkit.kernel.run import Machine
+from simkit.kernel.scheduler import Kernel
+from simkit.search import plain
+from simkit.search.inputs import Inputs, InputSpace
+from simkit.search.sim import Sim, Steps
+
+Scenario = Callable[..., Awaitable[Any]]
+# pytest.skip, pytest.xfail and pytest.exit speak to the test runner, not about the code.
+_FOR_PYTEST = ("Skipped", "XFailed", "Exit")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A scenario, and everything that stays the same from one of its runs to the next."""
+
+    function: Scenario
+    name: str
+    model: LoadedModel
+    faults: Selection = field(default_factory=lambda: Selection(()))
+    space: InputSpace = field(default_factory=InputSpace)
+    sometimes: tuple[str, ...] = ()
+    subject: type | None = None
+    subject_name: str | None = None
+    fixtures: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: Inputs
+    faults: tuple[Injection, ...] = ()
+    choices: Recording = ()
+    entropy: int = 0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A finished run. Its `case` has the choices made and only the faults that struck."""
+
+    case: Case
+    violation: Violation | None
+    discarded: bool
+    history: list[Event]
+    points: list[Point]
+    marks: dict[str, bool]
+    touches: int
+    swallowed: list[str]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return history.digest(self.history, self.case.choices)
+
+    @property
+    def strikes(self) -> list[Any]:
+        return [event.data for event in self.history if event.kind == "fault"]
+
+    @property
+    def id(self) -> str:
+        assert self.violation is not None
+        faults = "+".join(sorted({str(strike) for strike in self.strikes})) or "no-faults"
+        processes = {event.actor for event in self.history if event.kind == "start" and event.data}
+        return f"{self.violation.invariant}:{faults}:{len(processes) or 1}p"
+
+
+class Runner:
+    def __init__(self, machine: Machine, job: Job) -> None:
+        self.job = job
+        self._machine = machine
+
+    def run(self, case: Case, choices: Choices | None = None, *, traced: bool = False) -> Trial:
+        """With no `choices`, follow the case's own."""
+        job = self.job
+        choices = choices or Choices(case.choices)
+        arguments = {name: plain.decode(value) for name, value in case.inputs.items()}
+        sims: list[Sim] = []
+
+        def prepare(kernel: Kernel) -> Callable[[], Awaitable[Any]]:
+            injector = Injector(kernel, case.faults, job.model.model.bounds)
+            sims.append(Sim(injector, job.model.model, job.subject))
+            if job.space.steps is not None:
+                arguments["steps"] = Steps(arguments["steps"], injector)
+            return functools.partial(job.function, sims[0], **job.fixtures, **arguments)
+
+        kernel = self._machine.run(prepare, choices, case.entropy, traced=traced)
+        cause = kernel.violation and kernel.violation.__cause__
+        if cause is not None and type(cause).__name__ in _FOR_PYTEST:
+            raise cause
+        discarded = type(cause).__name__ == "UnsatisfiedAssumption"
+        injector = sims[0]._injector
+        return Trial(
+            replace(case, faults=tuple(injector.fired), choices=choices.recording()),
+            None if discarded else kernel.violation,
+            discarded,
+            kernel.history,
+            injector.points,
+            sims[0]._marks,
+            choices.touches,
+            kernel.tracer.swallowed() if kernel.tracer else [],
+        )

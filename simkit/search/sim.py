@@ -1,0 +1,221 @@
+"""What a scenario is handed."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import simpy
+
+from simkit.errors import InputError
+from simkit.fakes.model import Model
+from simkit.fakes.registry import FAKES
+from simkit.faults.injector import Injector
+from simkit.faults.kinds import UNAIMED, Injection, parse_fault
+from simkit.faults.proxy import AsyncProxy, BlockingProxy, Link
+from simkit.invariants import Invariant
+from simkit.kernel import sources
+from simkit.kernel.context import running
+from simkit.kernel.history import Event, Violation, broken
+from simkit.kernel.modules import PrivateModules
+from simkit.kernel.process import Process
+from simkit.kernel.waits import who_waits
+from simkit.kernel.watch import watched
+
+T = TypeVar("T")
+_FIRST_POLL_S = 0.01
+_POLLS_PER_DEADLINE = 600
+
+
+class Sim:
+    """One simulated run: its clock, disk, processes, services, faults and rules."""
+
+    def __init__(self, injector: Injector, model: Model, subject: type | None) -> None:
+        self._kernel = injector.kernel
+        self._injector = injector
+        self._model = model
+        self._subject = subject
+        self._links: dict[Any, Link] = {}
+        self._marks: dict[str, bool] = {}
+
+    @property
+    def now(self) -> float:
+        """Virtual seconds since the run began."""
+        return self._kernel.clock.now
+
+    @property
+    def dir(self) -> Path:
+        """The run's disk. It starts empty, and is each process's home and working directory."""
+        return Path(self._kernel.disk.root)
+
+    @property
+    def env(self) -> simpy.Environment:
+        """SimPy processes started here share the run's clock."""
+        return self._kernel.clock.env
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def history(self) -> Sequence[Event]:
+        return self._kernel.history
+
+    def watch(self, shared: T) -> T:
+        """A proxy whose use tells the search that the object is shared, and lets threads switch."""
+        return cast(T, watched(shared))
+
+    def spawn(
+        self,
+        main: Callable[..., Any] | str,
+        *args: Any,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] = ".",
+        daemon: bool = False,
+        restart: bool = False,
+        modules: Sequence[str] | None = None,
+    ) -> Process:
+        """Start a process that runs `main(*args)`, which may be sync, async or "module:function".
+
+        The run waits for it unless it is a `daemon`. With `restart`, it starts again a second
+        after it is killed or raises. It gets its own copy of the `modules` named; with none named,
+        "module:function" gets its own copy of all your modules, and a function shares them.
+        """
+        if not callable(main) and not (isinstance(main, str) and ":" in main):
+            raise InputError(f"sim.spawn takes a function or 'module:function', not {main!r}")
+        folder = os.path.normpath(self.dir / cwd)
+        if not self._kernel.disk.holds(folder):
+            raise InputError(f"a process must work inside sim.dir, and {cwd} is outside it")
+        if folder != self._kernel.disk.root:
+            os.makedirs(folder, exist_ok=True)
+        listed = [modules] if isinstance(modules, str) else modules
+        return Process(
+            main,
+            args,
+            name=name or f"p{len(self._kernel.processes) + 1}",
+            env=dict(env or {}),
+            cwd=folder,
+            daemon=daemon,
+            restart=restart,
+            modules=lambda: PrivateModules(listed, main if isinstance(main, str) else None),
+        )
+
+    def port(self, protocol: Callable[..., T]) -> T:
+        """The run's service for a port, such as `EndpointPort`, with latency and faults."""
+        return cast(T, AsyncProxy(self._link(protocol)))
+
+    def blocking_port(self, protocol: Callable[..., object]) -> Any:
+        """The same service for synchronous code: the same methods, with no `await`."""
+        return BlockingProxy(self._link(protocol))
+
+    def truth(self, protocol: Callable[..., object]) -> Any:
+        """What is really so behind a port. Looking takes no time and meets no fault."""
+        return self._link(protocol).backend
+
+    def check(self, *invariants: Invariant) -> None:
+        """Hold the run to these rules, from now on."""
+        self._kernel.listeners += [invariant.observe for invariant in invariants]
+
+    def always(self, name: str, holds: Callable[[], object]) -> None:
+        """A rule of your own, tested after every event and at the end of the scenario."""
+        where = sources.called_at()
+
+        def observe(event: Event | None = None) -> None:
+            if not holds():
+                raise Violation(name, f"{name} stopped holding{where}")
+
+        self._kernel.listeners.append(observe)
+        self._kernel.final_checks.append(observe)
+
+    def sometimes(self, mark: str, happened: object = True) -> None:
+        """Unless `happened` is true in some run, the verdict is inconclusive and not a pass."""
+        self._marks[mark] = self._marks.get(mark, False) or bool(happened)
+
+    def note(self, text: str) -> None:
+        """Add a line to the story of a failure."""
+        kernel = self._kernel
+        kernel.record(running().process.name, "note", kernel.portable(text), None, kernel.where())
+
+    def inject(
+        self, fault: str, *, at: str = "", seconds: float | None = None, target: str | None = None
+    ) -> None:
+        """Strike the next call of `at`, such as "endpoints.create" or "disk.write".
+
+        A change on the server needs no `at`: it happens now, to the resource `target` if given.
+        """
+        kind = parse_fault(fault)
+        length_s = self._model.bounds.longest_s(kind) if seconds is None else seconds
+        able = [link for link in self._links.values() if kind in link.backend.disturbances]
+        if at:
+            self._injector.arm(kind, at, length_s)
+        elif kind in UNAIMED and able:
+            for link in able:
+                link.disturb(Injection(kind, -1, "", 0), target)
+        else:
+            raise InputError(f"say where {kind} should strike, as in at='endpoints.create'")
+
+    def calm(self) -> None:
+        """End the stormy phase: no more faults, and a fair schedule."""
+        if not self._injector.calm:
+            self._injector.begin_calm()
+            self._kernel.record("scenario", "calm", "the faults stop")
+
+    async def eventually(self, predicate: Callable[[], object], within_s: float = 600) -> None:
+        """Wait for `predicate`, sync or async, to be true, and fail the run if it never is.
+
+        Only the calm phase is held to the deadline: if a fault has struck and the time runs out,
+        the faults stop and the wait begins once more.
+        """
+        where = sources.called_at()
+        if await self._comes_true(predicate, within_s):
+            return
+        if self._injector.has_struck and not self._injector.calm:
+            self.calm()
+            if await self._comes_true(predicate, within_s):
+                return
+        lines = [f"the condition{where} was still false after {within_s:g} s"]
+        self._kernel.fail(broken("eventually", "\n".join(lines + who_waits(self._kernel))))
+        running()
+
+    async def _comes_true(self, predicate: Callable[[], object], within_s: float) -> bool:
+        deadline_s, poll_s = round(self.now + within_s, 6), _FIRST_POLL_S
+        while True:
+            answer = predicate()
+            if await answer if inspect.isawaitable(answer) else answer:
+                return True
+            if self.now >= deadline_s:
+                return False
+            await asyncio.sleep(min(poll_s, deadline_s - self.now))
+            poll_s = min(2 * poll_s, max(within_s / _POLLS_PER_DEADLINE, _FIRST_POLL_S))
+
+    def _link(self, protocol: Any) -> Link:
+        if protocol not in self._links:
+            if protocol not in FAKES:
+                known = ", ".join(port.__name__ for port in FAKES)
+                raise InputError(f"{protocol!r} is not a port with a fake. These are: {known}")
+            fake = FAKES[protocol](self._model, lambda: self._kernel.clock.now)
+            self._links[protocol] = Link(protocol, fake, self._injector, self._model.latency)
+        return self._links[protocol]
+
+
+class Steps(list[T], Generic[T]):
+    """A scenario's steps. Looping over them tells the run which step it has reached.
+
+    Faults and choices are addressed within a step, so they stay put when the shrinker removes
+    another.
+    """
+
+    def __init__(self, steps: Sequence[T], injector: Injector) -> None:
+        super().__init__(steps)
+        self._injector = injector
+
+    def __iter__(self) -> Iterator[T]:
+        for index in range(len(self)):
+            self._injector.begin_step(index + 1)
+            yield self[index]
+        self._injector.begin_step(len(self) + 1)

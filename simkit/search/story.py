@@ -1,0 +1,146 @@
+"""Boils a failing run down to the few events that matter."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from simkit.kernel.history import Event
+from simkit.search import plain, token
+from simkit.search.outcome import Finding, StoryLine
+from simkit.search.runner import Job, Trial
+
+MAX_EVENTS = 15
+_MAX_SWALLOWED = 8
+_NEVER_TOLD = ("send", "reply", "stuck")
+_DISK_CHANGES = ("create", "truncate", "write", "rename", "remove")
+# When a story is too long, lines go in this order. Essential lines are only ever elided.
+_COLOUR, _READS, _DISK, _ESSENTIAL = range(4)
+
+
+@dataclass
+class _Line:
+    event: Event
+    weight: int
+    parts: list[str]
+
+
+def _weight(event: Event, struck: bool) -> int | None:
+    if event.kind in _NEVER_TOLD:
+        return None
+    if event.kind == "disk":
+        operation, path = event.data
+        if operation not in (*_DISK_CHANGES, "read") or path.endswith(".lock"):
+            return None
+        return _READS if operation == "read" else _DISK
+    if event.kind == "effect":
+        return _ESSENTIAL if event.data.writes or event.data.error else _READS
+    if event.kind == "end":
+        return _COLOUR if event.data.status == "ok" else _DISK
+    if event.kind == "calm":
+        return _DISK if struck else None
+    if event.kind == "start":
+        return _COLOUR if event.text == "starts" else _DISK
+    return None if event.kind == "audit" else _ESSENTIAL
+
+
+def _lines(history: Sequence[Event]) -> list[_Line]:
+    onlookers = {event.actor for event in history if event.kind == "start" and not event.data}
+    struck = any(event.kind == "fault" for event in history)
+    lines: list[_Line] = []
+    for event in history:
+        weight = _ESSENTIAL if event is history[-1] else _weight(event, struck)
+        if event.kind == "stuck" or weight is None:
+            continue
+        if event.actor in onlookers and event is not history[-1]:
+            continue
+        last = lines[-1] if lines else None
+        alike = last and (last.event.actor, last.event.kind) == (event.actor, event.kind)
+        if last and alike and (event.kind == "disk" or event.text == last.event.text):
+            last.parts.append(event.text)
+            if weight > last.weight:
+                last.event, last.weight = event, weight
+        else:
+            lines.append(_Line(event, weight, [event.text]))
+    return lines
+
+
+def _told(line: _Line) -> StoryLine:
+    event, parts = line.event, list(dict.fromkeys(line.parts))
+    text = f"{event.text} ({len(line.parts)} times)" if len(line.parts) > 1 else event.text
+    if event.kind == "disk":
+        text = ", ".join(_without_repeated_paths(parts))
+    return StoryLine(event.time_s, event.actor, text, event.where, event.kind == "fault")
+
+
+def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
+    previous = None
+    for part in parts:
+        verb, _, path = part.partition(" ")
+        source, arrow, target = path.partition(" to ")
+        yield f"{verb} it{arrow}{target}" if source == previous else part
+        previous = source
+
+
+def tell(history: Sequence[Event]) -> tuple[tuple[StoryLine, ...], int]:
+    """At most MAX_EVENTS lines, and how many essential ones did not fit."""
+    lines = _lines(history)
+    for weight in (_COLOUR, _READS, _DISK):
+        # Oldest first: what happened just before the failure explains it best.
+        for line in [line for line in lines if line.weight == weight]:
+            if len(lines) > MAX_EVENTS:
+                lines.remove(line)
+    omitted = max(0, len(lines) - MAX_EVENTS)
+    for line in sorted(lines[:-1], key=lambda line: line.event.kind == "fault")[:omitted]:
+        lines.remove(line)
+    return tuple(map(_told, lines)), omitted
+
+
+def _brief(value: Any) -> str:
+    """Like repr, without the fields of a dataclass that are at their defaults."""
+    if type(value) in (list, tuple):
+        return f"[{', '.join(map(_brief, value))}]"
+    if not dataclasses.is_dataclass(value):
+        return repr(value)
+    fields = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    shown = [f"{f.name}={_brief(v)}" for f, v in fields if f.repr and v != f.default]
+    return f"{type(value).__name__}({', '.join(shown)})"
+
+
+def _needs(trial: Trial) -> str:
+    count = len(trial.strikes)
+    faults = "no faults" if not count else "1 fault" if count == 1 else f"{count} faults"
+    unusual = sum(map(bool, (choice for step in trial.case.choices for choice in step)))
+    if not unusual:
+        return f"{faults}, on the ordinary schedule"
+    return f"{faults}, and {unusual} unusual choice{'s' * (unusual > 1)} of order or latency"
+
+
+def finding(job: Job, trial: Trial) -> Finding:
+    violation, case = trial.violation, trial.case
+    assert violation is not None
+    replay_token = token.Token(
+        job.name,
+        job.subject_name,
+        job.model.source,
+        token.hash_seed(),
+        case.inputs,
+        case.faults,
+        case.choices,
+        case.entropy,
+        trial.digest,
+    )
+    events, omitted = tell(trial.history)
+    return Finding(
+        trial.id,
+        violation.invariant,
+        violation.message,
+        token.encode(replay_token),
+        violation.meaning,
+        violation.usd_per_hour and round(violation.usd_per_hour, 4),
+        tuple(f"{name} = {_brief(plain.decode(value))}" for name, value in case.inputs.items()),
+        events,
+        omitted,
+        tuple(trial.swallowed[-_MAX_SWALLOWED:]),
+        _needs(trial),
+    )

@@ -1,0 +1,26 @@
+"""What every subject has."""
+
+from abc import ABC
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from simkit.search.sim import Sim
+
+
+class Subject(ABC):  # noqa: B024
+    """Joins a controller to stock suites. It only translates: no retries, assertions or repairs.
+
+    Each simulated process makes its own instance. Its methods may be `def` or `async def`.
+    """
+
+    suites: ClassVar[tuple[str, ...]] = ()
+    # Modules that each process runs afresh. None means this one and the rest of your own code.
+    modules: ClassVar[Sequence[str] | None] = None
+    # The model to use unless --model names another.
+    model: ClassVar[str | None] = None
+
+    def __init__(self, sim: Sim) -> None:
+        self.sim = sim
+
+    def start(self) -> Any:  # noqa: B027
+        """Build the controller. It runs once in each process, before anything else."""
