@@ -89,6 +89,9 @@ class Crash(Step):
         driver.change(self.name, "image")
         await driver.deploy(self.name, self.process)
 
+    def simpler(self) -> list[Step]:
+        return [Deploy(self.name, self.process, "image", wait_s=self.wait_s)]
+
 
 @dataclass(frozen=True)
 class OnServer(Step):

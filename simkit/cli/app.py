@@ -15,7 +15,10 @@ from simkit.errors import InputError
 from simkit.suites import SUITES
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 _DEFAULT_OUT = Path("reports/latest")
 

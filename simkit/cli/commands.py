@@ -50,7 +50,9 @@ def replay(text: str, subject: str | None, model: str | None, output: Output) ->
     if "::" in name:
         path = loading.actual_path(name.partition("::")[0])
         if not os.path.isfile(path):
-            raise InputError(f"the token is for {name}; run this from the folder that has that file")
+            raise InputError(
+                f"the token is for {name}; run this from the folder that has that file"
+            )
         return _run([], [os.path.join(".", path)], options, None, output)
     if (suite := name.partition("/")[0]) in SUITES and ":" not in name:
         return _run([str(suite_file(suite))], [], options, None, output)

@@ -94,7 +94,9 @@ def _cause(report: pytest.CollectReport | pytest.TestReport) -> str:
     """The error and the user's line, out of a pytest traceback."""
     lines = report.longreprtext.splitlines()
     said = [line[1:].strip() for line in lines if line.startswith("E ")] or lines[-1:]
-    places = [line.partition(": in ")[0] for line in lines if ": in " in line and line[0] not in " E"]
+    places = [
+        line.partition(": in ")[0] for line in lines if ": in " in line and line[0] not in " E"
+    ]
     if len(said) > 1 and said[0].startswith("File "):
         places.append(said[0].removeprefix("File "))
     cause = said[-1].removeprefix("simkit.errors.InputError: ")

@@ -117,18 +117,30 @@ async def _take_turn(outer: _Hold, timeout_s: float) -> _Hold:
 
 async def _take_file_lock(path: Path, timeout_s: float) -> _Hold:
     """Each caller opens the file for itself, so tasks and threads exclude each other too."""
-    lock = filelock.FileLock(path, thread_local=False)
+    try:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        os.makedirs(path.parent, exist_ok=True)
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def release() -> None:
+        try:
+            filelock.unlock_descriptor(fd)
+        finally:
+            os.close(fd)
+
     deadline = time.monotonic() + timeout_s
     poll_s = _FIRST_POLL_S
-    while True:
-        try:
-            lock.acquire(blocking=False)
-            return _Hold(lock.release)
-        except filelock.Timeout:
+    try:
+        while not filelock.lock_descriptor(fd, blocking=False):
             if time.monotonic() >= deadline:
-                raise
-        await asyncio.sleep(poll_s * random.uniform(0.5, 1.0))
-        poll_s = min(2 * poll_s, _MAX_POLL_S)
+                raise TimeoutError
+            await asyncio.sleep(poll_s * random.uniform(0.5, 1.0))
+            poll_s = min(2 * poll_s, _MAX_POLL_S)
+    except BaseException:
+        os.close(fd)
+        raise
+    return _Hold(release)
 
 
 def _sync_folder(folder: Path) -> None:

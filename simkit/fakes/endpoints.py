@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault, Seconds
 from simkit.ports import (
     Endpoint,
@@ -66,7 +67,7 @@ class _Version:
         return self.config.workers_min * self.config.gpu_count if self.config else 0
 
 
-class FakeEndpoints:
+class FakeEndpoints(Backend):
     """The port's methods without `async`, and the truth for invariants: `live` and the bill."""
 
     disturbances = frozenset(
@@ -109,7 +110,7 @@ class FakeEndpoints:
     def name_of(self, endpoint_id: str) -> str | None:
         """The name, even after deletion."""
         config = self._versions[endpoint_id][0].config if endpoint_id in self._versions else None
-        return config and config.name
+        return config.name if config else None
 
     def usd_per_hour(self, endpoint_id: str) -> float:
         """What the endpoint's always-on workers cost once they have booted."""
@@ -178,7 +179,7 @@ class FakeEndpoints:
             self._lag_s = 0.0
 
     def disturb(
-        self, fault: Fault, choose: Callable[[int], int], target: str | None
+        self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:
         if fault is Fault.SERVER_DEFAULTS:
             self._echoes_defaults = True

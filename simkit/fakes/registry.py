@@ -1,20 +1,37 @@
 """Which fake stands behind which port."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from simkit.fakes.endpoints import FakeEndpoints
 from simkit.fakes.model import Model
-from simkit.faults.proxy import Backend
+from simkit.faults.backend import Backend, Choose
 from simkit.ports import EndpointPort
 
 
-def _endpoints(model: Model, now: Callable[[], float]) -> Backend:
-    # An ordinary request is in flight for a while too.
-    late_apply_s = max(model.bounds.late_apply_s, model.latency.slowest_s)
+@dataclass(frozen=True)
+class World:
+    """What a fake is built from."""
+
+    model: Model
+    now: Callable[[], float]
+    choose: Choose
+    fake_of: Callable[[Any], Any]  # The same run's fake for another port.
+
+    @property
+    def late_apply_s(self) -> float:
+        # An ordinary request is in flight for a while too.
+        return max(self.model.bounds.late_apply_s, self.model.latency.slowest_s)
+
+
+def _endpoints(world: World) -> Backend:
     return FakeEndpoints(
-        model.endpoints, now, stale_read_s=model.bounds.stale_read_s, late_apply_s=late_apply_s
+        world.model.endpoints,
+        world.now,
+        stale_read_s=world.model.bounds.stale_read_s,
+        late_apply_s=world.late_apply_s,
     )
 
 
-FAKES: dict[Any, Callable[[Model, Callable[[], float]], Backend]] = {EndpointPort: _endpoints}
+FAKES: dict[Any, Callable[[World], Backend]] = {EndpointPort: _endpoints}

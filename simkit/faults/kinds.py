@@ -121,7 +121,10 @@ class Strike:
     target: Any = None
 
     def __str__(self) -> str:
-        return self.fault if self.fault in UNAIMED else f"{self.fault}@{self.operation}"
+        # What a power failure loses does not depend on which call it interrupts.
+        if self.fault in UNAIMED or self.fault is Fault.POWER_FAILURE:
+            return self.fault.value
+        return f"{self.fault}@{self.operation}"
 
 
 def parse_fault(name: str) -> Fault:

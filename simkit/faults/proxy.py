@@ -12,10 +12,11 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
+from simkit.faults.backend import Backend
 from simkit.faults.injector import PROCESS_FAULTS, Injector
 from simkit.faults.kinds import UNAIMED, Fault, Injection, Seconds
 from simkit.kernel.context import running
@@ -51,21 +52,6 @@ class Latency(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not self.fastest_s <= self.typical_s <= self.slowest_s:
             raise ValueError("typical_s must lie between fastest_s and slowest_s")
-
-
-class Backend(Protocol):
-    """A fake: the port's methods without `async`, and the faults that need its help."""
-
-    @property
-    def disturbances(self) -> frozenset[Fault]: ...
-
-    def disturb(
-        self, fault: Fault, choose: Callable[[int], int], target: str | None
-    ) -> tuple[str, object] | None:
-        """Change the world. Returns what happened and to what, or None if nothing could."""
-
-    def lagging(self, seconds: float) -> AbstractContextManager[None]:
-        """Answer reads from the world as it was this long ago."""
 
 
 @dataclass(eq=False)
@@ -132,14 +118,18 @@ def _operations(protocol: type) -> dict[str, tuple[Operation, inspect.Signature]
 
 @functools.cache
 def _possible(
-    operation: Operation, offered: frozenset[Fault], in_process: bool, cancellable: bool
+    operation: Operation,
+    offered: frozenset[Fault],
+    immune_to: frozenset[Fault],
+    in_process: bool,
+    cancellable: bool,
 ) -> frozenset[Fault]:
     faults = _BY_EFFECT[operation.effect] | (offered & UNAIMED)
     if Fault.STALE_READ not in offered:
         faults -= {Fault.STALE_READ}
     if in_process:
         faults |= _ON_CALLER | ({Fault.KILL_AFTER} if operation.writes else set())
-    return frozenset(faults | ({Fault.CANCEL} if cancellable else set()))
+    return frozenset(faults | ({Fault.CANCEL} if cancellable else set())) - immune_to
 
 
 class _Exchange:
@@ -170,8 +160,13 @@ class _Exchange:
         self._scope = cancel_scope.get() if cancellable else None
         kernel.touched = True
         if process.faultable or process.handle is None:
-            offered = link.backend.disturbances
-            possible = _possible(self._operation, offered, process.faultable, bool(self._scope))
+            possible = _possible(
+                self._operation,
+                link.backend.disturbances,
+                link.backend.immune_to,
+                process.faultable,
+                self._scope is not None,
+            )
             self._injection = link.injector.reach(self.call.operation, possible)
         if (injection := self._injection) is None:
             pass
@@ -220,6 +215,8 @@ class _Exchange:
             self._kernel.clock.after(late_s - link.longest_leg_s, self._apply)
         else:
             self._apply()
+            if call.error is None:
+                reply_s += link.backend.duration_s(self._method.__name__, call.arguments)
             reply_s += self._after_effect()
         self._kernel.clock.after(reply_s, self._reply)
 
@@ -301,7 +298,7 @@ class AsyncProxy(_Proxy):
     async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         exchange = _Exchange(self._link, method, args, kwargs)
         answer = asyncio.get_running_loop().create_future()
-        exchange.send(lambda: answer.done() or answer.set_result(None), cancellable=True)
+        exchange.send(lambda: None if answer.done() else answer.set_result(None), cancellable=True)
         try:
             await answer
         except asyncio.CancelledError:

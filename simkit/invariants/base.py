@@ -1,9 +1,10 @@
 """What every invariant is made of."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NoReturn
 
-from simkit.kernel.history import Event, Violation
+from simkit.kernel.history import Violation
 
 
 class Invariant:
@@ -15,12 +16,13 @@ class Invariant:
     name: ClassVar[str]
     meaning: ClassVar[str]
 
-    def observe(self, event: Event) -> None:
-        if handler := getattr(self, f"on_{event.kind}", None):
-            handler(event)
-
     def fail(self, message: str, *, usd_per_hour: float | None = None) -> NoReturn:
         raise Violation(self.name, message, meaning=self.meaning, usd_per_hour=usd_per_hour or None)
+
+
+@functools.cache
+def kinds_heard_by(rule: type) -> list[str]:
+    return [name.removeprefix("on_") for name in dir(rule) if name.startswith("on_")]
 
 
 @dataclass(eq=False)

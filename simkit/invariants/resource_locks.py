@@ -47,6 +47,7 @@ class LockExclusive(CloudRule):
     def on_reply(self, event: Event) -> None:
         # Judged when both have landed, so that a duplicate is reported as the duplicate it is.
         self._in_flight.pop(event.data, None)
+        self._overlaps = [(a, b, name) for a, b, name in self._overlaps if not (a.error or b.error)]
         for first, second, name in self._overlaps:
             if first not in self._in_flight and second not in self._in_flight:
                 self.fail(

@@ -184,7 +184,9 @@ class NoOrphans(_TrackingRule):
 
 class GoneMeansGone(_RequestRule):
     name = "gone-means-gone"
-    meaning = "An endpoint reported as undeployed no longer exists, and undeploying works in the end."
+    meaning = (
+        "An endpoint reported as undeployed no longer exists, and undeploying works in the end."
+    )
 
     def _ended(self, request: Request, excused: bool) -> None:
         if request.action == "undeploy" and request.result is True and not excused:
@@ -232,7 +234,9 @@ class DriftConverges(_RequestRule):
             return
         live = next((e for e in self._live(name) if e.id == request.result), None)
         if live is None:
-            self.fail(f"deploying {name} returned {request.result}, not a live endpoint of that name")
+            self.fail(
+                f"deploying {name} returned {request.result}, not a live endpoint of that name"
+            )
         if differing := self._differing(request.argument, live.config):
             self.fail(f"deploying {name} succeeded, but on {live.id}: {'; '.join(differing)}")
 

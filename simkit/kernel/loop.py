@@ -70,7 +70,7 @@ class SimLoop(asyncio.BaseEventLoop):
         future.serial = self.kernel.serial
         return future
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         if self.get_task_factory() is None:
             task: asyncio.Task[Any] = SimTask(coro, self, **options)
         else:
@@ -178,7 +178,7 @@ class SimLoop(asyncio.BaseEventLoop):
                 strand.forgive_unwinds()
                 with contextlib.suppress(BaseException):
                     for _ in range(_MAX_THROWS):
-                        task.get_coro().throw(Killed())  # type: ignore[union-attr]
+                        task.get_coro().throw(Killed())
         self.tasks.clear()
         self.ready.clear()
         self._closed = True

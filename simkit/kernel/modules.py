@@ -36,7 +36,8 @@ class _Catalogue:
         self.code: dict[str, CodeType] = {}
         self.aliases: dict[str, list[Alias]] = {}
         self.shared: dict[str, dict[str, Any]] = {}
-        self.local: list[str] = []
+        self.local: set[str] = set()
+        self._hidden: dict[tuple[tuple[str, ...], bool], list[str]] = {}
         self._size = -1
 
     def refresh(self) -> None:
@@ -45,11 +46,22 @@ class _Catalogue:
             self._size = len(sys.modules)
             self.shared = dict(foreign_modules())
             self.aliases.clear()
-            self.local = []
+            self._hidden.clear()
             for name, namespace in self.shared.items():
                 spec = self.specs[name] = namespace.get("__spec__")
                 if name != "__main__" and _has_source(spec) and sources.is_local(_origin(spec)):
-                    self.local.append(name)
+                    self.local.add(name)
+
+    def hidden(self, prefixes: tuple[str, ...], all_local: bool) -> list[str]:
+        """The loaded modules that a process must not share."""
+        if (prefixes, all_local) not in self._hidden:
+            self._hidden[prefixes, all_local] = [
+                name
+                for name in self.shared
+                if (all_local and name in self.local)
+                or (f"{name}.".startswith(prefixes) and _has_source(self.specs[name]))
+            ]
+        return self._hidden[prefixes, all_local]
 
     def aliases_of(self, name: str) -> list[Alias]:
         if name not in self.aliases:
@@ -92,16 +104,15 @@ def _has_source(spec: ModuleSpec | None) -> bool:
 
 
 class PrivateModules:
-    """With a list, exactly those modules; else, for a named main, all of the user's own."""
+    """The modules and packages listed; else, for a named main, its package and all local code."""
 
     def __init__(self, listed: Sequence[str] | None = (), main: str | None = None) -> None:
         self._all_local = listed is None and main is not None
         self._listed = list(listed or ())
-        if main is not None and self._all_local:
-            self._listed.append(main.partition(":")[0])
-        self.packages = {
-            name.partition(".")[0] for name in self._listed if not self._all_local
-        }
+        if main is not None and self._all_local and not main.startswith("simkit."):
+            self._listed.append(main.partition(":")[0].partition(".")[0])
+        self.packages = {name.partition(".")[0] for name in self._listed}
+        self._prefixes = tuple(f"{name}." for name in self._listed)
         # Each slot holds the value that is not in place at the moment.
         self._slots: dict[tuple[int, str], list[Any]] = {}
         self._prepared = False
@@ -110,7 +121,7 @@ class PrivateModules:
         if not self._prepared and self._listed:
             self._prepared = True
             _catalogue.refresh()
-            for name in self._listed + (_catalogue.local if self._all_local else []):
+            for name in _catalogue.hidden(self._prefixes, self._all_local):
                 self._slots[id(sys.modules), name] = [sys.modules, name, _ABSENT]
         self.leave()
 
@@ -124,7 +135,9 @@ class PrivateModules:
                 namespace[name] = value
 
     def load_listed(self) -> None:
-        for name in self._listed:
+        # With every local module hidden, the main module imports what it needs by itself.
+        inside = () if self._all_local else _catalogue.hidden(self._prefixes, False)
+        for name in (*self._listed, *inside):
             try:
                 importlib.import_module(name)
             except ModuleNotFoundError as error:
@@ -141,7 +154,8 @@ class PrivateModules:
 
     def owns(self, name: str, spec: ModuleSpec | None) -> bool:
         return _has_source(spec) and (
-            name in self._listed or (self._all_local and sources.is_local(_origin(spec)))
+            f"{name}.".startswith(self._prefixes)
+            or (self._all_local and sources.is_local(_origin(spec)))
         )
 
     def execute(self, name: str, spec: ModuleSpec) -> ModuleType:

@@ -236,8 +236,11 @@ class Process:
 
     def _run(self) -> None:
         process = running().process
-        self._kernel.record(self.name, "start", "restarts" if self.restarts else "starts", process.faultable)
-        result, error = None, None
+        self._kernel.record(
+            self.name, "start", "restarts" if self.restarts else "starts", process.faultable
+        )
+        result = None
+        error: BaseException | None = None
         try:
             result = self._call_main(process)
         except Killed:

@@ -48,7 +48,8 @@ class Kernel:
         self.entropy = Random(entropy)
         self.disk = Disk(self, root)
         self.history: list[Event] = []
-        self.listeners: list[Callable[[Event], None]] = []
+        # By kind of event; those under "" hear every kind.
+        self.listeners: dict[str, list[Callable[[Event], None]]] = {"": []}
         self.final_checks: list[Callable[[], object]] = []
         self.incarnations: list[Incarnation] = []
         self.processes: list[Process] = []
@@ -75,7 +76,9 @@ class Kernel:
         self.stalled_steps = 0
         self.observing += 1
         try:
-            for listener in self.listeners:
+            for listener in self.listeners.get(kind, ()):
+                listener(event)
+            for listener in self.listeners[""]:
                 listener(event)
         except Exception as error:
             self._observer_failed(error)

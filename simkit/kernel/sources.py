@@ -19,11 +19,8 @@ _INSTALLED = (os.sep + "site-packages" + os.sep, os.sep + "dist-packages" + os.s
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The core is code under test, and shipped scenarios are written as a user's would be.
 _KIT_UNDER_TEST = (_KIT + "core" + os.sep, _KIT + "_data" + os.sep)
+_CORE_RETRY = os.path.join(_KIT, "core", "retry.py")
 _SCRIPTS = sysconfig.get_path("scripts") + os.sep
-
-
-def is_kit(filename: str) -> bool:
-    return filename.startswith(_KIT) and not filename.startswith(_KIT_UNDER_TEST)
 
 
 @functools.cache
@@ -47,6 +44,10 @@ def _in_focus(frame: FrameType) -> bool:
     strand = local.strand
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return strand is not None and package in strand.process.modules.packages
+
+
+def _in_installed_focus(frame: FrameType) -> bool:
+    return _in_focus(frame) and not is_local(frame.f_code.co_filename)
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -96,8 +97,9 @@ class Tracer:
 
     def where(self) -> str:
         frames = [frame for frame in outward(sys._getframe(1)) if is_users(frame)]
+        frames = [frame for frame in frames if frame.f_code.co_filename != _CORE_RETRY]
         # A subject's shim lies between the package under test and the port.
-        frame = next(filter(_in_focus, frames), frames[0] if frames else None)
+        frame = next(filter(_in_installed_focus, frames), frames[0] if frames else None)
         return place(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
     def swallowed(self) -> list[str]:

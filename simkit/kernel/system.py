@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from simkit.kernel import files
-from simkit.kernel.context import local
+from simkit.kernel import files, sources
+from simkit.kernel.context import local, real_world
 from simkit.kernel.patching import Patches
 from simkit.kernel.strand import Strand
 
@@ -83,6 +83,12 @@ def _temporary_names(strand: Strand, real: Any) -> Iterator[str]:
         yield f"{strand.kernel.temporary_files:04}"
 
 
+def _getpid(strand: Strand, real: Any) -> int:
+    """A shared library gets the real id, or it would think it had forked and drop its locks."""
+    caller = sys._getframe(2)
+    return strand.process.pid if sources.is_users(caller) else int(real())
+
+
 def _kill(strand: Strand, real: Any, pid: int, number: int) -> None:
     """Enough for a pid file: signal 0 asks, and a terminating signal kills."""
     for process in strand.kernel.incarnations:
@@ -95,7 +101,9 @@ def _kill(strand: Strand, real: Any, pid: int, number: int) -> None:
                 return
     if number:
         _refuse(_REFUSED["os.kill"], strand, pid)
-    raise ProcessLookupError(3, "No such process")
+    with real_world():
+        if pid != os.getpid():
+            raise ProcessLookupError(3, "No such process")
 
 
 def _exit(strand: Strand, real: Any, status: int = 1) -> None:
@@ -128,7 +136,7 @@ def install(patches: Patches) -> None:
     patches.seam(random, "seed", lambda strand, real, *args: _seed(strand, _call, real, *args))
     patches.seam(tempfile, "_get_candidate_names", _temporary_names)
     patches.seam(tempfile, "_gettempdir", lambda strand, real: strand.kernel.disk.root)
-    patches.seam(os, "getpid", lambda strand, real: strand.process.pid, when_dead=True)
+    patches.seam(os, "getpid", _getpid, when_dead=True)
     patches.seam(os, "kill", _kill)
     patches.seam(os, "_exit", _exit)
     patches.seam(os, "abort", _exit)

@@ -33,8 +33,15 @@ def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
 # Python looks special methods up on the type, past __getattribute__.
 _SPECIAL: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
-    **{"setattr": setattr, "delattr": delattr, "len": len, "iter": iter, "bool": bool},
-    **{"repr": repr, "str": str, "hash": hash, "eq": operator.eq},
+    "setattr": setattr,
+    "delattr": delattr,
+    "len": len,
+    "iter": iter,
+    "bool": bool,
+    "repr": repr,
+    "str": str,
+    "hash": hash,
+    "eq": operator.eq,
 }
 for _name, _function in _SPECIAL.items():
     setattr(_Watched, f"__{_name}__", _forward(_function))

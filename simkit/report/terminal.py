@@ -33,7 +33,9 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = ()) -> Text:
     line(finding.message)
     if finding.usd_per_hour:
         monthly = finding.usd_per_hour * _HOURS_PER_MONTH
-        line(f"The leak costs ${finding.usd_per_hour:,.2f} an hour (${monthly:,.0f} a month).", "red")
+        line(
+            f"The leak costs ${finding.usd_per_hour:,.2f} an hour (${monthly:,.0f} a month).", "red"
+        )
     text.append("\n")
     if finding.events_omitted:
         line(f"({_count(finding.events_omitted, 'earlier event')} left out)", "dim")

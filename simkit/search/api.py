@@ -49,9 +49,8 @@ class Declaration:
         if chosen is not None and subject_name is None:
             subject_name = loading.reference_to(chosen)
         chosen = chosen or self.subject
-        for source in (model, self.model, getattr(chosen, "model", None), "default"):
-            if source is not None:
-                break
+        offers = (model, self.model, getattr(chosen, "model", None), "default")
+        source = next(offer for offer in offers if offer is not None)
         return Job(
             self.function,
             name or loading.reference_to(self.function),

@@ -123,7 +123,7 @@ class InputSpace:
 
         with _unaffected_by_surroundings():
             settings = _settings(_BATCH // 2)
-            run_state_machine_as_test(hypothesis.seed(seed)(build), settings=settings)  # type: ignore[no-untyped-call]
+            run_state_machine_as_test(hypothesis.seed(seed)(build), settings=settings)  # type: ignore[arg-type]
         if not all(isinstance(getattr(machine, "steps", None), list) for machine in machines):
             raise InputError(f"the rules of {self.steps.__name__} must add to a list, self.steps")
         # A machine nearly always runs to its limit, and short lists reach other states.

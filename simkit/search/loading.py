@@ -32,8 +32,12 @@ def load(reference: str, what: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
-        raise InputError(f"{place} has no {name!r}. {own and suggestion(name, own) or ''}") from None
+        own = [
+            n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise InputError(
+            f"{place} has no {name!r}. {(own and suggestion(name, own)) or ''}"
+        ) from None
 
 
 def reference_to(target: Any) -> str:

@@ -23,7 +23,11 @@ _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozen
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
     "int": (int, hex, functools.partial(int, base=16)),
-    "str": (str, lambda text: text.encode("utf-8", "surrogatepass").hex(), lambda text: _text(text)),
+    "str": (
+        str,
+        lambda text: text.encode("utf-8", "surrogatepass").hex(),
+        lambda text: _text(text),
+    ),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "fraction": (fractions.Fraction, str, fractions.Fraction),
@@ -84,7 +88,9 @@ def _content(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [field for field in dataclasses.fields(value) if field.init]
         pairs = [(field, getattr(value, field.name)) for field in fields]
-        return {f.name: encode(v) for f, v in pairs if type(v) is not type(f.default) or v != f.default}
+        return {
+            f.name: encode(v) for f, v in pairs if type(v) is not type(f.default) or v != f.default
+        }
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return {name: encode(item) for name, item in value._asdict().items()}
     return None
@@ -107,5 +113,5 @@ def decode(data: Any) -> Any:
     if issubclass(kind, enum.Enum):
         return kind(decode(content[0]))
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_asdict"):
-        return kind(**{name: decode(item) for name, item in content.items()})  # type: ignore[operator]
+        return kind(**{name: decode(item) for name, item in content.items()})
     raise ValueError(f"{tag} is not a dataclass, a named tuple or an enum")

@@ -69,11 +69,15 @@ class Trial:
         return [event.data for event in self.history if event.kind == "fault"]
 
     @property
+    def processes(self) -> int:
+        """A restart is the same process, and an onlooker is none."""
+        return len({e.actor for e in self.history if e.kind == "start" and e.data}) or 1
+
+    @property
     def id(self) -> str:
         assert self.violation is not None
         faults = "+".join(sorted({str(strike) for strike in self.strikes})) or "no-faults"
-        processes = {event.actor for event in self.history if event.kind == "start" and event.data}
-        return f"{self.violation.invariant}:{faults}:{len(processes) or 1}p"
+        return f"{self.violation.invariant}:{faults}:{self.processes}p"
 
 
 class Runner:

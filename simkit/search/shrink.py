@@ -1,13 +1,14 @@
 """Makes a failing run small: fewer faults, fewer and plainer steps, asyncio's own order."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec.structs import replace as edit
 
-from simkit.faults.kinds import SIMPLER, Fault, Injection
+from simkit.faults.kinds import SIMPLER, UNAIMED, Fault, Injection
 from simkit.kernel.choices import Recording, UniformChoices, trimmed
 from simkit.search import plain
 from simkit.search.inputs import Example, Inputs
@@ -47,17 +48,23 @@ class Shrinker:
             if self._runner.job.space.steps is not None:
                 self._drop_steps()
                 self._simplify_steps()
+                self._ungroup_steps()
             if self.best.case.choices:
                 self._accept(replace(self.best.case, choices=()))
             self.drop_faults()
+            self._drop_faults_that_only_delay()
             for index in range(len(self.best.case.faults)):
                 self._simplify_fault(index)
         self._zero_choices()
 
-    def _accept(self, case: Case, *, other_schedules: bool = False) -> bool:
+    @property
+    def _schedules(self) -> int:
+        """How many more to try on a changed input. None, if the schedule plays no part."""
+        return _OTHER_SCHEDULES if self.best.case.choices else 0
+
+    def _accept(self, case: Case, *, schedules: int = 0) -> bool:
         assert self.best.violation is not None
-        tries = _OTHER_SCHEDULES if other_schedules and self.best.case.choices else 0
-        for seed in (None, *range(tries)):
+        for seed in (None, *range(schedules)):
             self._runs += 1
             choices = None if seed is None else UniformChoices(self._runs)
             trial = self._runner.run(case, choices)
@@ -66,25 +73,31 @@ class Shrinker:
                 return True
         return False
 
+    def _drop_faults_that_only_delay(self) -> None:
+        """Between processes, a fault may do no more than an unlucky schedule could."""
+        faults = self.best.case.faults
+        for index in range(len(faults) if self.best.processes > 1 else 0):
+            case = replace(self.best.case, faults=faults[:index] + faults[index + 1 :])
+            if self._accept(case, schedules=4 * _OTHER_SCHEDULES):
+                return
+
     def _fails_with(self, inputs: Inputs) -> bool:
         case = replace(self.best.case, inputs=self.best.case.inputs | inputs)
-        return self._runs < _MAX_INPUT_RUNS and self._accept(case, other_schedules=True)
+        return self._runs < _MAX_INPUT_RUNS and self._accept(case, schedules=self._schedules)
 
     def _drop_steps(self) -> None:
         index = len(self.best.case.inputs["steps"])
         while (index := index - 1) >= 0 and self._runs < _MAX_RUNS:
             case, step = self.best.case, index + 1
             steps = case.inputs["steps"]
-            if any(fault.step == step for fault in case.faults):
-                continue
-            faults = [edit(f, step=f.step - (f.step > step)) for f in case.faults]
+            faults = [edit(f, step=f.step - (f.step > step)) for f in case.faults if f.step != step]
             smaller = Case(
                 case.inputs | {"steps": steps[:index] + steps[step:]},
                 tuple(faults),
                 case.choices[:step] + case.choices[step + 1 :],
                 case.entropy,
             )
-            self._accept(smaller, other_schedules=True)
+            self._accept(smaller, schedules=self._schedules)
 
     def _simplify_steps(self) -> None:
         for index in range(len(self.best.case.inputs["steps"])):
@@ -95,8 +108,10 @@ class Shrinker:
         case = self.best.case
         steps = case.inputs["steps"]
         for simpler in _simpler(plain.decode(steps[index])):
-            inputs = case.inputs | {"steps": [*steps[:index], plain.encode(simpler), *steps[index + 1 :]]}
-            if self._accept(replace(case, inputs=inputs), other_schedules=True):
+            inputs = case.inputs | {
+                "steps": [*steps[:index], plain.encode(simpler), *steps[index + 1 :]]
+            }
+            if self._accept(replace(case, inputs=inputs), schedules=self._schedules):
                 return True
             # The call that a fault was aimed at may come sooner in the plainer step.
             if any(fault.step == index + 1 and fault.nth for fault in case.faults):
@@ -104,6 +119,22 @@ class Shrinker:
                 if self._accept(replace(case, inputs=inputs, faults=tuple(faults))):
                     return True
         return False
+
+    def _ungroup_steps(self) -> None:
+        """Take steps that ran side by side one after the other, if the overlap plays no part."""
+        for index in reversed(range(len(self.best.case.inputs["steps"]))):
+            case, step = self.best.case, index + 1
+            steps = case.inputs["steps"]
+            for _, group in _groups(plain.decode(steps[index])):
+                inner = [plain.encode(member) for member in group]
+                for order, plan in itertools.product(
+                    (inner, inner[::-1]), _spread(case, step, inner)
+                ):
+                    inputs = case.inputs | {"steps": steps[:index] + order + steps[step:]}
+                    if self._runs < _MAX_RUNS and self._accept(
+                        Case(inputs, plan, (), case.entropy)
+                    ):
+                        return
 
     def _simplify_fault(self, index: int) -> None:
         while index < len(self.best.case.faults) and self._runs < _MAX_RUNS:
@@ -120,6 +151,10 @@ class Shrinker:
         while kind in SIMPLER:
             kind = SIMPLER[kind]
             yield edit(injection, fault=kind)
+        if injection.fault in UNAIMED:
+            first = next(point for point in self.best.points if injection.fault in point.possible)
+            moved = edit(injection, step=first.step, operation=first.operation, nth=first.nth)
+            yield from [moved] * (moved != injection)
         if injection.fault not in _SLIDING:
             return
         points = [point for point in self.best.points if point.step == injection.step]
@@ -155,17 +190,42 @@ def _zeroed(choices: Recording, step: int, start: int, size: int) -> Recording:
     return trimmed([*choices[:step], made, *choices[step + 1 :]])
 
 
-def _simpler(step: Any) -> Iterator[Any]:
-    """A dataclass with one field back at its default, or with less of the steps it groups."""
-    if not dataclasses.is_dataclass(step) or isinstance(step, type):
-        return
-    for field in dataclasses.fields(step):
+def _spread(case: Case, step: int, inner: Sequence[Any]) -> list[tuple[Injection, ...]]:
+    """The plans to try once `step` has become the steps `inner`."""
+    plans = []
+    for offset, keep_nth in itertools.product(range(len(inner)), (False, True)):
+        plan = [
+            edit(fault, step=step + offset, nth=fault.nth * keep_nth)
+            if fault.step == step
+            else edit(fault, step=fault.step + (len(inner) - 1) * (fault.step > step))
+            for fault in case.faults
+        ]
+        plans.append(tuple(plan))
+    return list(dict.fromkeys(plans))
+
+
+def _fields(step: Any) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(step) if dataclasses.is_dataclass(step) else ()
+
+
+def _groups(step: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The fields of a step that hold other steps: tuples of values of its own family."""
+    family = type(step).__mro__[-2]
+    for field in _fields(step):
         value = getattr(step, field.name)
-        if isinstance(value, tuple) and value and all(map(dataclasses.is_dataclass, value)):
-            yield from value
-            for index, inner in enumerate(value):
-                fewer = [()] if len(value) > 2 else []
-                for stand_in in fewer + [(plainer,) for plainer in _simpler(inner)]:
-                    yield replace(step, **{field.name: value[:index] + stand_in + value[index + 1 :]})
-        elif field.init and field.default is not dataclasses.MISSING and value != field.default:
+        if type(value) is tuple and value and all(isinstance(item, family) for item in value):
+            yield field.name, value
+
+
+def _simpler(step: Any) -> Iterator[Any]:
+    """What the step offers itself, less of a group, or one field back at its default."""
+    yield from getattr(step, "simpler", tuple)()
+    for name, group in _groups(step):
+        yield from group
+        for index, inner in enumerate(group):
+            without: list[tuple[Any, ...]] = [()] if len(group) > 2 else []
+            for stand_in in without + [(plainer,) for plainer in _simpler(inner)]:
+                yield replace(step, **{name: group[:index] + stand_in + group[index + 1 :]})
+    for field in _fields(step):
+        if field.init and field.default not in (dataclasses.MISSING, getattr(step, field.name)):
             yield replace(step, **{field.name: field.default})

@@ -13,11 +13,11 @@ import simpy
 
 from simkit.errors import InputError
 from simkit.fakes.model import Model
-from simkit.fakes.registry import FAKES
+from simkit.fakes.registry import FAKES, World
 from simkit.faults.injector import Injector
 from simkit.faults.kinds import UNAIMED, Injection, parse_fault
 from simkit.faults.proxy import AsyncProxy, BlockingProxy, Link
-from simkit.invariants import Invariant
+from simkit.invariants.base import Invariant, kinds_heard_by
 from simkit.kernel import sources
 from simkit.kernel.context import running
 from simkit.kernel.history import Event, Violation, broken
@@ -119,7 +119,13 @@ class Sim:
 
     def check(self, *invariants: Invariant) -> None:
         """Hold the run to these rules, from now on."""
-        self._kernel.listeners += [invariant.observe for invariant in invariants]
+        for invariant in invariants:
+            rule: type = type(invariant)
+            if not (kinds := kinds_heard_by(rule)):
+                raise InputError(f"sim.check takes invariants with on_... methods, not {invariant}")
+            for kind in kinds:
+                listeners = self._kernel.listeners.setdefault(kind, [])
+                listeners.append(getattr(invariant, f"on_{kind}"))
 
     def always(self, name: str, holds: Callable[[], object]) -> None:
         """A rule of your own, tested after every event and at the end of the scenario."""
@@ -129,7 +135,7 @@ class Sim:
             if not holds():
                 raise Violation(name, f"{name} stopped holding{where}")
 
-        self._kernel.listeners.append(observe)
+        self._kernel.listeners[""].append(observe)
         self._kernel.final_checks.append(observe)
 
     def sometimes(self, mark: str, happened: object = True) -> None:
@@ -198,7 +204,8 @@ class Sim:
             if protocol not in FAKES:
                 known = ", ".join(port.__name__ for port in FAKES)
                 raise InputError(f"{protocol!r} is not a port with a fake. These are: {known}")
-            fake = FAKES[protocol](self._model, lambda: self._kernel.clock.now)
+            world = World(self._model, lambda: self.now, self._kernel.choices.choose, self.truth)
+            fake = FAKES[protocol](world)
             self._links[protocol] = Link(protocol, fake, self._injector, self._model.latency)
         return self._links[protocol]
 

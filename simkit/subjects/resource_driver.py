@@ -158,7 +158,9 @@ class ResourceDriver:
     async def _undeploy(self, config: EndpointConfig, process: str, way: str) -> Request:
         async def work(subject: ResourceSubject) -> bool:
             if type(subject).undeploy is ResourceSubject.undeploy:
-                raise InputError(f"{type(subject).__name__}: define undeploy, or set undeploy_ways = ()")
+                raise InputError(
+                    f"{type(subject).__name__}: define undeploy, or set undeploy_ways = ()"
+                )
             result = await invoke(subject.undeploy, replace(config), way)
             if not isinstance(result, bool):
                 raise _wrong_result(subject, "undeploy", "True or False", result)
@@ -185,7 +187,7 @@ class ResourceDriver:
     async def _audit(self, *, final: bool) -> None:
         async def work(subject: ResourceSubject) -> list[str]:
             result = await invoke(subject.tracked)
-            ids = list(result) if isinstance(result, Collection) else [None]
+            ids: list[Any] = list(result) if isinstance(result, Collection) else [None]
             if isinstance(result, str | Mapping) or not all(isinstance(i, str) for i in ids):
                 raise _wrong_result(subject, "tracked", "a list of ids", result)
             return sorted(ids)

@@ -119,7 +119,9 @@ class ResourceManager:
                 except PortError as error:
                     if force:
                         await self._records.forget(record, gone=False)
-                    return Undeployed(name, record.id, "forgotten" if force else "failed", str(error))
+                    return Undeployed(
+                        name, record.id, "forgotten" if force else "failed", str(error)
+                    )
 
     async def drift(self, config: EndpointConfig) -> tuple[str, ...] | None:
         """The fields that a deploy would change, or None if no tracked endpoint is live."""

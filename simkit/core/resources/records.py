@@ -26,7 +26,7 @@ class TrackedResource:
     @property
     def fingerprint(self) -> str | None:
         """Computed on demand, so that a new way of computing it cannot look like drift."""
-        return self.config and fingerprint(self.config)
+        return fingerprint(self.config) if self.config else None
 
 
 class Document(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+TETRA_VERSIONS = 0.6.0 0.24.0
+SOAK_RUNS ?= 20000
+
+.PHONY: run test lint planted public soak determinism
+
+run: $(VENV)/ready
+	$(BIN)/simkit check
+
+test: $(VENV)/ready
+	$(BIN)/pytest -n auto --ignore tests/planted --ignore tests/public
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+planted: $(VENV)/ready
+	$(BIN)/pytest -n auto tests/planted
+
+public: $(TETRA_VERSIONS:%=.venv-tetra-%/ready)
+	for version in $(TETRA_VERSIONS); do \
+		.venv-tetra-$$version/bin/pytest tests/public/test_tetra_rp.py || exit 1; \
+	done
+
+soak: $(VENV)/ready
+	$(BIN)/python benchmarks/soak.py --runs $(SOAK_RUNS)
+
+determinism: $(VENV)/ready
+	$(BIN)/python benchmarks/determinism.py
+
+$(VENV)/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "simkit needs Python 3.11 or later; try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv-tetra-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -e . tetra-rp==$*
+	touch $@

@@ -1,0 +1,33 @@
+"""What the proxy needs from whatever stands behind it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from simkit.faults.kinds import Fault
+
+# Picks a number below the one given. The pick is recorded, and shrinks toward 0.
+Choose = Callable[[int], int]
+
+
+class Backend:
+    """A fake has the port's methods without `async`, and overrides what it needs of these."""
+
+    # The faults that need the fake's help: a stale read, and those that change its world.
+    disturbances: frozenset[Fault] = frozenset()
+    # Faults that make no sense here, such as a rate limit on a local device.
+    immune_to: frozenset[Fault] = frozenset()
+
+    def disturb(
+        self, fault: Fault, choose: Choose, target: str | None
+    ) -> tuple[str, object] | None:
+        """Change the world. Returns what happened and to what, or None if nothing could."""
+        return None
+
+    def lagging(self, seconds: float) -> AbstractContextManager[None]:
+        """Answer reads from the world as it was this long ago."""
+        return nullcontext()
+
+    def duration_s(self, method: str, arguments: Mapping[str, Any]) -> float:
+        """How long the service works on a call that succeeded, on top of the network's latency."""
+        return 0.0
