@@ -18,7 +18,7 @@ from simkit.errors import InputError, suggestion
 from simkit.fakes.endpoints import EndpointsModel
 from simkit.faults.kinds import Bounds
 from simkit.faults.proxy import Latency
-from simkit.text_files import read_text
+from simkit.text_files import UnreadableText, read_text
 
 FORMAT = 1
 MAX_BYTES = 2**20
@@ -73,6 +73,8 @@ def _base() -> dict[str, Any]:
 def _parse(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, MAX_BYTES))
+    except UnreadableText as error:
+        raise InputError(str(error)) from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
