@@ -18,6 +18,9 @@ class Backend:
     # Faults that make no sense here, such as a rate limit on a local device.
     immune_to: frozenset[Fault] = frozenset()
 
+    # Text that must never reach a history or a report, even if the code under test repeats it.
+    secrets: tuple[str, ...] = ()
+
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:

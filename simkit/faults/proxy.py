@@ -240,7 +240,7 @@ class _Exchange:
     def _garble(self, page: Page[Any]) -> Page[Any]:
         if self._hits(Fault.EMPTY_LIST):
             self._strike("gets a listing that is wrongly empty")
-            return Page(())
+            return replace(page, items=(), next_cursor=None)
         if self._hits(Fault.REORDERED_LIST) and len(page.items) > 1:
             self._strike("gets a listing in reverse order")
             return replace(page, items=page.items[::-1])

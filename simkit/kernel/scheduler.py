@@ -59,6 +59,7 @@ class Kernel:
         self.crash: BaseException | None = None
         self.ending = False
         self.interrupted = False
+        self.secrets: list[str] = []
         self.steps = 0
         self.stalled_steps = 0
         self.serial = 0
@@ -90,8 +91,10 @@ class Kernel:
         return self.tracer.where() if self.tracer else ""
 
     def portable(self, text: str) -> str:
-        """The text without what differs between two runs of one seed."""
+        """The text without secrets, and without what differs between two runs of one seed."""
         root = self.disk.root
+        for secret in self.secrets:
+            text = text.replace(secret, "<secret>")
         return _ADDRESS.sub("", text.replace(root + "/", "").replace(root, "."))
 
     def describe(self, error: BaseException) -> str:

@@ -206,6 +206,7 @@ class Sim:
                 raise InputError(f"{protocol!r} is not a port with a fake. These are: {known}")
             world = World(self._model, lambda: self.now, self._kernel.choices.choose, self.truth)
             fake = FAKES[protocol](world)
+            self._kernel.secrets += fake.secrets
             self._links[protocol] = Link(protocol, fake, self._injector, self._model.latency)
         return self._links[protocol]
 
