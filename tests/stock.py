@@ -17,7 +17,7 @@ def scenarios(suite):
 
 
 def caught(subject, suite, invariant, first=None, **options):
-    """The finding for `invariant` that the suite makes at its default seed and budget.
+    """The finding for `invariant`, or with that id, that the suite makes at its default seed and budget.
 
     `first` names a scenario to try before the others, which saves time and changes nothing else.
     """
@@ -27,7 +27,7 @@ def caught(subject, suite, invariant, first=None, **options):
         for most in (1, 4, None):
             outcome = simkit.explore(scenario, subject=subject, max_failures=most, **options)
             for finding in outcome.failures:
-                if finding.invariant == invariant:
+                if invariant in (finding.invariant, finding.id):
                     again = simkit.replay(scenario, finding.token, subject=subject)
                     assert (again.runs, again.failure.id, again.notes) == (1, finding.id, ())
                     return finding

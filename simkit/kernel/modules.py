@@ -153,10 +153,10 @@ class PrivateModules:
             raise InputError(f"cannot find {main!r}, given as 'module:name': {error}") from error
 
     def owns(self, name: str, spec: ModuleSpec | None) -> bool:
-        return _has_source(spec) and (
-            f"{name}.".startswith(self._prefixes)
-            or (self._all_local and sources.is_local(_origin(spec)))
-        )
+        """Asked of a module that is not loaded. Shared, it could capture this process's copies."""
+        if not self._listed or not _has_source(spec):
+            return False
+        return name.partition(".")[0] in self.packages or sources.is_local(_origin(spec))
 
     def execute(self, name: str, spec: ModuleSpec) -> ModuleType:
         """Run a module's code afresh. It takes no import lock, so it may block or be killed."""

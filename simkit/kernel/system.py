@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import functools
 import logging
@@ -33,8 +34,6 @@ _REFUSED = {
     "os.forkpty": "fork a real process",
     "os.kill": "signal the real process {0}",
     "os.killpg": "signal the real process group {0}",
-    "_thread.start_new_thread": "start a thread without the threading module",
-    "_thread.start_joinable_thread": "start a thread without the threading module",
 }
 
 
@@ -106,6 +105,10 @@ def _kill(strand: Strand, real: Any, pid: int, number: int) -> None:
             raise ProcessLookupError(3, "No such process")
 
 
+def _start_raw_thread(strand: Strand, real: Any, *args: Any) -> None:
+    strand.kernel.escape(strand, "start a thread without the threading module")
+
+
 def _exit(strand: Strand, real: Any, status: int = 1) -> None:
     if strand.process.handle is None:
         strand.kernel.escape(strand, "end the interpreter")
@@ -137,6 +140,7 @@ def install(patches: Patches) -> None:
     patches.seam(tempfile, "_get_candidate_names", _temporary_names)
     patches.seam(tempfile, "_gettempdir", lambda strand, real: strand.kernel.disk.root)
     patches.seam(os, "getpid", _getpid, when_dead=True)
+    patches.seam(_thread, "start_new_thread", _start_raw_thread)
     patches.seam(os, "kill", _kill)
     patches.seam(os, "_exit", _exit)
     patches.seam(os, "abort", _exit)

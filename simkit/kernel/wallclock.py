@@ -48,12 +48,11 @@ def _monotonic() -> float:
     return Real.monotonic() if strand is None else MONOTONIC_ORIGIN_S + strand.kernel.clock.now
 
 
-def _pydantic_schema(real: type) -> Any:
-    return classmethod(lambda cls, source, handler: handler.generate_schema(real))
+def _pydantic_schema(kind: str) -> Any:
+    return classmethod(lambda cls, source, handler: {"type": kind})
 
 
 def install(patches: Patches) -> None:
-    real_types = {api.FakeDatetime: datetime.datetime, api.FakeDate: datetime.date}
     freezer = freezegun.freeze_time(START)
     # The default list would give real time to anything called from threading or queue.
     freezer.ignore = ()
@@ -63,6 +62,6 @@ def install(patches: Patches) -> None:
     patches.set(api, "_get_fake_monotonic", _monotonic)
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
     patches.set(threading, "_time", _monotonic)
-    for fake, real in real_types.items():
+    for fake, kind in ((api.FakeDatetime, "datetime"), (api.FakeDate, "date")):
         # Without this, a model with a datetime field cannot be defined during a run.
-        patches.set(fake, "__get_pydantic_core_schema__", _pydantic_schema(real))
+        patches.set(fake, "__get_pydantic_core_schema__", _pydantic_schema(kind))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import signal
 import sys
@@ -80,9 +81,22 @@ class Watchdog:
             # Only a signal gets the main thread out of a real lock.
             signal.pthread_kill(strand.ident, signal.SIGURG)
         elif overdue_ticks < _TICKS_TO_ABANDON or strand is kernel.main:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(strand.ident), ctypes.py_object(Killed)
-            )
+            _raise_in(strand.ident, Killed)
         else:
+            _withdraw_exception(strand.ident)
             kernel.abandon(strand)
         return True
+
+
+def _raise_in(thread_ident: int, error: type[BaseException] | None) -> None:
+    argument = None if error is None else ctypes.py_object(error)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_ident), argument)
+
+
+def _withdraw_exception(thread_ident: int) -> None:
+    """Python 3.11 stalls every traced thread until some thread takes delivery of an exception."""
+    _raise_in(thread_ident, None)
+    with contextlib.suppress(Killed):
+        _raise_in(threading.get_ident(), Killed)
+        while True:
+            pass
