@@ -1,10 +1,13 @@
 """Reaches the stock suites from a test."""
 
+import contextlib
 import importlib
 import sys
 
 import simkit
 from simkit.data import SCENARIOS
+from simkit.search.api import declaration_of
+from simkit.search.explore import Budget, Search
 from simkit.suites import suite_file
 
 
@@ -16,22 +19,40 @@ def scenarios(suite):
     return {name: test for name, test in vars(module).items() if hasattr(test, "simkit_scenario")}
 
 
-def caught(subject, suite, invariant, first=None, **options):
-    """The finding for `invariant`, or with that id, that the suite makes at its default seed and budget.
+class _Found(Exception):
+    pass
+
+
+def _search_until(wanted, scenario, subject, model):
+    """What `simkit check` would find, up to the first finding that is wanted."""
+    declared = declaration_of(scenario)
+
+    def progress(runs, findings):
+        if findings and any(map(wanted, search.outcome().failures)):
+            raise _Found
+
+    budget = Budget(declared.runs, declared.seed, max_failures=None)
+    search = Search(declared.job(subject=subject, model=model), budget, progress)
+    with contextlib.suppress(_Found):
+        search.run()
+    return search.outcome().failures
+
+
+def caught(subject, suite, invariant, first=None, model=None):
+    """The finding for `invariant`, or with that id, at the suite's default seed and budget.
 
     `first` names a scenario to try before the others, which saves time and changes nothing else.
     """
-    ordered = sorted(scenarios(suite).items(), key=lambda pair: pair[0] != first)
-    seen = []
-    for _, scenario in ordered:
-        for most in (1, 4, None):
-            outcome = simkit.explore(scenario, subject=subject, max_failures=most, **options)
-            for finding in outcome.failures:
-                if invariant in (finding.invariant, finding.id):
-                    again = simkit.replay(scenario, finding.token, subject=subject)
-                    assert (again.runs, again.failure.id, again.notes) == (1, finding.id, ())
-                    return finding
-            seen += [finding.id for finding in outcome.failures]
-            if len(outcome.failures) != most:
-                break
-    raise AssertionError(f"{suite} did not catch {invariant}; it found {sorted(set(seen))}")
+
+    def wanted(finding):
+        return invariant in (finding.invariant, finding.id)
+
+    seen = set()
+    for _, scenario in sorted(scenarios(suite).items(), key=lambda pair: pair[0] != first):
+        for finding in _search_until(wanted, scenario, subject, model):
+            if wanted(finding):
+                again = simkit.replay(scenario, finding.token, subject=subject)
+                assert (again.runs, again.failure.id, again.notes) == (1, finding.id, ())
+                return finding
+            seen.add(finding.id)
+    raise AssertionError(f"{suite} did not catch {invariant}; it found {sorted(seen)}")
