@@ -40,11 +40,15 @@ class Deploy(Step):
     name: str = "alpha"
     process: str = "a"
     change: str | None = None
+    retry: bool = False  # Run it again at once if it fails, as a person or a CI job would.
 
     async def act(self, sim: simkit.Sim, driver: ResourceDriver) -> None:
         if self.change is not None:
             driver.change(self.name, self.change)
-        sim.sometimes("a deploy succeeds", await driver.deploy(self.name, self.process))
+        deployed = await driver.deploy(self.name, self.process)
+        if self.retry and not deployed:
+            deployed = await driver.deploy(self.name, self.process)
+        sim.sometimes("a deploy succeeds", deployed)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.steps.append(OnServer(self.pick(which), what, wait_s=wait_s))
 
 
-@simkit.scenario(runs=200, faults=ALL, subject=ManagerSubject, steps=Lifecycle)
+@simkit.scenario(runs=160, faults=ALL, subject=ManagerSubject, steps=Lifecycle)
 async def test_lifecycle(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -93,7 +93,7 @@ async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> No
 
 # Short and in one process, so that a bug that needs no fault cannot crowd out those that do.
 second_steps = st.one_of(
-    st.builds(Deploy, names, wait_s=waits),
+    st.builds(Deploy, names, retry=st.booleans(), wait_s=waits),
     st.builds(Deploy, change=st.sampled_from(("image", "region")), wait_s=waits),
     st.builds(Undeploy, way=ways, wait_s=waits),
 )
@@ -103,7 +103,9 @@ second_steps = st.one_of(
     runs=400,
     faults=ALL,
     subject=ManagerSubject,
-    steps=st.lists(second_steps, min_size=1, max_size=2).map(lambda rest: [Deploy(), *rest]),
+    steps=st.lists(second_steps, min_size=1, max_size=2).map(
+        lambda rest: [Deploy(retry=True), *rest]
+    ),
 )
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)

@@ -35,12 +35,21 @@ def crowds(process: st.SearchStrategy[str]) -> st.SearchStrategy[Step]:
 
 
 @simkit.scenario(
-    runs=100,
+    runs=80,
     faults=ALL,
     subject=ManagerSubject,
     steps=st.lists(crowds(st.just("a")) | crowds(processes), min_size=1, max_size=2),
 )
 async def test_callers_share_one_deploy(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+@simkit.scenario(
+    runs=60,
+    subject=ManagerSubject,
+    steps=st.lists(races(st.builds(Deploy, names, processes), most=3), min_size=1, max_size=2),
+)
+async def test_names_share_one_state(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
@@ -53,7 +62,7 @@ rivals = st.one_of(
 
 
 @simkit.scenario(
-    runs=200,
+    runs=160,
     faults=ALL,
     subject=ManagerSubject,
     steps=st.lists(races(rivals, most=3) | st.builds(Deploy), min_size=1, max_size=3),

@@ -19,6 +19,7 @@ import msgspec
 from simkit.faults.backend import Backend
 from simkit.faults.injector import PROCESS_FAULTS, Injector
 from simkit.faults.kinds import UNAIMED, Fault, Injection, Seconds
+from simkit.kernel.clock import RESOLUTION_S
 from simkit.kernel.context import running
 from simkit.kernel.process import cancel_scope
 from simkit.kernel.strand import Strand
@@ -39,6 +40,7 @@ _SPELLS = {
     Fault.OUTAGE: "goes down",
     Fault.RATE_LIMIT: "limits the request rate",
     Fault.NO_CAPACITY: "runs out of capacity",
+    Fault.STALE_READ: "answers reads from a lagging replica",
 }
 
 
@@ -80,9 +82,10 @@ class Link:
         self._legs_s = (latency.typical_s, latency.fastest_s, latency.slowest_s)
         self.longest_leg_s = latency.slowest_s
         self._spells_until_s: dict[Fault, float] = {}
+        self._lag_s = 0.0
 
     def leg_s(self) -> float:
-        return self._legs_s[self.injector.kernel.choices.choose(len(self._legs_s))]
+        return self._legs_s[self.injector.kernel.choices.delay(len(self._legs_s))]
 
     def disturb(self, injection: Injection, target: str | None = None) -> None:
         choose = self.injector.kernel.choices.choose
@@ -93,7 +96,18 @@ class Link:
         until_s = self.injector.kernel.clock.now + injection.seconds
         self._spells_until_s[injection.fault] = until_s
         text = f"{_SPELLS[injection.fault]} for {injection.seconds:g} s"
+        if injection.fault is Fault.STALE_READ:
+            # The read that sets it off must still be inside it when it arrives.
+            self._spells_until_s[injection.fault] += self.longest_leg_s + RESOLUTION_S
+            self._lag_s = injection.seconds
         self.injector.strike(injection, self.name, text)
+
+    def view(self, operation: Operation) -> AbstractContextManager[None]:
+        """The world as this call sees it."""
+        lags = self.injector.kernel.clock.now < self._spells_until_s.get(Fault.STALE_READ, 0)
+        if lags and not operation.writes and not self.injector.calm:
+            return self.backend.lagging(self._lag_s)
+        return nullcontext()
 
     def refusal(self, operation: Operation) -> PortError | None:
         """The error that a spell of trouble gives this call, if one is on."""
@@ -105,7 +119,7 @@ class Link:
                 return Unavailable("connection refused")
             if fault is Fault.RATE_LIMIT:
                 return RateLimited("429 Too Many Requests", round(until_s - now_s, 6))
-            if operation.effect == "create":
+            if fault is Fault.NO_CAPACITY and operation.effect == "create":
                 return NoCapacity("no capacity is available")
         return None
 
@@ -142,6 +156,8 @@ class _Exchange:
         del bound.arguments["self"]
         self._strand = running()
         self._kernel = self._strand.kernel
+        # A process that only looks on, for a suite's audit, meets no faults.
+        self._exempt = self._strand.process.handle and not self._strand.process.faultable
         self._link = link
         self._method = getattr(link.backend, method)
         actor, writes = self._strand.process.name, self._operation.writes
@@ -159,7 +175,7 @@ class _Exchange:
         self._deliver = deliver
         self._scope = cancel_scope.get() if cancellable else None
         kernel.touched = True
-        if process.faultable or process.handle is None:
+        if not self._exempt:
             possible = _possible(
                 self._operation,
                 link.backend.disturbances,
@@ -197,16 +213,15 @@ class _Exchange:
         self._kernel.record(self.call.actor, kind, text, self.call, self._where)
 
     def _arrive(self) -> None:
-        call, link, process = self.call, self._link, self._strand.process
+        call, link = self.call, self._link
         reply_s = link.leg_s()
-        exempt = process.handle is not None and not process.faultable
         if self._hits(Fault.ERROR):
             self._strike(f"tries to {self._text} and gets a 500; nothing was done")
             call.error = OutcomeUnknown("500 Internal Server Error")
         elif self._hits(Fault.REFUSED):
             self._strike(f"tries to {self._text}, and the connection is refused")
             call.error = Unavailable("connection refused")
-        elif not exempt and (refusal := link.refusal(self._operation)):
+        elif not self._exempt and (refusal := link.refusal(self._operation)):
             call.error = refusal
             self._record("effect", f"{self._text}: {self._kernel.describe(refusal)}")
         elif self._hits(Fault.LATE_REQUEST):
@@ -222,12 +237,8 @@ class _Exchange:
 
     def _apply(self) -> None:
         call = self.call
-        lag: AbstractContextManager[None] = nullcontext()
-        if self._injection is not None and self._hits(Fault.STALE_READ):
-            age_s = self._strike(f"reads from a replica {self._injection.seconds:g} s behind")
-            lag = self._link.backend.lagging(age_s)
         try:
-            with lag:
+            with nullcontext() if self._exempt else self._link.view(self._operation):
                 call.result = self._method(**call.arguments)
         except PortError as error:
             call.error = error.with_traceback(None)

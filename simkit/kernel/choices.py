@@ -19,6 +19,8 @@ class Choices:
     def __init__(self, script: Recording = ()) -> None:
         self.step = 0
         self.touches = 0
+        # File operations take no time, so processes race over them only if they keep in step.
+        self.in_lockstep = False
         self._script = script
         self._made: list[list[int]] = [[]]
 
@@ -31,6 +33,13 @@ class Choices:
         choice = self._decide(count)
         self._made[-1].append(choice)
         return choice
+
+    def delay(self, count: int) -> int:
+        """Which of several latencies or start offsets applies."""
+        if self.in_lockstep:
+            self._made[-1].append(0)
+            return 0
+        return self.choose(count)
 
     def pick(self, units: Sequence[object]) -> int:
         """Which task or thread runs next. None stands for a plain callback."""

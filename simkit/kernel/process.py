@@ -200,7 +200,7 @@ class Process:
         self._error: BaseException | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._kernel.processes.append(self)
-        self._start(_START_OFFSETS_S[self._kernel.choices.choose(len(_START_OFFSETS_S))])
+        self._start(_START_OFFSETS_S[self._kernel.choices.delay(len(_START_OFFSETS_S))])
 
     @property
     def alive(self) -> bool:

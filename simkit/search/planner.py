@@ -5,17 +5,23 @@ aim at those points, least-tried pairing of fault and operation first, or add a 
 plan, which is how faults reach the code that only runs in recovery.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from random import Random
+from typing import TypeVar
 
-from simkit.faults.kinds import ALL, Bounds, Fault, Injection, Point, Selection
+from simkit.faults.kinds import ALL, UNAIMED, Bounds, Fault, Injection, Point, Selection
 from simkit.kernel.choices import Choices, PriorityChoices, UniformChoices
 from simkit.search.runner import Trial
 
+T = TypeVar("T")
+# Which operation these coincide with matters little, so each gets a few turns for all of them.
+_ANYWHERE = UNAIMED | {Fault.POWER_FAILURE}
+_TURNS_FOR_ANYWHERE = 2
 _MAX_FAULTS = 6
 _EXTEND_CHANCE = 0.45
 _PRIORITY_CHANCE = 0.7
+_LOCKSTEP_CHANCE = 0.4
 _DROPS = (1, 1, 2, 2, 3)
 _SHARES_OF_BOUND = (1.0, 1.0, 0.3, 0.05)
 
@@ -25,7 +31,7 @@ class Planner:
         self._random = Random(seed)
         self._selection = selection
         self._bounds = bounds
-        self._tried: Counter[tuple[Fault, str]] = Counter()
+        self._tried: defaultdict[Hashable, float] = defaultdict(float)
         self._allowed: dict[tuple[str, frozenset[Fault]], list[Fault]] = {}
 
     def entropy(self) -> int:
@@ -35,9 +41,11 @@ class Planner:
         if previous is None:
             return Choices()
         seed = self._random.getrandbits(32)
-        if self._random.random() >= _PRIORITY_CHANCE:
-            return UniformChoices(seed)
-        return PriorityChoices(seed, self._random.choice(_DROPS), previous.touches)
+        choices = UniformChoices(seed)
+        if self._random.random() < _PRIORITY_CHANCE:
+            choices = PriorityChoices(seed, self._random.choice(_DROPS), previous.touches)
+        choices.in_lockstep = self._random.random() < _LOCKSTEP_CHANCE
+        return choices
 
     def faults(self, clean: Trial, previous: Trial) -> tuple[Injection, ...]:
         plan = previous.case.faults
@@ -60,17 +68,28 @@ class Planner:
         for (operation, possible), group in groups.items():
             for fault in self._allowed_at(operation, possible):
                 if fault in kinds:
-                    options.setdefault((fault, operation), []).extend(group)
+                    pair = (fault, "" if fault in _ANYWHERE else operation)
+                    options.setdefault(pair, []).extend(group)
         if not options:
             return ()
-        fewest = min(self._tried[pair] for pair in options)
-        pair = self._random.choice([pair for pair in options if self._tried[pair] == fewest])
-        self._tried[pair] += 1
-        fault, point = pair[0], self._random.choice(options[pair])
+        pair = self._least_tried({pair: [pair] for pair in options})
+        # Among its calls, the first of a step is usually made from other code than the rest.
+        settings: dict[Hashable, list[Point]] = {}
+        for point in options[pair]:
+            settings.setdefault((pair, point.step > 1, point.nth > 0), []).append(point)
+        fault, point = pair[0], self._least_tried(settings)
+        if fault in _ANYWHERE:
+            self._tried[pair] -= 1 - 1 / _TURNS_FOR_ANYWHERE
         seconds = self._bounds.longest_s(fault) * self._random.choice(_SHARES_OF_BOUND)
         if fault is Fault.CLOCK_STEP:
             seconds *= self._random.choice((1, -1))
         return (Injection(fault, point.step, point.operation, point.nth, round(seconds, 3)),)
+
+    def _least_tried(self, groups: Mapping[Hashable, list[T]]) -> T:
+        fewest = min(self._tried[key] for key in groups)
+        key = self._random.choice([key for key in groups if self._tried[key] == fewest])
+        self._tried[key] += 1
+        return self._random.choice(groups[key])
 
     def _allowed_at(self, operation: str, possible: frozenset[Fault]) -> list[Fault]:
         if (operation, possible) not in self._allowed:

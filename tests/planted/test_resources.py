@@ -228,7 +228,7 @@ def test_state_emptied_before_its_lock_is_taken(monkeypatch):
         return record
 
     monkeypatch.setattr(Records, "save", save)
-    caught(planted(store=Early), LOCKS, "no-orphans:no-faults:2p", "test_rivals_take_turns")
+    caught(planted(store=Early), LOCKS, "no-orphans:no-faults:2p", "test_names_share_one_state")
 
 
 def test_a_cached_copy_of_the_state_that_overwrites_another_process():
@@ -286,7 +286,9 @@ def test_a_field_left_out_of_the_comparison(monkeypatch, field):
 def test_changes_on_the_server_never_looked_for(monkeypatch):
     drifted = drift.drifted_fields
     monkeypatch.setattr(drift, "drifted_fields", lambda *both: {*drifted(*both)} & {"region"})
-    monkeypatch.setattr(drift, "edited_fields", lambda *both, real=drift.edited_fields: {*real(*both)})
+    monkeypatch.setattr(
+        drift, "edited_fields", lambda *both, real=drift.edited_fields: {*real(*both)}
+    )
     caught(ManagerSubject, DRIFT, "drift-converges:server-change:1p")
 
 
