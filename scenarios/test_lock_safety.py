@@ -45,7 +45,8 @@ async def test_callers_share_one_deploy(sim: simkit.Sim, steps: list[Step]) -> N
 
 
 @simkit.scenario(
-    runs=60,
+    runs=80,
+    faults="pause@disk",
     subject=ManagerSubject,
     steps=st.lists(races(st.builds(Deploy, names, processes), most=3), min_size=1, max_size=2),
 )

@@ -14,6 +14,7 @@ class KitError(Exception):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest known word, or all of them."""
-    options = sorted(known)
-    close = difflib.get_close_matches(word.lower(), options, n=1)
+    options = sorted(map(str, known))
+    by_lower_case = {option.lower(): option for option in options}
+    close = [by_lower_case[w] for w in difflib.get_close_matches(word.lower(), by_lower_case, n=1)]
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(options)}."

@@ -62,9 +62,9 @@ def run_item(item: pytest.Function) -> ScenarioResult:
     try:
         outcome = _outcome(item, name)
     except InputError as error:
-        return ScenarioResult.of_error(name, "input", str(error))
+        return ScenarioResult.of_note(name, str(error), "input")
     except Exception:
-        return ScenarioResult.of_error(name, "kit", traceback.format_exc())
+        return ScenarioResult.of_note(name, traceback.format_exc(), "kit")
     return ScenarioResult(name, outcome, round(Real.monotonic() - began, 3))
 
 

@@ -1,6 +1,9 @@
 """The stock suites, by name."""
 
+import importlib
+import sys
 from pathlib import Path
+from typing import Any
 
 from simkit.data import SCENARIOS
 
@@ -9,3 +12,11 @@ SUITES = ("lock-safety", "drift-redeploy")
 
 def suite_file(suite: str) -> Path:
     return SCENARIOS / f"test_{suite.replace('-', '_')}.py"
+
+
+def scenarios(suite: str) -> dict[str, Any]:
+    """The suite's scenarios by function name, in the order they run, for use without pytest."""
+    if str(SCENARIOS) not in sys.path:
+        sys.path.insert(0, str(SCENARIOS))
+    module = importlib.import_module(suite_file(suite).stem)
+    return {name: test for name, test in vars(module).items() if hasattr(test, "simkit_scenario")}

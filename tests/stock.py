@@ -1,22 +1,11 @@
 """Reaches the stock suites from a test."""
 
 import contextlib
-import importlib
-import sys
 
 import simkit
-from simkit.data import SCENARIOS
 from simkit.search.api import declaration_of
 from simkit.search.explore import Budget, Search
-from simkit.suites import suite_file
-
-
-def scenarios(suite):
-    """The suite's scenarios by function name, in the order they run."""
-    if str(SCENARIOS) not in sys.path:
-        sys.path.insert(0, str(SCENARIOS))
-    module = importlib.import_module(suite_file(suite).stem)
-    return {name: test for name, test in vars(module).items() if hasattr(test, "simkit_scenario")}
+from simkit.suites import scenarios
 
 
 class _Found(Exception):

@@ -64,6 +64,12 @@ def check(
     seed: Annotated[
         int | None, typer.Option(metavar="S", help="The same seed gives the same runs.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=256, metavar="N", help="Scenarios at once. Stock suites use all cores."
+        ),
+    ] = None,
     model: Model = None,
     out: Out = _DEFAULT_OUT,
     json: Json = False,
@@ -74,7 +80,7 @@ def check(
     from simkit.cli.output import Output
 
     output = Output(out, json)
-    _finish(lambda: commands.check(targets or [], subject, runs, time, seed, model, output))
+    _finish(lambda: commands.check(targets or [], subject, runs, time, seed, jobs, model, output))
 
 
 @app.command()

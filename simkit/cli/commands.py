@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.output import Output
-from simkit.cli.pytest_session import run_scenarios
+from simkit.cli.pytest_session import Batch, run_batch
+from simkit.cli.workers import available_cores, run_in_workers
 from simkit.errors import InputError, suggestion
 from simkit.fakes import load_model
-from simkit.pytest_runner import Campaign
 from simkit.report.results import ScenarioResult
 from simkit.search import api, loading, token
-from simkit.search.explore import Search
-from simkit.search.outcome import Outcome
 from simkit.suites import SUITES, suite_file
 
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -28,6 +25,7 @@ def check(
     runs: int | None,
     duration: str | None,
     seed: int | None,
+    jobs: int | None,
     model: str | None,
     output: Output,
 ) -> ExitCode:
@@ -39,7 +37,14 @@ def check(
         raise InputError(f"{subject} is a subject for {', '.join(fitting)}, not for {unfit[0]}")
     stock = [str(suite_file(suite)) for suite in (suites if targets else fitting)]
     options = _options(runs=runs, seed=seed, subject=subject, model=model)
-    return _run(stock, paths, options, seconds, output)
+    batches = []
+    # The user's files go first, so that a mistake in them does not wait for the stock suites,
+    # and by default in one process, since their fixtures may not bear being set up twice.
+    for files, usual_jobs in ((paths, 1), (stock, min(available_cores(), 3 * len(stock)))):
+        if files:
+            share_s = seconds and seconds * len(files) / len(stock + paths)
+            batches.append(Batch(files, options, files is stock, share_s, jobs or usual_jobs))
+    return _run(batches, output)
 
 
 def replay(text: str, subject: str | None, model: str | None, output: Output) -> ExitCode:
@@ -53,14 +58,14 @@ def replay(text: str, subject: str | None, model: str | None, output: Output) ->
             raise InputError(
                 f"the token is for {name}; run this from the folder that has that file"
             )
-        return _run([], [os.path.join(".", path)], options, None, output)
+        return _run([Batch([os.path.join(".", path)], options, stock=False)], output)
     if (suite := name.partition("/")[0]) in SUITES and ":" not in name:
-        return _run([str(suite_file(suite))], [], options, None, output)
+        return _run([Batch([str(suite_file(suite))], options, stock=True)], output)
     if "<locals>" in name or "<lambda>" in name:
         raise InputError(f"the token is for {name}; replay it with simkit.replay(function, token)")
     with output.user_code():
         outcome = api.replay(loading.load(name, "scenario"), text, subject=subject)
-    output.add(ScenarioResult(name, outcome))
+    output.add(ScenarioResult(name, outcome), 0)
     return output.finish()
 
 
@@ -74,36 +79,17 @@ def _check_inputs(subject: str | None, model: str | None, output: Output) -> Seq
     return suites
 
 
-def _run(
-    stock: list[str], paths: list[str], options: list[str], seconds: float | None, output: Output
-) -> ExitCode:
-    campaign = Campaign(progress=output.progress)
+def _run(batches: Sequence[Batch], output: Output) -> ExitCode:
     try:
-        # The user's files first: a mistake in them should not wait for the stock suites.
-        for files in filter(None, (paths, stock)):
-            share_s = seconds and seconds * len(files) / len(stock + paths)
-            run_scenarios(
-                files,
-                options,
-                stock=files is stock,
-                campaign=campaign,
-                seconds=share_s,
-                on_result=output.add,
-            )
+        for batch in batches:
+            output.begin_batch()
+            (run_batch if batch.jobs == 1 else run_in_workers)(batch, output)
     except KeyboardInterrupt:
-        name, search = campaign.current or ("interrupted", None)
-        output.add(_interrupted(name, search))
-        output.finish()
+        output.finish(interrupted=True)
         return ExitCode.INTERRUPTED
     finally:
         output.stop_progress()
     return output.finish()
-
-
-def _interrupted(name: str, search: Search | None) -> ScenarioResult:
-    outcome = search.outcome() if search else Outcome("inconclusive", 0, "")
-    verdict = "fail" if outcome.failures else "inconclusive"
-    return ScenarioResult(name, replace(outcome, verdict=verdict, notes=("interrupted",)))  # type: ignore[arg-type]
 
 
 def _options(**values: object) -> list[str]:

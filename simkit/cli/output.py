@@ -33,7 +33,8 @@ class Output:
         self._folder = folder.absolute()
         self._json_only = json_only
         self._stdout = sys.stdout
-        self._results: list[ScenarioResult] = []
+        self._results: dict[tuple[int, int], ScenarioResult] = {}
+        self._batch = 0
         # soft_wrap keeps a token on one line, so that it can be copied.
         self._console = Console(file=sys.stderr if json_only else sys.stdout, soft_wrap=True)
         self._status = Console(file=sys.stderr)
@@ -73,29 +74,38 @@ class Output:
             )
             self._bar.add_task(text, total=total)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], description=text, completed=done, refresh=True)
+        self._bar.update(
+            self._bar.task_ids[0], description=text, completed=done, total=total, refresh=True
+        )
 
     def stop_progress(self) -> None:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
 
-    def add(self, result: ScenarioResult) -> None:
+    def begin_batch(self) -> None:
+        self._batch += 1
+
+    def add(self, result: ScenarioResult, position: int) -> None:
         self.stop_progress()
         self._drawn_s = Real.monotonic()
-        self._results.append(result)
+        self._results[self._batch, position] = result
         self._console.print(terminal.scenario_line(result))
 
-    def finish(self) -> ExitCode:
-        document = to_json(self._results)
+    def finish(self, *, interrupted: bool = False) -> ExitCode:
+        self.stop_progress()
+        results = [self._results[key] for key in sorted(self._results)]
+        if interrupted and verdict(results) == "pass":
+            results.append(ScenarioResult.of_note("the remaining scenarios", "interrupted"))
+        document = to_json(results)
         if self._json_only:
             self._stdout.buffer.write(document)
             self._stdout.flush()
         else:
-            self._console.print(terminal.summary(self._results))
+            self._console.print(terminal.summary(results))
         try:
             (self._folder / "report.json").write_bytes(document)
-            (self._folder / "junit.xml").write_bytes(junit.to_junit(self._results))
+            (self._folder / "junit.xml").write_bytes(junit.to_junit(results))
         except OSError as error:
             raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
-        return _EXIT_CODES[verdict(self._results)]
+        return _EXIT_CODES[verdict(results)]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import pytest
 
@@ -16,7 +18,7 @@ from simkit.errors import InputError, KitError
 from simkit.pytest_plugin import is_scenario
 from simkit.pytest_runner import CAMPAIGN, Campaign, scenario_name
 from simkit.report.results import ScenarioResult
-from simkit.search.outcome import Outcome
+from simkit.search.outcome import Verdict
 
 # Nothing of the user's reaches a stock suite: no config file, conftest.py, addopts or plugin.
 _STOCK_OPTIONS = (
@@ -37,15 +39,31 @@ class Tail(io.StringIO):
         return super().write(text)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Files that share one pytest configuration: the stock suites, or the user's."""
+
+    paths: Sequence[str]
+    options: Sequence[str]
+    stock: bool
+    seconds: float | None = None
+    jobs: int = 1
+
+
+class Listener(Protocol):
+    def progress(self, name: str, done: int, total: int | None, findings: int) -> None: ...
+
+    def add(self, result: ScenarioResult, position: int) -> None: ...
+
+
 class _Collector:
-    def __init__(
-        self, campaign: Campaign, seconds: float | None, on_result: Callable[[ScenarioResult], None]
-    ) -> None:
-        self.campaign = campaign
+    def __init__(self, batch: Batch, listener: Listener, claim: Callable[[], int] | None) -> None:
+        self.campaign = Campaign(progress=listener.progress)
         self.problem: Exception | None = None
         self.interrupted = False
-        self._seconds = seconds
-        self._on_result = on_result
+        self._batch = batch
+        self._listener = listener
+        self._claim = claim
         self._names: dict[str, str] = {}
         self._session: pytest.Session | None = None
 
@@ -59,19 +77,29 @@ class _Collector:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = filter(is_scenario, items)
         self._names = {item.nodeid: scenario_name(item) for item in items}
-        if self._seconds is not None and items:
-            self.campaign.seconds_each = self._seconds / len(items)
+        if self._batch.seconds is not None and items:
+            turns = math.ceil(len(items) / self._batch.jobs)
+            self.campaign.seconds_each = self._batch.seconds / turns
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self._claim is None:
+            return None
+        while self.problem is None and (index := self._claim()) < len(session.items):
+            item = session.items[index]
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        return True
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._stop(InputError(f"cannot load {report.nodeid}: {_cause(report)}"))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        name = self._names.get(report.nodeid, report.nodeid)
+        name = self._names[report.nodeid]
         if data := getattr(report, "simkit", None):
             result = ScenarioResult.from_json(data)
             if result.error is None:
-                self._on_result(result)
+                self._add(result)
             else:
                 kind = InputError if result.error == "input" else KitError
                 self._stop(kind(f"{name}: {result.outcome.notes[0]}"))
@@ -79,10 +107,20 @@ class _Collector:
             self._stop(InputError(f"cannot run {name}: {_cause(report)}"))
         elif report.skipped:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "Skipped"
-            self._on_result(ScenarioResult(name, Outcome("inconclusive", 0, "", notes=(why,))))
+            self._add(ScenarioResult.of_note(name, why))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[Any]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt
+        if self.interrupted and self.campaign.current is not None:
+            name, search = self.campaign.current
+            so_far = search.outcome()
+            verdict: Verdict = "fail" if so_far.failures else "inconclusive"
+            self._add(
+                ScenarioResult(name, replace(so_far, verdict=verdict, notes=("interrupted",)))
+            )
+
+    def _add(self, result: ScenarioResult) -> None:
+        self._listener.add(result, list(self._names.values()).index(result.name))
 
     def _stop(self, problem: Exception) -> None:
         self.problem = self.problem or problem
@@ -112,16 +150,10 @@ def _without_environment(*names: str) -> Iterator[None]:
         os.environ.update(saved)
 
 
-def run_scenarios(
-    paths: Sequence[str],
-    options: Sequence[str],
-    *,
-    stock: bool,
-    campaign: Campaign,
-    seconds: float | None,
-    on_result: Callable[[ScenarioResult], None],
-) -> None:
-    collector, output = _Collector(campaign, seconds, on_result), Tail()
+def run_batch(batch: Batch, listener: Listener, claim: Callable[[], int] | None = None) -> None:
+    """With `claim`, run only the scenarios at the positions that it hands out."""
+    collector, output = _Collector(batch, listener, claim), Tail()
+    paths, options, stock = batch.paths, batch.options, batch.stock
     arguments = [*(_STOCK_OPTIONS if stock else ()), "-p", "no:cacheprovider", *options]
     arguments += ["--capture=no", "--tb=short", "--color=no", *paths]
     with (

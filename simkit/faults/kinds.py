@@ -147,6 +147,10 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self._places)
 
+    @property
+    def is_everything(self) -> bool:
+        return all("" in self._places.get(fault, ()) for fault in ALL)
+
     def allows(self, fault: Fault, operation: str) -> bool:
         places = ("", operation, *operation.split("."))
         return any(place in places for place in self._places.get(fault, ()))

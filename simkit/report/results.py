@@ -22,8 +22,11 @@ class ScenarioResult:
     error: Literal["input", "kit"] | None = None
 
     @classmethod
-    def of_error(cls, name: str, error: Literal["input", "kit"], message: str) -> ScenarioResult:
-        return cls(name, Outcome("inconclusive", 0, "", notes=(message,)), error=error)
+    def of_note(
+        cls, name: str, why: str, error: Literal["input", "kit"] | None = None
+    ) -> ScenarioResult:
+        """A scenario that was not run."""
+        return cls(name, Outcome("inconclusive", 0, "", notes=(why,)), error=error)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> ScenarioResult:

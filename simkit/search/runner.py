@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hypothesis.errors import HypothesisException, UnsatisfiedAssumption
+
+from simkit.errors import InputError
 from simkit.fakes.model import LoadedModel
 from simkit.faults.injector import Injector
 from simkit.faults.kinds import Injection, Point, Selection
@@ -99,11 +104,17 @@ class Runner:
                 arguments["steps"] = Steps(arguments["steps"], injector)
             return functools.partial(job.function, sims[0], **job.fixtures, **arguments)
 
-        kernel = self._machine.run(prepare, choices, case.entropy, traced=traced)
+        with warnings.catch_warnings() if job.space.names else contextlib.nullcontext():
+            if job.space.names:
+                # The inputs are Hypothesis's, though the body runs outside its engine.
+                warnings.filterwarnings("ignore", "Using `(assume|reject)` outside")
+            kernel = self._machine.run(prepare, choices, case.entropy, traced=traced)
         cause = kernel.violation and kernel.violation.__cause__
         if cause is not None and type(cause).__name__ in _FOR_PYTEST:
             raise cause
-        discarded = type(cause).__name__ == "UnsatisfiedAssumption"
+        discarded = isinstance(cause, UnsatisfiedAssumption)
+        if isinstance(cause, HypothesisException) and not discarded:
+            raise InputError(f"of Hypothesis, a scenario's body can use only assume(): {cause}")
         injector = sims[0]._injector
         return Trial(
             replace(case, faults=tuple(injector.fired), choices=choices.recording()),

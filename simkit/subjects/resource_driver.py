@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hypothesis import assume
+from hypothesis.errors import UnsatisfiedAssumption
 
 from simkit.errors import InputError
 from simkit.fakes import FakeEndpoints
@@ -137,7 +137,9 @@ class ResourceDriver:
                 await asyncio.sleep(wait_share * self._sim.model.bounds.calm_s)
         # An untracked endpoint is the deeper fault, and is reported as such.
         await self._audit(final=last.action == "undeploy")
-        assume(not _caused_by(request.error, NoCapacity | QuotaExceeded))
+        if _caused_by(request.error, NoCapacity | QuotaExceeded):
+            # No controller can deploy what the model has no room for, so the run shows nothing.
+            raise UnsatisfiedAssumption
         self._host.record(request.process, "stuck", f"cannot {last.action} {name}", request)
 
     async def _deploy(self, config: EndpointConfig, process: str) -> Request:

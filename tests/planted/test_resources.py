@@ -1,4 +1,4 @@
-"""Bugs planted in the real resource manager. A stock suite must catch each at its default budget."""
+"""Bugs planted in the real resource manager. A stock suite must catch each one."""
 
 import asyncio
 import contextlib
@@ -228,7 +228,8 @@ def test_state_emptied_before_its_lock_is_taken(monkeypatch):
         return record
 
     monkeypatch.setattr(Records, "save", save)
-    caught(planted(store=Early), LOCKS, "no-orphans:no-faults:2p", "test_names_share_one_state")
+    finding = caught(planted(store=Early), LOCKS, "no-orphans", "test_names_share_one_state")
+    assert finding.id.endswith(":2p")
 
 
 def test_a_cached_copy_of_the_state_that_overwrites_another_process():
