@@ -39,7 +39,7 @@ $(VENV)/ready: pyproject.toml constraints.txt
 	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -e '.[dev]'
 	touch $@
 
-.venv-tetra-%/ready: pyproject.toml
+.venv-tetra-%/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) -e . tetra-rp==$*
+	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . tetra-rp==$*
 	touch $@

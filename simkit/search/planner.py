@@ -61,14 +61,15 @@ class Planner:
         return plan
 
     def _aim(self, points: Sequence[Point], kinds: Sequence[Fault]) -> tuple[Injection, ...]:
-        groups: dict[tuple[str, frozenset[Fault]], list[Point]] = {}
+        # After the first step there is something to lose, so the same call counts as another.
+        groups: dict[tuple[str, bool, frozenset[Fault]], list[Point]] = {}
         for point in points:
-            groups.setdefault((point.operation, point.possible), []).append(point)
-        options: dict[tuple[Fault, str], list[Point]] = {}
-        for (operation, possible), group in groups.items():
+            groups.setdefault((point.operation, point.step > 1, point.possible), []).append(point)
+        options: dict[tuple[Fault, str, bool], list[Point]] = {}
+        for (operation, is_later, possible), group in groups.items():
             for fault in self._allowed_at(operation, possible):
                 if fault in kinds:
-                    pair = (fault, "" if fault in _ANYWHERE else operation)
+                    pair = (fault, "" if fault in _ANYWHERE else operation, is_later)
                     options.setdefault(pair, []).extend(group)
         if not options:
             return ()
@@ -76,7 +77,7 @@ class Planner:
         # Among its calls, the first of a step is usually made from other code than the rest.
         settings: dict[Hashable, list[Point]] = {}
         for point in options[pair]:
-            settings.setdefault((pair, point.step > 1, point.nth > 0), []).append(point)
+            settings.setdefault((pair, point.nth > 0), []).append(point)
         fault, point = pair[0], self._least_tried(settings)
         if fault in _ANYWHERE:
             self._tried[pair] -= 1 - 1 / _TURNS_FOR_ANYWHERE
