@@ -1,6 +1,7 @@
 """Commands and options. Each command imports its work late, so that --help is quick."""
 
 import importlib.metadata
+import io
 import os
 import sys
 import traceback
@@ -131,4 +132,8 @@ def main() -> None:
     if os.name != "posix":
         print("simkit: the simulator runs on Linux and macOS", file=sys.stderr)
         sys.exit(ExitCode.BAD_INPUT)
+    for stream in (sys.stdout, sys.stderr):
+        # A message from the user's code may not fit the terminal's encoding.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     app(prog_name="simkit")

@@ -1,8 +1,7 @@
 """A GPU cloud's endpoints, as a plain state machine with a clock handed to it."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
 
@@ -99,7 +98,6 @@ class FakeEndpoints(Backend):
         self._gpus = {gpu.name: gpu for gpu in model.gpus}
         self._versions: dict[str, list[_Version]] = {}
         self._live: dict[str, _Version] = {}
-        self._lag_s = 0.0
         self._echoes_defaults = False
 
     def live(self) -> tuple[Endpoint, ...]:
@@ -169,14 +167,6 @@ class FakeEndpoints(Backend):
     def delete(self, endpoint_id: str) -> None:
         self._config(endpoint_id)
         self._store(endpoint_id, None, self._live[endpoint_id].gpu, reboot=True)
-
-    @contextmanager
-    def lagging(self, seconds: float) -> Iterator[None]:
-        self._lag_s = seconds
-        try:
-            yield
-        finally:
-            self._lag_s = 0.0
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None

@@ -56,6 +56,8 @@ def load(source: str | os.PathLike[str] | dict[str, Any]) -> LoadedModel:
     if not os.path.lexists(name) and not name.lower().endswith(".toml"):
         raise InputError(f"{name!r} is not a model file or name. {suggestion(name, shipped)}")
     content = _parse(Path(name))
+    if not content:
+        raise InputError(f"{name} sets nothing. For the default model, name no file")
     return LoadedModel(_build(content, name), content)
 
 
@@ -83,8 +85,8 @@ def _parse(path: Path) -> dict[str, Any]:
 
 def _build(content: dict[str, Any], origin: str) -> Model:
     content = _spelled_right(content, Model, origin, "")
-    if content.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{origin} has format {content['format']!r}; this simkit reads {FORMAT}")
+    if type(version := content.get("format")) is int and version != FORMAT:
+        raise InputError(f"{origin} has format {version}; this simkit reads {FORMAT}")
     try:
         return msgspec.convert(_merged(_base(), content), Model)
     except msgspec.ValidationError as error:

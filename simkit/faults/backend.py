@@ -1,7 +1,7 @@
 """What the proxy needs from whatever stands behind it."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from simkit.faults.kinds import Fault
@@ -20,6 +20,7 @@ class Backend:
 
     # Text that must never reach a history or a report, even if the code under test repeats it.
     secrets: tuple[str, ...] = ()
+    _lag_s = 0.0
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None
@@ -27,9 +28,14 @@ class Backend:
         """Change the world. Returns what happened and to what, or None if nothing could."""
         return None
 
-    def lagging(self, seconds: float) -> AbstractContextManager[None]:
+    @contextmanager
+    def lagging(self, seconds: float) -> Iterator[None]:
         """Answer reads from the world as it was this long ago."""
-        return nullcontext()
+        self._lag_s = seconds
+        try:
+            yield
+        finally:
+            self._lag_s = 0.0
 
     def duration_s(self, method: str, arguments: Mapping[str, Any]) -> float:
         """How long the service works on a call that succeeded, on top of the network's latency."""

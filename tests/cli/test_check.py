@@ -73,10 +73,10 @@ def test_inconclusive_exits_3_and_users_text_stays_text(cli, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         HEADER + "def test_ordinary(): assert False\n"
         "@simkit.scenario(runs=2)\n"
-        "async def test_it(sim): sim.sometimes('[/red] <b> \\x1b[2J', False)\n"
+        "async def test_it(sim): sim.sometimes('[/red] <b> \\x1b[2J \\xe9', False)\n"
     )
-    result = cli("check", ".", "--out", "out")
-    assert result.returncode == 3 and r"[/red] <b> \x1b[2J" in result.stdout
+    result = cli("check", ".", "--out", "out", PYTHONIOENCODING="ascii")
+    assert result.returncode == 3 and r"[/red] <b> \x1b[2J \xe9" in result.stdout
     assert "<b>" in ElementTree.parse(tmp_path / "out/junit.xml").find(".//error").text
 
 
