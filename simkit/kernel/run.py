@@ -10,6 +10,7 @@ import random
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
@@ -99,7 +100,10 @@ class Machine:
             _play(kernel, scenario)
         finally:
             try:
-                _tear_down(kernel)
+                with warnings.catch_warnings():
+                    # Unwinding strands coroutines and files that a real kill would just drop.
+                    warnings.simplefilter("ignore")
+                    _tear_down(kernel)
             finally:
                 local.strand = self._watchdog.kernel = None
                 outside.restore(traced)
