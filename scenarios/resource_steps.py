@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import simkit
 from simkit.subjects import ManagerSubject, ResourceDriver
 
-NAMES = ("alpha", "bravo", "charlie")
+# Words that no prefix or suffix of a controller's is likely to contain.
+NAMES = ("kiwi", "mango", "papaya")
 FIELDS = ManagerSubject.fields
 
 names = st.sampled_from(NAMES)
@@ -37,7 +38,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Deploy(Step):
-    name: str = "alpha"
+    name: str = "kiwi"
     process: str = "a"
     change: str | None = None
     retry: bool = False  # Run it again at once if it fails, as a person or a CI job would.
@@ -53,7 +54,7 @@ class Deploy(Step):
 
 @dataclass(frozen=True)
 class Undeploy(Step):
-    name: str = "alpha"
+    name: str = "kiwi"
     process: str = "a"
     way: int = 0
 
@@ -65,7 +66,7 @@ class Undeploy(Step):
 
 @dataclass(frozen=True)
 class HoldLock(Step):
-    name: str = "alpha"
+    name: str = "kiwi"
     process: str = "a"
 
     async def act(self, sim: simkit.Sim, driver: ResourceDriver) -> None:
@@ -84,7 +85,7 @@ class Restart(Step):
 class Crash(Step):
     """Deploy a new image, and die at the first call of `at`."""
 
-    name: str = "alpha"
+    name: str = "kiwi"
     process: str = "a"
     at: str = "endpoints.create"
 
@@ -101,7 +102,7 @@ class Crash(Step):
 class OnServer(Step):
     """Someone else changes or deletes the endpoint."""
 
-    name: str = "alpha"
+    name: str = "kiwi"
     what: str = "server-change"
 
     async def act(self, sim: simkit.Sim, driver: ResourceDriver) -> None:

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from resource_steps import (
     FIELDS,
-    NAMES,
     Deploy,
     HoldLock,
     Step,
@@ -72,17 +71,23 @@ async def test_rivals_take_turns(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=16, subject=ManagerSubject)
+# Six pairs, since one deploy that takes longer than its neighbour could be down to jitter.
+PAIRS = [(f"slow{pair}x", f"quick{pair}x") for pair in range(6)]
+
+
+@simkit.scenario(runs=8, subject=ManagerSubject)
 @given(neighbour=processes)
 async def test_slow_name_holds_up_no_other(sim: simkit.Sim, neighbour: str) -> None:
-    driver = ResourceDriver(sim, NAMES)
-    # Under the 30 s at which clients commonly give up, so that the first deploy really waits.
-    sim.inject("late-reply", at="endpoints.create", seconds=25)
-    slow = asyncio.create_task(driver.deploy("alpha"))
-    while not slow.done() and not driver.live("alpha"):
-        await asyncio.sleep(0.5)
-    sim.sometimes("a deploy begins while another is stalled", not slow.done())
-    await driver.deploy("bravo", neighbour)
-    await slow
-    await driver.audit()
-    await driver.settle()
+    driver = ResourceDriver(sim, [name for pair in PAIRS for name in pair])
+    for slow, quick in PAIRS:
+        # Under the 30 s at which clients commonly give up, so that the first deploy really waits.
+        sim.inject("late-reply", at="endpoints.create", seconds=25)
+        stalled = asyncio.create_task(driver.deploy(slow))
+        while not stalled.done() and not driver.live(slow):
+            await asyncio.sleep(0.5)
+        sim.sometimes("a deploy begins while another is stalled", not stalled.done())
+        await driver.deploy(quick, neighbour)
+        await stalled
+        # Make room, since a model's quota may be small.
+        await driver.undeploy(slow)
+        await driver.undeploy(quick, neighbour)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import random
 import re
+import stat
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -44,7 +45,8 @@ class FileStore:
     """A file replaced by rename, with operating-system locks in a folder beside it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).absolute()
+        # Every path to one file must lead to the same locks, and a rename must not replace a link.
+        self._path = Path(os.path.realpath(path))
         self._locks = self._path.with_name(self._path.name + ".locks")
 
     def __str__(self) -> str:
@@ -68,6 +70,7 @@ class FileStore:
         aside = self._path.with_name(self._path.name + ".new")
         try:
             with open(aside, "wb") as file:
+                os.chmod(aside, self._permissions())
                 file.write(document)
                 file.flush()
                 os.fsync(file.fileno())
@@ -75,6 +78,12 @@ class FileStore:
             _sync_folder(self._path.parent)
         except OSError as error:
             raise StateError(f"cannot write {self}: {error.strerror}") from error
+
+    def _permissions(self) -> int:
+        try:
+            return stat.S_IMODE(os.lstat(self._path).st_mode)
+        except FileNotFoundError:
+            return 0o600
 
     @asynccontextmanager
     async def lock(self, name: str, timeout_s: float) -> AsyncIterator[None]:

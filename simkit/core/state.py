@@ -43,7 +43,13 @@ class VersionedState(Generic[T]):
             state = await self.load()
             yield state
             fields = {"format": self._format, **msgspec.to_builtins(state)}
-            await self._store.write(msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
+            document = msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
+            try:
+                # Nothing checks a dataclass's types, and one bad value would spoil the whole file.
+                self._decode(document)
+            except msgspec.ValidationError as error:
+                raise StateError(f"a value has the wrong type to be stored: {error}") from error
+            await self._store.write(document)
 
     def _decode(self, document: bytes) -> T:
         # Windows editors add a byte-order mark when someone repairs the file.

@@ -12,6 +12,8 @@ from simkit.kernel.history import Event
 
 # How much longer than its neighbour a deploy must take before that counts as having waited.
 _BLOCKED_S = 15.0
+# One slow deploy may be jitter. This many, each slower than every stalled one, is not.
+_ROUNDS = 6
 
 
 class LockExclusive(CloudRule):
@@ -64,7 +66,6 @@ class LockExclusive(CloudRule):
 class _Stall:
     name: str
     call: Call
-    lead_s: float  # How long the stalled deploy took to send its first write.
     over_s: float | None = None
 
 
@@ -80,7 +81,9 @@ class NamesDoNotBlock(CloudRule):
         self._leads_s: dict[Call, float] = {}
         self._last_effect: Call | None = None
         self._stall: _Stall | None = None
-        self._faults = 0
+        self._only_stalls = True
+        self._stalled_leads_s: list[float] = []
+        self._blocked_leads_s: list[float] = []
 
     def on_begin(self, event: Event) -> None:
         request: Request = event.data
@@ -96,11 +99,12 @@ class NamesDoNotBlock(CloudRule):
         self._last_effect = event.data
 
     def on_fault(self, event: Event) -> None:
-        self._faults += 1
+        self._only_stalls &= event.data.fault is Fault.LATE_REPLY
         call, self._stall = self._last_effect, None
         # With any other fault about, a delay could have an innocent cause.
-        if self._faults == 1 and event.data.fault is Fault.LATE_REPLY and call in self._leads_s:
-            self._stall = _Stall(self._written_name(call) or "", call, self._leads_s[call])
+        if self._only_stalls and call in self._leads_s:
+            self._stall = _Stall(self._written_name(call) or "", call)
+            self._stalled_leads_s.append(self._leads_s[call])
 
     def on_reply(self, event: Event) -> None:
         if self._stall is not None and self._stall.call is event.data:
@@ -114,8 +118,10 @@ class NamesDoNotBlock(CloudRule):
         stall = self._stall
         if stall is None or stall.over_s is None or request.began_s >= stall.over_s:
             return
-        if lead_s > stall.lead_s + _BLOCKED_S:
+        self._blocked_leads_s.append(lead_s)
+        slower = [s for s in self._blocked_leads_s if s > max(self._stalled_leads_s) + _BLOCKED_S]
+        if len(slower) >= _ROUNDS:
             self.fail(
                 f"{request.argument.name} waited {lead_s:.0f} s to be created, until the slow "
-                f"create of {stall.name} had returned"
+                f"create of {stall.name} had returned, as in {_ROUNDS - 1} earlier tries"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import weakref
@@ -47,6 +48,7 @@ class OpenFile:
     process: Incarnation
     path: str
     raw: weakref.ref[io.FileIO] | None = None
+    buffered: weakref.ref[io.IOBase] | None = None
 
 
 @dataclass(slots=True)
@@ -100,11 +102,11 @@ class Disk:
         if strand.process.dead:
             strand.unwind()
 
-    def stamp(self, strand: Strand, fd: int) -> None:
+    def stamp(self, strand: Strand, file: int | str) -> None:
         """Lock files are often judged stale by their age, so times must be virtual too."""
         now_s = wall_time_s(strand)
         with real_world():
-            os.utime(fd, (now_s, now_s))
+            os.utime(file, (now_s, now_s), follow_symlinks=isinstance(file, int))
 
     def closed(self, fd: int) -> None:
         """Call before the descriptor is closed."""
@@ -117,6 +119,13 @@ class Disk:
                 if lock.process is not file.process or lock.inode != inode
             ]
         self._kernel.wake_all(self.lock_waiters)
+
+    def flush_all(self, process: Incarnation) -> None:
+        """As Python does for the files that are still open when it exits."""
+        for file in list(self.open_files.values()):
+            if file.process is process and (buffered := file.buffered and file.buffered()):
+                with contextlib.suppress(OSError, ValueError):
+                    buffered.flush()
 
     def close_all(self, process: Incarnation) -> None:
         with real_world():

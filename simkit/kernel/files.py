@@ -10,6 +10,7 @@ import builtins
 import functools
 import io
 import os
+import shutil
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ from simkit.kernel.strand import Strand
 from simkit.kernel.wallclock import wall_time_s
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_OUTSIDE = "outside the run's disk (if a package chose that path at import, list it in `modules`)"
 _HARMLESS = (os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty")
 
 
@@ -34,7 +36,7 @@ def _inside(strand: Strand, path: Any, dir_fd: int | None, change: str | None) -
     if strand.kernel.disk.holds(absolute):
         return absolute
     if change and absolute not in _HARMLESS:
-        strand.kernel.escape(strand, f"{change} {absolute}, outside the run's disk (sim.dir)")
+        strand.kernel.escape(strand, f"{change} {absolute}, {_OUTSIDE}")
     return None
 
 
@@ -181,12 +183,12 @@ def _open(
         return raw
     layer: Any = io.BufferedWriter if raw.writable() else io.BufferedReader
     layer = io.BufferedRandom if "+" in mode else layer
-    buffered = layer(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
-    if "b" in mode:
-        return buffered
-    text = io.TextIOWrapper(buffered, encoding, errors, newline, line_buffering=buffering == 1)
-    text.mode = mode  # type: ignore[misc]
-    return text
+    buffered: Any = layer(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
+    if "b" not in mode:
+        buffered = io.TextIOWrapper(buffered, encoding, errors, newline, buffering == 1)
+        vars(buffered)["mode"] = mode
+    entry.buffered = weakref.ref(buffered)
+    return buffered
 
 
 def _os_open(
@@ -237,6 +239,18 @@ def _os_utime(strand: Strand, real: Any, path: Any, times: Any = None, **options
     return real(path, times, **options)
 
 
+def _making(
+    path_at: int, keyword: str, strand: Strand, real: Any, *args: Any, **named: Any
+) -> None:
+    """mkdir and symlink, both of which are used as locks that expire by age."""
+    real(*args, **named)
+    folder, name = os.path.split(
+        os.fsdecode(args[path_at] if args[path_at:] else named[keyword]).rstrip(os.sep)
+    )
+    if inside := _inside(strand, folder or ".", named.get("dir_fd"), None):
+        strand.kernel.disk.stamp(strand, os.path.join(inside, name))
+
+
 def _os_listdir(strand: Strand, real: Any, path: Any = None) -> Any:
     # File systems differ in their order, and a token must replay on another machine.
     return sorted(real(path))
@@ -260,6 +274,11 @@ def install(patches: Patches) -> None:
     patches.seam(builtins, "open", _open)
     patches.seam(io, "open", _open)
     patches.seam(os, "open", _os_open)
+    patches.seam(os, "mkdir", functools.partial(_making, 0, "path"))
+    patches.seam(os, "symlink", functools.partial(_making, 1, "dst"))
+    # shutil's fast copies go from descriptor to descriptor, past every seam.
+    for flag in ("_USE_CP_SENDFILE", "_USE_CP_COPY_FILE_RANGE", "_HAS_FCOPYFILE"):
+        patches.set(shutil, flag, False)
     patches.seam(os, "dup", _os_dup)
     patches.seam(os, "stat", _os_stat)
     patches.seam(os, "utime", _os_utime)

@@ -9,12 +9,9 @@ import queue
 import threading
 from typing import Any
 
-from simkit.kernel import sources
 from simkit.kernel.context import living, local
-from simkit.kernel.patching import Patches, foreign_modules
+from simkit.kernel.patching import Patches
 from simkit.kernel.strand import Strand
-
-_REAL_LOCKS = (_thread.LockType, _thread.RLock)
 
 
 class SimLock:
@@ -137,32 +134,3 @@ def install(patches: Patches) -> None:
     patches.replace(queue, "SimpleQueue", _factory(queue.SimpleQueue, python_queue))
     # logging holds this while it opens a log file, which is a point where strands switch.
     patches.set(logging, "_lock", SimRLock(preempts=False))
-    _adopt_users_locks(patches)
-
-
-def _adopt_users_locks(patches: Patches) -> None:
-    """Simulate the locks that the user's modules made at import, on classes and globals too."""
-    adopted: dict[int, SimLock] = {}
-
-    def adopt(owner: object, namespace: dict[str, Any]) -> None:
-        for name, value in list(namespace.items()):
-            if type(value) in _REAL_LOCKS:
-                twin = SimLock(real=value) if type(value) is _thread.LockType else SimRLock()
-                twin = adopted.setdefault(id(value), twin)
-                if owner is None:
-                    patches.on_undo(functools.partial(namespace.__setitem__, name, value))
-                    namespace[name] = twin
-                else:
-                    patches.set(owner, name, twin)
-
-    modules = {
-        name: namespace
-        for name, namespace in foreign_modules()
-        if sources.is_local(namespace.get("__file__") or "<frozen>")
-    }
-    for namespace in modules.values():
-        adopt(None, namespace)
-        for value in list(namespace.values()):
-            kind = value if issubclass(type(value), type) else type(value)
-            if getattr(kind, "__module__", None) in modules:
-                adopt(value, getattr(value, "__dict__", {}))

@@ -217,14 +217,22 @@ for _method in [
 
 
 def install(patches: Patches) -> None:
-    def new_event_loop(strand: Strand, real: Any) -> SimLoop:
+    def new_event_loop(strand: Strand, real: Any, *policy: object) -> SimLoop:
         return SimLoop(strand.process)
 
     def all_tasks(strand: Strand, real: Any, loop: Any = None) -> Any:
         loop = loop or asyncio.get_running_loop()
         return {task for task in loop.tasks if not task.done()}
 
+    def as_completed(strand: Strand, real: Any, fs: Any, **options: Any) -> Any:
+        # asyncio would start the coroutines in the order of their addresses.
+        if not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
+            fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
+        return real(fs, **options)
+
+    patches.seam(type(asyncio.get_event_loop_policy()), "new_event_loop", new_event_loop)
     for module in (asyncio, asyncio.events):
         patches.seam(module, "new_event_loop", new_event_loop)
     for module in (asyncio, asyncio.tasks):
         patches.seam(module, "all_tasks", all_tasks)
+        patches.seam(module, "as_completed", as_completed)

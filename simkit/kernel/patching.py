@@ -31,6 +31,8 @@ class Patches:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._replacements: dict[int, object] = {}
+        # Built-in functions and their stand-ins, for code that captured one; see captures.py.
+        self.captured: dict[object, object] = {}
 
     def set(self, owner: object, name: str, value: object) -> None:
         if name in vars(owner):
@@ -42,6 +44,7 @@ class Patches:
     def replace(self, owner: object, name: str, value: object) -> None:
         """Like `set`, and `follow_aliases` will do the same wherever the name was imported."""
         self._replacements.setdefault(id(getattr(owner, name)), value)
+        self.captured.setdefault(getattr(owner, name), value)
         self.set(owner, name, value)
 
     def seam(

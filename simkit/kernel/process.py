@@ -258,6 +258,9 @@ class Process:
         for other in process.strands:
             if not other.daemon and other is not process.strands[0]:
                 threads.join(other)
+        for pool in list(process.pools.values()):
+            pool.shutdown(wait=True, cancel_futures=False)
+        self._kernel.disk.flush_all(process)
         for loop in process.loops:
             loop.report_unseen_errors()
         if error is not None:

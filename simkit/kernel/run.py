@@ -15,7 +15,19 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 from simkit.errors import InputError
-from simkit.kernel import disk, file_locks, files, locks, loop, modules, system, threads, wallclock
+from simkit.kernel import (
+    captures,
+    disk,
+    file_locks,
+    files,
+    locks,
+    logs,
+    loop,
+    modules,
+    system,
+    threads,
+    wallclock,
+)
 from simkit.kernel.choices import Choices
 from simkit.kernel.context import Killed, local
 from simkit.kernel.patching import Patches
@@ -64,9 +76,10 @@ class Machine:
         self._watchdog.install(patches)
         report = sys.unraisablehook
         patches.set(sys, "unraisablehook", lambda lost: _from_the_dead(lost) or report(lost))
-        for seams in (wallclock, loop, locks, threads, files, file_locks, system, modules):
+        for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
         patches.follow_aliases()
+        captures.install(patches)
 
     def run(
         self,

@@ -1,16 +1,17 @@
-"""The rest of the operating system: entropy, process ids, signals, logging, and what is refused."""
+"""The rest of the operating system: entropy, process ids, signals, and what is refused."""
 
 from __future__ import annotations
 
 import _thread
 import atexit
 import functools
-import logging
 import os
+import platform
 import random
 import signal
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,6 +76,10 @@ def _seed(strand: Strand, real: Any, generator: Any, a: Any = None, version: int
     real(generator, strand.kernel.entropy.getrandbits(64) if a is None else a, version)
 
 
+def _seed_module(strand: Strand, real: Any, a: Any = None, version: int = 2) -> None:
+    _seed(strand, lambda _, *args: real(*args), None, a, version)
+
+
 def _temporary_names(strand: Strand, real: Any) -> Iterator[str]:
     # Counted, not drawn, so that a story reads the same under any seed.
     while True:
@@ -115,16 +120,9 @@ def _exit(strand: Strand, real: Any, status: int = 1) -> None:
     strand.process.handle.kill()
 
 
-def _add_handler(strand: Strand, real: Any, logger: logging.Logger, handler: Any) -> None:
-    """Loggers are shared, so a handler must hear only its own process, and go when it does."""
-    process = strand.process
-    handler.addFilter(lambda _: local.strand is not None and local.strand.process is process)
-    process.on_death.append(functools.partial(_drop, logger, handler))
-    real(logger, handler)
-
-
-def _drop(logger: logging.Logger, handler: logging.Handler) -> None:
-    logger.handlers = [other for other in logger.handlers if other is not handler]
+def _in_the_real_world(strand: Strand, real: Any, *args: Any, **kwargs: Any) -> Any:
+    with real_world():
+        return real(*args, **kwargs)
 
 
 def _ignore(strand: Strand, real: Any, *args: Any, **kwargs: Any) -> None:
@@ -136,7 +134,7 @@ def install(patches: Patches) -> None:
     patches.seam(os, "urandom", _urandom)
     patches.seam(random, "_urandom", _urandom)
     patches.seam(random.Random, "seed", _seed)
-    patches.seam(random, "seed", lambda strand, real, *args: _seed(strand, _call, real, *args))
+    patches.seam(random, "seed", _seed_module)
     patches.seam(tempfile, "_get_candidate_names", _temporary_names)
     patches.seam(tempfile, "_gettempdir", lambda strand, real: strand.kernel.disk.root)
     patches.seam(os, "getpid", _getpid, when_dead=True)
@@ -149,8 +147,7 @@ def install(patches: Patches) -> None:
     patches.seam(os, "unsetenv", _ignore)
     patches.seam(signal, "signal", lambda strand, real, number, handler: signal.SIG_DFL)
     patches.seam(atexit, "register", lambda strand, real, function, *args, **kwargs: function)
-    patches.seam(logging.Logger, "addHandler", _add_handler)
-
-
-def _call(function: Callable[..., object], *args: Any) -> None:
-    function(*args)
+    # These run a harmless program behind the caller's back.
+    patches.seam(platform, "platform", _in_the_real_world)
+    patches.seam(platform, "processor", _in_the_real_world)
+    patches.seam(uuid, "getnode", lambda strand, real: 0x020000000001)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections import deque
@@ -9,19 +10,54 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from simkit.kernel.context import Killed, living
+from simkit.kernel import sources
+from simkit.kernel.context import Killed, living, running
+from simkit.kernel.locks import SimRLock
 from simkit.kernel.patching import Patches
 from simkit.kernel.strand import Strand
+
+IDLE = "a job"
 
 
 def _start(strand: Strand, real: Any, thread: Any) -> None:
     if thread._started.is_set():
         raise RuntimeError("threads can only be started once")
     thread._started._flag = True
-    started = strand.process.start_strand(thread.run, thread, daemon=thread.daemon)
-    # Kept on the instance, so that they still answer once the seams are gone.
-    thread.is_alive = lambda: not (started.finished or started.process.dead)
-    thread.join = lambda timeout=None: join(started, timeout)
+    started = strand.process.start_strand(lambda: _run(thread), thread, daemon=thread.daemon)
+    thread._simkit_strand = started
+    # Also on the instance, so that they still answer once the seams are gone.
+    for name, method in (("join", _join_thread), ("is_alive", _is_alive)):
+        if getattr(type(thread), name) is getattr(threading.Thread, name):
+            setattr(thread, name, functools.partial(method, strand, None, thread))
+
+
+def _run(thread: threading.Thread) -> None:
+    try:
+        thread.run()
+    except Exception as error:
+        # A hook of the user's own has seen the error. Python's and pytest's only print it.
+        hook = threading.excepthook
+        if not sources.is_local(
+            getattr(getattr(hook, "__code__", None), "co_filename", "<frozen>")
+        ):
+            raise
+        hook(threading.ExceptHookArgs((type(error), error, error.__traceback__, thread)))
+
+
+def _join_thread(strand: Strand, real: Any, thread: Any, timeout: float | None = None) -> None:
+    if hasattr(thread, "_simkit_strand"):
+        join(thread._simkit_strand, timeout)
+    else:
+        real(thread, timeout)
+
+
+def _is_alive(strand: Strand, real: Any, thread: Any) -> bool:
+    started = getattr(thread, "_simkit_strand", None)
+    return not (started.finished or started.process.dead) if started else bool(real(thread))
+
+
+def _main_thread(strand: Strand, real: Any) -> Any:
+    return threading._active.get(strand.process.strands[0].ident) or real()  # type: ignore[attr-defined]
 
 
 def join(other: Strand, timeout_s: float | None = None) -> None:
@@ -34,7 +70,11 @@ def join(other: Strand, timeout_s: float | None = None) -> None:
 
 
 class _Job(Future[Any]):
-    serial = 0
+    def __init__(self, serial: int) -> None:
+        super().__init__()
+        self.serial = serial
+        # wait() takes these in the order of their addresses, so none may be a point to switch at.
+        self._condition = threading.Condition(SimRLock(preempts=False))  # type: ignore[arg-type]
 
     def __hash__(self) -> int:
         return self.serial
@@ -50,22 +90,24 @@ class Pool:
         self._executor = executor
         self._jobs: deque[tuple[_Job, Callable[[], Any]]] = deque()
         self._workers: list[Strand] = []
+        self._idle: list[Strand] = []
         self._closed = False
 
     def submit(self, strand: Strand, call: Callable[[], Any]) -> Future[Any]:
         if self._closed:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        job = _Job()
         strand.kernel.serial += 1
-        job.serial = strand.kernel.serial
+        job = _Job(strand.kernel.serial)
         self._jobs.append((job, call))
-        self._workers = [worker for worker in self._workers if not worker.finished]
-        if len(self._workers) < self._executor._max_workers:
-            self._workers.append(strand.process.start_strand(self._work))
+        if len(self._jobs) <= len(self._idle):
+            strand.kernel.wake(self._idle[len(self._jobs) - 1])
+        elif len(self._workers) < self._executor._max_workers:
+            self._workers.append(strand.process.start_strand(self._work, daemon=True))
         return job
 
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
         self._closed = True
+        running().kernel.wake_all(self._idle)
         while cancel_futures and self._jobs:
             self._jobs.popleft()[0].cancel()
         for worker in self._workers if wait else ():
@@ -74,8 +116,14 @@ class Pool:
     def _work(self) -> None:
         if initializer := getattr(self._executor, "_initializer", None):
             initializer(*self._executor._initargs)
-        while self._jobs:
+        strand = running()
+        while True:
+            strand.kernel.wait(strand, lambda: bool(self._jobs or self._closed), self._idle, IDLE)
+            if not self._jobs:
+                return
             job, call = self._jobs.popleft()
+            if self._jobs:
+                strand.kernel.wake_all(self._idle)
             if job.set_running_or_notify_cancel():
                 try:
                     result = call()
@@ -117,6 +165,9 @@ def _sleep(strand: Strand, real: Any, seconds: float) -> None:
 
 def install(patches: Patches) -> None:
     patches.seam(threading.Thread, "start", _start)
+    patches.seam(threading.Thread, "join", _join_thread)
+    patches.seam(threading.Thread, "is_alive", _is_alive)
+    patches.seam(threading, "main_thread", _main_thread)
     patches.seam(ThreadPoolExecutor, "submit", _submit)
     patches.seam(ThreadPoolExecutor, "shutdown", _shutdown)
     patches.seam(time, "sleep", _sleep)

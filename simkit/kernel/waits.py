@@ -7,6 +7,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from simkit.kernel import sources
+from simkit.kernel.threads import IDLE
 
 if TYPE_CHECKING:
     from simkit.kernel.scheduler import Kernel
@@ -21,7 +22,7 @@ def who_waits(kernel: Kernel, *, spawned_only: bool = False) -> list[str]:
         if process.dead or (spawned_only and process.handle is None):
             continue
         for strand in process.strands:
-            if not strand.finished and strand.idle_in is None:
+            if not strand.finished and strand.idle_in is None and strand.waiting_for != IDLE:
                 doing = f"waits for {strand.waiting_for}" if strand.waiting_for else "is running"
                 place = sources.first_user_line(sources.outward(thread_frames.get(strand.ident)))
                 lines.append(f"  {strand.name} {doing}{place}")

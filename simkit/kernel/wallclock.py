@@ -7,7 +7,7 @@ in a run, the real one elsewhere. The monotonic clock is kept apart so that it n
 from __future__ import annotations
 
 import datetime
-import threading
+import os
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from simkit.kernel.strand import Strand
 
 START = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
+_CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
 _START_S = START.timestamp()
 _UNIX_EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -52,7 +53,30 @@ def _pydantic_schema(kind: str) -> Any:
     return classmethod(lambda cls, source, handler: {"type": kind})
 
 
+def _making_real(fake: type, real: Any) -> Any:
+    """Serialisers refuse freezegun's subclasses, so only the classes are fake, not their values."""
+
+    def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return real.__new__(real if cls is fake else cls, *args, **kwargs)
+
+    return staticmethod(new)
+
+
+def _clock_gettime(strand: Strand, real: Any, clock: int) -> float:
+    return wall_time_s(strand) if clock == time.CLOCK_REALTIME else _monotonic()
+
+
+def _use_utc(patches: Patches) -> None:
+    zone = os.environ.get("TZ")
+    patches.on_undo(time.tzset)
+    patches.on_undo(lambda: os.environ.pop("TZ") if zone is None else os.environ.update(TZ=zone))
+    os.environ["TZ"] = "UTC"
+    time.tzset()
+
+
 def install(patches: Patches) -> None:
+    _use_utc(patches)
+    real_clocks = {name: getattr(time, name) for name in _CLOCKS}
     freezer = freezegun.freeze_time(START)
     # The default list would give real time to anything called from threading or queue.
     freezer.ignore = ()
@@ -61,7 +85,12 @@ def install(patches: Patches) -> None:
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]
     patches.set(api, "_get_fake_monotonic", _monotonic)
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
-    patches.set(threading, "_time", _monotonic)
-    for fake, kind in ((api.FakeDatetime, "datetime"), (api.FakeDate, "date")):
+    patches.seam(time, "clock_gettime", _clock_gettime)
+    for name, real_clock in real_clocks.items():
+        patches.captured[real_clock] = getattr(time, name)
+    for fake, real in ((api.FakeDatetime, api.real_datetime), (api.FakeDate, api.real_date)):
+        patches.set(fake, "__new__", _making_real(fake, real))
         # Without this, a model with a datetime field cannot be defined during a run.
-        patches.set(fake, "__get_pydantic_core_schema__", _pydantic_schema(kind))
+        patches.set(fake, "__get_pydantic_core_schema__", _pydantic_schema(real.__name__))
+    patches.captured[api.real_datetime.now] = api.FakeDatetime.now
+    patches.captured[api.real_datetime.utcnow] = api.FakeDatetime.utcnow

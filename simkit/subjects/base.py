@@ -4,6 +4,7 @@ from abc import ABC
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from simkit.errors import InputError
 from simkit.search.sim import Sim
 
 
@@ -18,6 +19,13 @@ class Subject(ABC):  # noqa: B024
     modules: ClassVar[Sequence[str] | None] = None
     # The model to use unless --model names another.
     model: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        for name, value in vars(cls).items():
+            # ("one") is a string, and would be taken as a sequence of letters.
+            was_several = name == "modules" or isinstance(getattr(super(cls, cls), name, 0), tuple)
+            if isinstance(value, str) and was_several:
+                raise InputError(f"{cls.__name__}.{name} must be a tuple, such as ({value!r},)")
 
     def __init__(self, sim: Sim) -> None:
         self.sim = sim

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
@@ -23,10 +24,22 @@ from simkit.subjects.base import Subject
 S = TypeVar("S", bound=Subject)
 Work = Callable[[S], Awaitable[Any]]
 _MAX_THREADS = 64
+_MISTAKES = (AttributeError, ImportError, NameError, TypeError)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_signature(function: Callable[..., Any] | None, arguments: int) -> None:
+    try:
+        if function is not None:
+            inspect.signature(function).bind(*range(1 + arguments))
+    except TypeError as error:
+        name = getattr(function, "__qualname__", function)
+        raise InputError(f"{name} must take self and {arguments} more: {error}") from None
 
 
 async def invoke(method: Callable[..., Any], *args: Any) -> Any:
     """Await a subject's method. A synchronous one gets a thread, and may run its own loop."""
+    _check_signature(getattr(method, "__func__", None), len(args))
     if inspect.iscoroutinefunction(method):
         return await method(*args)
     result = await asyncio.get_running_loop().run_in_executor(None, method, *args)
@@ -98,6 +111,10 @@ class Host(Generic[S]):
     def record(self, actor: str, kind: str, text: str, data: object = None) -> None:
         self._kernel.record(actor, kind, text, data)
 
+    def _is_untried(self) -> bool:
+        """Whether nothing has happened yet that could explain a failure."""
+        return not any(event.kind in ("fault", "end") for event in self._kernel.history)
+
     def stop(self, process: str) -> None:
         """End the process, as when a command exits."""
         if instance := self._instances.pop(process, None):
@@ -129,6 +146,9 @@ class Host(Generic[S]):
             error = instance.process._error
             if error is None:
                 end("killed", "is cut short")
+            elif isinstance(error, _MISTAKES) and self._is_untried():
+                said = self._kernel.describe(error) + sources.raised_at(error)
+                self._kernel.abort(InputError(f"the subject fails as it starts: {said}"))
             else:
                 end("error", f"fails at start-up with {self._kernel.describe(error)}", error)
 

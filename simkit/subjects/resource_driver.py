@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Iterable, Mapping
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -91,17 +92,32 @@ class ResourceDriver:
         """Take the subject's lock on a name and keep it a while, if callers can."""
         request = Request("hold", process, self._configs[name])
 
-        async def work(subject: ResourceSubject) -> str:
-            async with subject.lock(request.argument):
-                self._host.record(request.process, "hold", f"gets the lock on {name}", request)
-                try:
-                    await asyncio.sleep(seconds)
-                finally:
-                    self._host.record(request.process, "release", f"lets go of {name}", request)
-            return "nothing"
+        @contextlib.contextmanager
+        def holding() -> Iterator[None]:
+            self._host.record(request.process, "hold", f"gets the lock on {name}", request)
+            try:
+                yield
+            finally:
+                self._host.record(request.process, "release", f"lets go of {name}", request)
+
+        def in_a_thread(lock: Any) -> None:
+            with lock, holding():
+                time.sleep(seconds)
+
+        async def work(subject: ResourceSubject) -> None:
+            lock = subject.lock(request.argument)
+            if hasattr(lock, "__aenter__"):
+                async with lock:
+                    with holding():
+                        await asyncio.sleep(seconds)
+            elif hasattr(lock, "__enter__"):
+                await invoke(in_a_thread, lock)
+            else:
+                raise _wrong_result(subject, "lock", "a context manager", lock)
 
         if self.subject.lock is not ResourceSubject.lock:
             await self._ask(request, f"hold the lock on {name}", work)
+            self._sim.sometimes("a caller holds the lock", request.status == "ok")
 
     def restart(self, process: str = "a") -> None:
         """End the process. The next request starts a new one on the same disk."""

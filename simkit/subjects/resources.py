@@ -40,8 +40,8 @@ class ResourceSubject(Subject):
     def tracked(self) -> Any:
         """The ids of the endpoints that the controller knows about."""
 
-    def lock(self, config: EndpointConfig) -> AbstractAsyncContextManager[Any]:
-        """The controller's lock for this name. Define it only if callers can take that lock."""
+    def lock(self, config: EndpointConfig) -> Any:
+        """A context manager, sync or async, if callers can take the controller's lock on a name."""
         raise NotImplementedError
 
 

@@ -81,7 +81,7 @@ async def test_drift_names_the_fields_and_is_repaired(sim, manager):
 
 @simulated({"endpoints": {"boot_s": 500}})
 async def test_an_endpoint_that_never_boots_stays_tracked(sim, manager):
-    with pytest.raises(ResourceError, match="'api': ep-1 is not ready after 60 s"):
+    with pytest.raises(ResourceError, match="'api': ep-1 was not ready in time"):
         await manager.get_or_deploy(API, ready_within_s=60)
     assert (await manager.undeploy("api")).status == "deleted"
     assert live_ids(sim) == []
@@ -241,3 +241,51 @@ def test_a_new_interpreter_with_another_hash_seed_sees_no_drift():
     ]
     assert len({tuple(gpus) for gpus, _, _ in answers}) > 1
     assert {(tuple(edited), mark) for _, edited, mark in answers} == {((), answers[0][2])}
+
+
+@simulated()
+async def test_a_value_of_the_wrong_type_is_refused_before_anything_is_sent(sim, manager):
+    await manager.get_or_deploy(API)
+    with pytest.raises(ResourceError, match="idle_timeout_s"):
+        await manager.get_or_deploy(replace(API, name="other", idle_timeout_s=90.5))
+    assert (await manager.undeploy("api")).gone and live_ids(sim) == []
+
+
+@simulated({"endpoints": {"boot_s": 900}})
+async def test_a_long_boot_holds_no_lock_and_an_undeploy_ends_the_wait(sim, manager):
+    both = [manager.get_or_deploy(API, ready_within_s=1800) for _ in range(2)]
+    assert [endpoint.status for endpoint in await asyncio.gather(*both)] == ["ready"] * 2
+    waiting = asyncio.create_task(
+        manager.get_or_deploy(replace(API, image="2"), ready_within_s=999)
+    )
+    await asyncio.sleep(60)
+    assert (await manager.undeploy("api")).gone
+    with pytest.raises(ResourceError, match="another caller removed ep-1"):
+        await waiting
+    assert live_ids(sim) == []
+
+
+@simulated()
+async def test_an_update_of_something_deleted_waits_for_reads_to_agree(sim, manager):
+    await manager.get_or_deploy(API)
+    await asyncio.sleep(60)
+    sim.inject("server-delete")
+    sim.inject("stale-read", at="endpoints.get")
+    assert (await manager.get_or_deploy(replace(API, image="2"))).id == "ep-2"
+    assert writes(sim) == ["create", "update", "create"]
+
+
+@simulated()
+async def test_a_forced_undeploy_gives_the_id_that_it_learned(sim, manager):
+    sim.inject("kill-after", at="endpoints.create")
+    await asyncio.gather(sim.spawn(manager.get_or_deploy, API), return_exceptions=True)
+    sim.inject("outage", at="endpoints.delete", seconds=1000)
+    result = await manager.undeploy("api", force=True)
+    assert (result.status, result.id) == ("forgotten", "ep-1")
+
+
+def test_a_default_inside_a_nested_option_is_not_drift():
+    asked = replace(API, options={"scaling": {"rules": [{"delay": 4}]}})
+    for rule, fields in (({"delay": 4, "unit": "s"}, ()), ({"delay": 5}, ("options",))):
+        live = replace(API, options={"scaling": {"rules": [rule], "mode": "auto"}})
+        assert drift.drifted_fields(asked, live) == fields

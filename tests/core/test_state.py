@@ -52,3 +52,13 @@ def test_a_real_process_holds_the_lock_until_it_is_killed(tmp_path):
             holder.kill()
     assert asyncio.run(take("../a name", 5))
     assert [path.name for path in tmp_path.iterdir()] == ["s.locks"]
+
+
+def test_a_link_leads_to_the_same_file_and_permissions_are_kept(tmp_path):
+    path, link = tmp_path / "state.json", tmp_path / "link.json"
+    link.symlink_to(path)
+    asyncio.run(FileStore(link).write(b"1"))
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+    path.chmod(0o664)
+    asyncio.run(FileStore(link).write(b"2"))
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"2", 0o664)

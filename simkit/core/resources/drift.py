@@ -51,9 +51,15 @@ def drifted_fields(wanted: EndpointConfig, live: EndpointConfig) -> tuple[str, .
 
 
 def _satisfied(asked: Any, seen: Any) -> bool:
-    if isinstance(asked, dict):
-        return all(key in seen and _digest(seen[key]) == _digest(asked[key]) for key in asked)
-    return asked is None or asked == [] or bool(asked == seen)
+    return asked is None or asked == [] or _contained(asked, seen)
+
+
+def _contained(asked: Any, seen: Any) -> bool:
+    if isinstance(asked, dict) and isinstance(seen, dict):
+        return all(key in seen and _contained(asked[key], seen[key]) for key in asked)
+    if isinstance(asked, list | tuple) and isinstance(seen, list | tuple):
+        return len(asked) == len(seen) and all(map(_contained, asked, seen))
+    return bool(asked == seen)
 
 
 def decide(

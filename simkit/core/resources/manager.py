@@ -34,6 +34,7 @@ T = TypeVar("T")
 log = logging.getLogger("simkit.resources")
 # One pass is the rule. Each further one means that the endpoint went while we were at work.
 _MAX_PASSES = 6
+_KEEPS_GOING = "something else keeps deleting the endpoint"
 
 
 class ResourceError(Exception):
@@ -104,8 +105,19 @@ class ResourceManager:
         With `ready_within_s`, also wait for it to boot. One that does not stays tracked.
         """
         with _naming(f"deploy {config.kind} endpoint {config.name!r}"):
-            async with self.lock(config.name, config.kind):
-                return await self._retry.run(lambda: self._deploy(config, ready_within_s))
+            deadline = None
+            for _ in range(_MAX_PASSES):
+                async with self.lock(config.name, config.kind):
+                    endpoint = await self._retry.run(lambda: self._deploy(config))
+                if ready_within_s is None:
+                    return endpoint
+                # A boot can outlast any lock timeout, so it is waited for outside the lock.
+                deadline = deadline or time.monotonic() + ready_within_s
+                if ready := await self._wait_until_ready(endpoint, deadline):
+                    return ready
+                if await self.find_by_id(endpoint.id) is None:
+                    raise NotFound(f"another caller removed {endpoint.id} while it was booting")
+            raise Unavailable(_KEEPS_GOING)
 
     async def undeploy(self, name: str, kind: str = "queue", *, force: bool = False) -> Undeployed:
         """Delete the endpoint. If that fails it stays tracked, unless `force` says to forget it."""
@@ -114,9 +126,12 @@ class ResourceManager:
                 record = (await self._records.load()).find(kind, name)
                 if record is None:
                     return Undeployed(name, None, "not-tracked")
+                known_id = record.id
                 try:
-                    return await self._retry.run(lambda: self._undeploy(record))
+                    return await self._retry.run(lambda: self._undeploy(kind, name, known_id))
                 except PortError as error:
+                    # The id of an unresolved create may have been learned meanwhile.
+                    record = (await self._records.load()).find(kind, name) or record
                     if force:
                         await self._records.forget(record, gone=False)
                     return Undeployed(
@@ -180,15 +195,13 @@ class ResourceManager:
             return None
         return await self._retry.run(lambda: self._lookout.get(endpoint_id))
 
-    async def _deploy(self, config: EndpointConfig, ready_within_s: float | None) -> Endpoint:
+    async def _deploy(self, config: EndpointConfig) -> Endpoint:
         for _ in range(_MAX_PASSES):
             record = await self._tracked_or_adopted(config.kind, config.name)
             endpoint = await (self._reconcile(record, config) if record else self._create(config))
-            if endpoint is not None and ready_within_s is not None:
-                endpoint = await self._wait_until_ready(endpoint, ready_within_s)
             if endpoint is not None:
                 return endpoint
-        raise Unavailable("something else keeps deleting the endpoint")
+        raise Unavailable(_KEEPS_GOING)
 
     async def _tracked_or_adopted(self, kind: str, name: str) -> TrackedResource | None:
         if record := await self._resolved(kind, name):
@@ -255,6 +268,7 @@ class ResourceManager:
             updated = await self._send(record, intent, lambda: self._cloud.update(live.id, config))
             await self._records.save(applied)
             return updated
+        await self._lookout.let_reads_catch_up()
         return None
 
     async def _create(self, config: EndpointConfig) -> Endpoint:
@@ -265,11 +279,11 @@ class ResourceManager:
         log.info("created %s", created)
         return created
 
-    async def _undeploy(self, known: TrackedResource) -> Undeployed:
-        record = await self._resolved(known.kind, known.name)
+    async def _undeploy(self, kind: str, name: str, known_id: str | None) -> Undeployed:
+        record = await self._resolved(kind, name)
         if record is not None and await self._delete(record):
             return Undeployed(record.name, record.id, "deleted")
-        return Undeployed(known.name, (record or known).id, "already-gone")
+        return Undeployed(name, record.id if record else known_id, "already-gone")
 
     async def _delete(self, record: TrackedResource) -> bool:
         """Whether this call was the one that deleted it. Either way it is gone and forgotten."""
@@ -302,15 +316,18 @@ class ResourceManager:
                 await (self._records.save(before) if before else self._records.forget(intent))
             raise
 
-    async def _wait_until_ready(self, endpoint: Endpoint, within_s: float) -> Endpoint | None:
-        deadline = time.monotonic() + within_s
+    async def _wait_until_ready(self, endpoint: Endpoint, deadline: float) -> Endpoint | None:
         polls = 1
-        while endpoint.status != "ready":
-            if (left_s := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"{endpoint.id} is not ready after {within_s:g} s")
-            polls += 1
-            await asyncio.sleep(min(self._retry.delay_s(polls), left_s))
-            if (seen := await self._lookout.get(endpoint.id)) is None:
-                return None
-            endpoint = replace(endpoint, status=seen.status)
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                while endpoint.status != "ready":
+                    polls += 1
+                    left_s = deadline - time.monotonic()
+                    # Polls close in on the deadline, so that a late boot is still seen.
+                    await asyncio.sleep(min(self._retry.delay_s(polls), max(left_s / 2, 0.5)))
+                    if (seen := await self._fetch(endpoint.id)) is None:
+                        return None
+                    endpoint = replace(endpoint, status=seen.status)
+        except TimeoutError:
+            raise TimeoutError(f"{endpoint.id} was not ready in time") from None
         return endpoint

@@ -1,0 +1,46 @@
+"""Loggers are shared by all processes, so each handler is tied to the process that added it."""
+
+import functools
+import logging
+from typing import Any
+
+from simkit.kernel.context import local
+from simkit.kernel.patching import Patches
+from simkit.kernel.strand import Strand
+
+
+def _add_handler(strand: Strand, real: Any, logger: logging.Logger, handler: Any) -> None:
+    process = handler._simkit_process = strand.process
+    handler.addFilter(lambda _: local.strand is not None and local.strand.process is process)
+    process.on_death.append(functools.partial(_drop, logger, handler))
+    real(logger, handler)
+
+
+def _drop(logger: logging.Logger, handler: logging.Handler) -> None:
+    logger.handlers = [other for other in logger.handlers if other is not handler]
+
+
+def _basic_config(strand: Strand, real: Any, **options: Any) -> None:
+    """It does nothing if the root logger has a handler, which must mean one of this process's."""
+    root = logging.root
+    with logging._lock:  # type: ignore[attr-defined]
+        theirs = [h for h in root.handlers if vars(h).get("_simkit_process") is not strand.process]
+        root.handlers = [handler for handler in root.handlers if handler not in theirs]
+        strand.kernel.observing += 1
+        try:
+            real(**options)
+        finally:
+            strand.kernel.observing -= 1
+            root.handlers = theirs + root.handlers
+
+
+def install(patches: Patches) -> None:
+    patches.seam(logging.Logger, "addHandler", _add_handler)
+    patches.seam(logging, "basicConfig", _basic_config)
+    patches.on_undo(functools.partial(logging.root.setLevel, logging.root.level))
+    # A log file opened before the search is a real one, and must not get simulated lines.
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        handlers = getattr(logger, "handlers", ())
+        kept = [handler for handler in handlers if not isinstance(handler, logging.FileHandler)]
+        if len(kept) < len(handlers):
+            patches.set(logger, "handlers", kept)
