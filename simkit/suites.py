@@ -4,7 +4,15 @@ from pathlib import Path
 
 from simkit.data import SCENARIOS
 
-SUITES = ("lock-safety", "drift-redeploy")
+SUITES = (
+    "lock-safety",
+    "drift-redeploy",
+    "lease-cleanup",
+    "queue-threshold",
+    "runner-pool",
+    "snapshot-cache",
+    "deploy-pipeline",
+)
 
 
 def suite_file(suite: str) -> Path:

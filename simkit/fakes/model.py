@@ -15,7 +15,13 @@ import msgspec
 
 from simkit.data import MODELS
 from simkit.errors import InputError, suggestion
+from simkit.fakes.commands.model import CommandsModel
 from simkit.fakes.endpoints import EndpointsModel
+from simkit.fakes.machines.model import MachinesModel
+from simkit.fakes.pods.model import PodsModel
+from simkit.fakes.snapshots.model import SnapshotsModel
+from simkit.fakes.tasks.model import TasksModel
+from simkit.fakes.weights.model import WeightsModel
 from simkit.faults.kinds import Bounds
 from simkit.faults.proxy import Latency
 from simkit.text_files import read_text
@@ -23,7 +29,7 @@ from simkit.text_files import read_text
 FORMAT = 1
 MAX_BYTES = 2**20
 # Together these give every key its default.
-_BASE_FILES = ("default",)
+_BASE_FILES = ("default", "weights", "tasks", "pods", "snapshots", "machines", "commands")
 
 
 class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,6 +38,12 @@ class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     latency: Latency
     bounds: Bounds
     endpoints: EndpointsModel
+    weights: WeightsModel
+    tasks: TasksModel
+    pods: PodsModel
+    snapshots: SnapshotsModel
+    machines: MachinesModel
+    commands: CommandsModel
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,12 @@
 """Which fake stands behind which port."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from simkit.fakes import commands, machines, pods, snapshots, tasks, weights
 from simkit.fakes.endpoints import FakeEndpoints
-from simkit.fakes.model import Model
-from simkit.faults.backend import Backend, Choose
+from simkit.fakes.world import Builder, World
+from simkit.faults.backend import Backend
 from simkit.ports import EndpointPort
-
-
-@dataclass(frozen=True)
-class World:
-    """What a fake is built from."""
-
-    model: Model
-    now: Callable[[], float]
-    choose: Choose
-    fake_of: Callable[[Any], Any]  # The same run's fake for another port.
-
-    @property
-    def late_apply_s(self) -> float:
-        # An ordinary request is in flight for a while too.
-        return max(self.model.bounds.late_apply_s, self.model.latency.slowest_s)
 
 
 def _endpoints(world: World) -> Backend:
@@ -34,4 +18,12 @@ def _endpoints(world: World) -> Backend:
     )
 
 
-FAKES: dict[Any, Callable[[World], Backend]] = {EndpointPort: _endpoints}
+FAKES: dict[Any, Builder] = {
+    EndpointPort: _endpoints,
+    **weights.FAKES,
+    **tasks.FAKES,
+    **pods.FAKES,
+    **snapshots.FAKES,
+    **machines.FAKES,
+    **commands.FAKES,
+}

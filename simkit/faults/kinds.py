@@ -29,6 +29,12 @@ class Fault(StrEnum):
     SERVER_CHANGE = "server-change"
     SERVER_DELETE = "server-delete"
     PREEMPTION = "preemption"
+    LEASE_EXPIRY = "lease-expiry"
+    BOOT_FAILURE = "boot-failure"
+    CORRUPTION = "corruption"
+    BAD_REPLY = "bad-reply"
+    COMMAND_FAILURE = "command-failure"
+    DEVICE_ERROR = "device-error"
     CLOCK_STEP = "clock-step"
     PAUSE = "pause"
     CANCEL = "cancel"
@@ -48,6 +54,12 @@ UNAIMED = frozenset(
         Fault.SERVER_CHANGE,
         Fault.SERVER_DELETE,
         Fault.PREEMPTION,
+        Fault.LEASE_EXPIRY,
+        Fault.BOOT_FAILURE,
+        Fault.CORRUPTION,
+        Fault.BAD_REPLY,
+        Fault.COMMAND_FAILURE,
+        Fault.DEVICE_ERROR,
         Fault.CLOCK_STEP,
     }
 )

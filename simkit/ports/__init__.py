@@ -1,5 +1,6 @@
 """What a vendor implements: protocols, frozen value types and errors."""
 
+from simkit.ports.commands import *  # noqa: F403
 from simkit.ports.endpoints import Endpoint, EndpointCapabilities, EndpointConfig, EndpointPort
 from simkit.ports.errors import (
     InvalidRequest,
@@ -13,8 +14,13 @@ from simkit.ports.errors import (
     Unauthorized,
     Unavailable,
 )
+from simkit.ports.machines import *  # noqa: F403
 from simkit.ports.operations import Page, read_all
+from simkit.ports.pods import *  # noqa: F403
+from simkit.ports.snapshots import *  # noqa: F403
 from simkit.ports.state import StateError, StateStore
+from simkit.ports.tasks import *  # noqa: F403
+from simkit.ports.weights import *  # noqa: F403
 
 __all__ = [
     "Endpoint",

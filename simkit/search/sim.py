@@ -13,7 +13,8 @@ import simpy
 
 from simkit.errors import InputError
 from simkit.fakes.model import Model
-from simkit.fakes.registry import FAKES, World
+from simkit.fakes.registry import FAKES
+from simkit.fakes.world import World
 from simkit.faults.injector import Injector
 from simkit.faults.kinds import UNAIMED, Injection, parse_fault
 from simkit.faults.proxy import AsyncProxy, BlockingProxy, Link
