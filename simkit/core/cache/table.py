@@ -1,0 +1,120 @@
+"""The cache's decisions, as a state machine with no awaits and no clock of its own."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from simkit.core.cache.limits import Freshness, Limits
+from simkit.core.retry import RetryPolicy
+from simkit.ports import RateLimited
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+
+class Plan(Enum):
+    """What a read does."""
+
+    SERVE = auto()
+    SERVE_AND_REFRESH = auto()
+    FETCH = auto()
+    JOIN = auto()  # Share the fetch that is under way.
+    QUEUE = auto()  # That fetch began too long ago for this reader: let it end, and decide again.
+    REFUSE = auto()  # There is nothing to serve, and the source has asked not to be called yet.
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    value: T
+    as_of_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Flight:
+    """One fetch. It may store its value only while it is its organisation's current flight."""
+
+    org: str | None
+    began_s: float
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The failures of an organisation's fetches since the last success."""
+
+    error: Exception
+    failures: int
+    refresh_after_s: float  # Backoff holds up only refreshes, for which nobody is waiting.
+    fetch_after_s: float  # Retry-After holds up every fetch.
+
+
+class Table(Generic[T]):
+    def __init__(self, retry: RetryPolicy, max_entries: int) -> None:
+        self.entries: dict[str | None, Entry[T]] = {}
+        self.flights: dict[str | None, Flight] = {}
+        self.setbacks: dict[str | None, Setback] = {}
+        self._retry = retry
+        self._max_entries = max_entries
+
+    def freshness(self, org: str | None, limits: Limits, now_s: float) -> Freshness:
+        entry = self.entries.get(org)
+        return "absent" if entry is None else limits.freshness(now_s - entry.as_of_s)
+
+    def plan(self, org: str | None, limits: Limits, asked_s: float, now_s: float) -> Plan:
+        freshness = self.freshness(org, limits, now_s)
+        flight, setback = self.flights.get(org), self.setbacks.get(org)
+        if freshness == "fresh":
+            return Plan.SERVE
+        if freshness == "stale":
+            backing_off = setback is not None and now_s < setback.refresh_after_s
+            return Plan.SERVE if flight or backing_off else Plan.SERVE_AND_REFRESH
+        if flight is not None:
+            return Plan.JOIN if asked_s - flight.began_s <= limits.stale_limit_s else Plan.QUEUE
+        return Plan.REFUSE if setback is not None and now_s < setback.fetch_after_s else Plan.FETCH
+
+    def begin(self, org: str | None, now_s: float) -> Flight:
+        self.flights[org] = flight = Flight(org, now_s)
+        return flight
+
+    def succeed(self, flight: Flight, value: T) -> None:
+        if self.retire(flight):
+            self.setbacks.pop(flight.org, None)
+            # The source may have been read at any moment of the fetch, so assume the earliest.
+            self._put(self.entries, flight.org, Entry(value, flight.began_s))
+
+    def fail(self, flight: Flight, error: Exception, now_s: float) -> None:
+        if not self.retire(flight):
+            return
+        previous = self.setbacks.get(flight.org)
+        failures = 1 + (previous.failures if previous else 0)
+        asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
+        fetch_after_s = now_s + min(asked_s, self._retry.max_retry_after_s)
+        refresh_after_s = fetch_after_s + self._retry.delay_s(failures)
+        setback = Setback(error, failures, refresh_after_s, fetch_after_s)
+        self._put(self.setbacks, flight.org, setback)
+
+    def retire(self, flight: Flight) -> bool:
+        """End a flight. False if a set or clear has overtaken it, or it has ended already."""
+        if self.flights.get(flight.org) is not flight:
+            return False
+        del self.flights[flight.org]
+        return True
+
+    def set(self, org: str | None, value: T, now_s: float) -> Flight | None:
+        """Returns the flight that this overtakes."""
+        self._put(self.entries, org, Entry(value, now_s))
+        return self.flights.pop(org, None)
+
+    def clear(self, org: str | None) -> None:
+        self.entries.pop(org, None)
+        self.flights.pop(org, None)
+
+    def clear_all(self) -> None:
+        self.entries.clear()
+        self.flights.clear()
+
+    def _put(self, held: dict[str | None, V], org: str | None, item: V) -> None:
+        """Keeps the order of writing, so that the first key is the one to evict."""
+        held.pop(org, None)
+        held[org] = item
+        if len(held) > self._max_entries:
+            del held[next(iter(held))]
