@@ -78,7 +78,8 @@ class NewerWins(CacheRule):
                 return write
         for earlier in log.reads[read.org]:
             served = log.origin_of(earlier) if earlier.ended < read.began else None
-            if served is not None and origin.taken < served.began:
+            # A fetch that a write got in the way of may answer its readers and not be stored.
+            if served and origin.taken < served.began and not log.met_a_write(served):
                 return served
         for fetch in log.fetches[read.org]:
             between = origin.ended < fetch.began and fetch.ended_s + PROMPT_S < read.began_s

@@ -179,14 +179,22 @@ class CacheLog(Invariant):
             and fetch.began > self.started
             and fetch.ended_s - fetch.began_s <= self._usual_fetch_s
             and self.last_fault_s < self.earliest_s(fetch.began_s)
-            and not self._met_a_write(fetch)
+            and not self.met_a_write(fetch)
         )
+
+    def met_a_write(self, origin: Span) -> bool:
+        """Whether this is a fetch that a set or clear may have made the cache discard."""
+        if origin.action != "fetch":
+            return False
+        # Any organisation's: to discard every fetch under way is wasteful, but it is safe.
+        from_s, to_s = self.earliest_s(origin.began_s), self.latest_s(origin.ended_s)
+        return any(write.began_s <= to_s and write.ended_s >= from_s for write in self.writes)
 
     def held_for(self, read: Span) -> Span | None:
         """The origin of an entry that the cache surely had, and could serve, as a read began."""
         for proof in reversed([*self.reads[read.org], *self.writes_to(read.org)]):
             origin = self.origin_of(proof)
-            seen = origin is not None and proof.ok and proof.ended_s < read.began_s
+            seen = proof.ok and proof.ended_s < read.began_s
             if seen and origin is not None and self._outlasts(origin, read):
                 return origin
         return None
@@ -199,10 +207,5 @@ class CacheLog(Invariant):
         return (
             age_s < self.tightest(read.org, since_s)[1]
             and all(w.action == "set" and w.ok for w in self.writes_to(read.org, since_s))
-            and not (origin.action == "fetch" and self._met_a_write(origin))
+            and not self.met_a_write(origin)
         )
-
-    def _met_a_write(self, fetch: Span) -> bool:
-        # Any organisation's: to discard every fetch under way is wasteful, but it is safe.
-        from_s, to_s = self.earliest_s(fetch.began_s), self.latest_s(fetch.ended_s)
-        return any(write.began_s <= to_s and write.ended_s >= from_s for write in self.writes)

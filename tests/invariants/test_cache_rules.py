@@ -158,6 +158,17 @@ def test_a_wall_clock_is_a_finding_only_for_a_cache_that_claims_not_to_use_one()
     assert one_run(Claims, script).failure.invariant == "staleness-bounded"
 
 
+def test_a_fetch_that_meets_a_set_may_answer_its_reader_and_be_discarded():
+    async def scenario(sim):
+        driver = CacheDriver(sim)
+        await driver.orgs()
+        first, _ = await asyncio.gather(driver.get("acme"), driver.set("acme"))
+        second = await driver.get("acme")
+        sim.sometimes("the set is kept", second.result.revision < first.result.revision)
+
+    assert simkit.explore(scenario, subject=OneEpoch, runs=100).verdict == "pass"
+
+
 def test_a_clock_step_past_the_bound_breaks_a_wall_clock_cache():
     async def script(sim, driver):
         await driver.get("acme")

@@ -62,7 +62,9 @@ class SnapshotCache(Generic[T]):
             self._launch(org)
         if plan in (Plan.SERVE, Plan.SERVE_AND_REFRESH):
             return table.entries[org].value
-        return await asyncio.shield(self._answers[table.flights[org]])
+        answer = self._answers[table.flights[org]]
+        await asyncio.wait([answer])  # Unlike a plain await, a cancel does not reach the answer.
+        return answer.result()
 
     def peek(
         self, org: str | None = None, *, ttl_s: float | None = None, stale_s: float | None = None

@@ -82,12 +82,14 @@ class Table(Generic[T]):
             self._put(self.entries, flight.org, Entry(value, flight.began_s))
 
     def fail(self, flight: Flight, error: Exception, now_s: float) -> None:
-        if not self.retire(flight):
+        # An overtaken fetch has no say, except to pass on the source's request for a pause.
+        if not self.retire(flight) and not isinstance(error, RateLimited):
             return
         previous = self.setbacks.get(flight.org)
         failures = 1 + (previous.failures if previous else 0)
         asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
         fetch_after_s = now_s + min(asked_s, self._retry.max_retry_after_s)
+        fetch_after_s = max(fetch_after_s, previous.fetch_after_s if previous else now_s)
         refresh_after_s = fetch_after_s + self._retry.delay_s(failures)
         setback = Setback(error, failures, refresh_after_s, fetch_after_s)
         self._put(self.setbacks, flight.org, setback)

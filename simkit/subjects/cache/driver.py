@@ -77,7 +77,7 @@ class CacheDriver:
     def overtaken(self) -> bool:
         """Whether a set or clear has yet come between a fetch's reading and its reply."""
         return any(
-            fetch.taken < write.began and write.ended < fetch.ended
+            fetch.taken < write.began < fetch.ended
             for org, fetches in self._log.fetches.items()
             for fetch in fetches
             for write in self._log.writes_to(org)
