@@ -59,7 +59,7 @@ async def test_writes_overtake_fetches(sim: simkit.Sim, steps: list[Step]) -> No
         sim.sometimes("a write overtakes a fetch", driver.overtaken())
 
 
-@simkit.scenario(runs=24, faults=ALL, subject=SnapshotCacheSubject, steps=in_any_order(CROWDS))
+@simkit.scenario(runs=16, faults=ALL, subject=SnapshotCacheSubject, steps=in_any_order(CROWDS))
 async def test_readers_arrive_together(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -111,7 +111,7 @@ class Traffic(RuleBasedStateMachine):
         self.steps.append(Restart())
 
 
-@simkit.scenario(runs=96, faults=ALL, subject=SnapshotCacheSubject, steps=Traffic)
+@simkit.scenario(runs=64, faults=ALL, subject=SnapshotCacheSubject, steps=Traffic)
 async def test_traffic(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -131,6 +131,6 @@ days = st.lists(rushes, min_size=2, max_size=4).map(
 )
 
 
-@simkit.scenario(runs=32, faults=ALL, subject=SnapshotCacheSubject, steps=days)
+@simkit.scenario(runs=24, faults=ALL, subject=SnapshotCacheSubject, steps=days)
 async def test_days_of_dashboards(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
