@@ -1,5 +1,18 @@
 from typing import Any
 
-from simkit.fakes.world import Builder
+from simkit.fakes.tasks.queue import FakeTasks
+from simkit.fakes.world import Builder, World
+from simkit.ports.tasks import TaskPort
 
-FAKES: dict[Any, Builder] = {}
+
+def _tasks(world: World) -> FakeTasks:
+    return FakeTasks(
+        world.model.tasks,
+        world.now,
+        world.choose,
+        stale_read_s=world.model.bounds.stale_read_s,
+        late_apply_s=world.late_apply_s,
+    )
+
+
+FAKES: dict[Any, Builder] = {TaskPort: _tasks}
