@@ -23,8 +23,10 @@ from simkit.text_files import UnreadableText, read_text
 
 MAX_BYTES = 8 * 2**20
 _SEPARATORS = ",;\t|"
-_RULE = re.compile(r"[\s|:]*-[\s|:-]*")
-_SECTION = re.compile(r"(?:#+\s*(?:section\s+)?|section\s+)([a-z])\s*(?:$|[:.()\u2013\u2014-])", re.I)
+_RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
+_SECTION = re.compile(
+    r"(?:#+\s*(?:section\s+)?|section\s+)([a-z])\s*(?:$|[:.()\u2013\u2014-])", re.I
+)
 _BULLET = re.compile(r"^(?:[-*+\u2022]|\d+[.)])\s+(?:\[ \]\s+)?")
 _NO_HEADER = "needs a header row above it with a column named model_address"
 Entry = tuple[str, object]  # Where in the file, and an address or its fields.
@@ -51,9 +53,9 @@ def _entries(text: str, suffix: str) -> Iterable[Entry]:
     if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*["{\]]|\{)', text):
         return _from_json(text)
     lines = _without_comments(text).split("\n")
-    if suffix in (".md", ".markdown") or any("|" in s and _RULE.fullmatch(s) for s in lines):
-        if any(map(_is_markdown_header, lines)):
-            return _from_markdown(lines)
+    is_ruled = any("|" in line and _RULE.fullmatch(line) for line in lines)
+    if (is_ruled or suffix in (".md", ".markdown")) and any(map(_is_markdown_header, lines)):
+        return _from_markdown(lines)
     for index, line in enumerate(lines):
         if separator := _header_separator(line):
             return _from_delimited(lines, index, separator)
@@ -173,7 +175,9 @@ def _header(cells: Sequence[str], number: int) -> Sequence[str | None]:
 
 def _row(names: Sequence[str | None], cells: Sequence[str]) -> object:
     if any(cell.strip() for cell in cells[len(names) :]):
-        problem = f"it has more cells than the header's {len(names)}; quote any that has a separator"
+        problem = (
+            f"it has more cells than the header's {len(names)}; quote any that has a separator"
+        )
         return SubmitCandidate("", problem=problem)
     return {name: cell for name, cell in zip(names, cells, strict=False) if name}
 

@@ -102,11 +102,15 @@ def _build(fields: Mapping[str | None, Any], place: str) -> SubmitCandidate:
         return _text(name, fields.get(name))
 
     if not is_address(address := text("address")):
-        raise ValueError("the address must be a URL or org/name" if address else "it has no address")
+        raise ValueError(
+            "the address must be a URL or org/name" if address else "it has no address"
+        )
     listed = fields.get("gpus")
     wanted = [*listed] if isinstance(listed, list | tuple) else [listed]
     cells = [_text("gpus", gpu) for gpu in wanted] + [text("gpu")]
-    gpus = (gpu.strip(" '\"[]") for cell in cells for gpu in re.split(r"[,;|/\n\uff0c\u3001]", cell))
+    gpus = (
+        gpu.strip(" '\"[]") for cell in cells for gpu in re.split(r"[,;|/\n\uff0c\u3001]", cell)
+    )
     foothold = re.sub(r"[\s-]+", "_", text("foothold_class").lower())
     return SubmitCandidate(
         address,

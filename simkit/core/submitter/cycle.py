@@ -72,7 +72,9 @@ class Cycle:
                 if not await self._attempt(key, offer):
                     return
         if not tried:
-            self.decide(SubmitDecision("skip", obstacles[0].reason, key, detail=obstacles[0].detail))
+            self.decide(
+                SubmitDecision("skip", obstacles[0].reason, key, detail=obstacles[0].detail)
+            )
 
     async def _attempt(self, key: str, offer: Offer) -> bool:
         """Whether the platform turned it down in a way that another GPU might avoid."""

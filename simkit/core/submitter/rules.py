@@ -27,7 +27,9 @@ def cycle_cap(settings: SubmitterSettings) -> int:
 
 
 def in_priority_order(candidates: Iterable[SubmitCandidate]) -> list[SubmitCandidate]:
-    return sorted(candidates, key=lambda c: (c.section != "A", c.foothold_class != "verified_reuse"))
+    return sorted(
+        candidates, key=lambda c: (c.section != "A", c.foothold_class != "verified_reuse")
+    )
 
 
 def screen(

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from simkit.core.file_store import FileStore
 from simkit.core.retry import RetryPolicy
@@ -136,8 +138,11 @@ class Submitter:
 
     def _without_token(self, decision: SubmitDecision) -> SubmitDecision:
         """A gate's reason, a path or a list's own text could hold it."""
-        token = self._settings.token.strip()
-        for name in ("reason", "model", "detail"):
-            if token and token in (text := getattr(decision, name) or ""):
-                decision = replace(decision, **{name: text.replace(token, "<token>")})
-        return decision
+        if not (token := self._settings.token.strip()):
+            return decision
+        changes: dict[str, Any] = {
+            name: re.sub(re.escape(token), "<token>", text, flags=re.IGNORECASE)
+            for name in ("reason", "model", "detail")
+            if token.lower() in (text := getattr(decision, name) or "").lower()
+        }
+        return replace(decision, **changes) if changes else decision

@@ -12,6 +12,7 @@ def _tasks(world: World) -> FakeTasks:
         world.choose,
         stale_read_s=world.model.bounds.stale_read_s,
         late_apply_s=world.late_apply_s,
+        wrong_listings=world.model.bounds.wrong_listings,
     )
 
 

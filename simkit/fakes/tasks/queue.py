@@ -20,13 +20,16 @@ from simkit.ports.tasks import (
     TaskRequest,
 )
 
-BadReply = Literal["system-error", "operation-error", "signed-out", "not-json", "bad-data"]
+BadReply = Literal[
+    "system-error", "operation-error", "signed-out", "not-json", "bad-data", "no-tasks"
+]
 _BAD_REPLIES: dict[BadReply, str] = {
     "system-error": "code 50000, having done nothing",
     "operation-error": "code 50001, having done the work",
     "signed-out": "code 40100, having done nothing",
     "not-json": "a body that is not JSON, having done the work",
     "bad-data": "data that makes no sense, having done the work",
+    "no-tasks": "no tasks and a total of 0, if that call is a listing",
 }
 _ENDINGS = (("success", 1), ("success", -1), ("failed", 1))
 _REPOSITORY = re.compile(r"(?:\w+://[^/]+/(?:models/(?=[^/]+/[^/]))?)?([^/?#]+/[^/?#]+)")
@@ -76,6 +79,7 @@ class FakeTasks(Backend):
         *,
         stale_read_s: float = 0,
         late_apply_s: float = 0,
+        wrong_listings: int = 0,
     ) -> None:
         visible_s = max(model.visibility_delay_s, stale_read_s)
         self.capabilities = TaskCapabilities(visible_s, late_apply_s)
@@ -87,6 +91,7 @@ class FakeTasks(Backend):
         self._choose = choose
         self._slots_free_s = [0.0] * model.slots
         self._lag_s = 0.0
+        self._wrong_listings_left = wrong_listings
 
     def depth(self) -> int:
         """The tasks that wait or run, whether or not listings show them yet."""
@@ -126,6 +131,9 @@ class FakeTasks(Backend):
     ) -> TaskPage:
         bad_reply = self._admit(token)
         _spoil(bad_reply, token)
+        if bad_reply == "no-tasks":
+            self._wrong_listings_left -= 1
+            return TaskPage(())
         if cursor is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", cursor):
             raise InvalidRequest(f"{cursor!r} is not a page number")
         number, size = int(cursor or 1), self._model.page_size
@@ -155,6 +163,8 @@ class FakeTasks(Backend):
             task = self.add_as_stranger(target)
             return f"gets {task} from someone else", task.id
         kinds = [kind for kind in _BAD_REPLIES if target in (None, kind)]
+        if "no-tasks" in kinds and not self._wrong_listings_left:
+            kinds.remove("no-tasks")
         if not kinds:
             return None
         self.next_reply = kinds[choose(len(kinds))]
