@@ -15,6 +15,7 @@ from typing import Any
 from simkit.core.submitter.candidates import (
     SubmitCandidate,
     candidate_from,
+    field_for,
     fields_for,
     is_address,
     names_address,
@@ -50,16 +51,26 @@ def load_candidates(path: str | os.PathLike[str]) -> list[SubmitCandidate]:
 
 
 def _entries(text: str, suffix: str) -> Iterable[Entry]:
-    if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*["{\]]|\{)', text):
-        return _from_json(text)
+    text = _as_if_typed(text)
+    # No JSON string spans lines, so a line that starts like a comment is one.
+    bare = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*["{\]]|\{)', bare):
+        return _from_json(bare)
     lines = _without_comments(text).split("\n")
     is_ruled = any("|" in line and _RULE.fullmatch(line) for line in lines)
     if (is_ruled or suffix in (".md", ".markdown")) and any(map(_is_markdown_header, lines)):
         return _from_markdown(lines)
-    for index, line in enumerate(lines):
-        if separator := _header_separator(line):
-            return _from_delimited(lines, index, separator)
+    if header := _find_header(lines):
+        return _from_delimited(lines, *header)
     return _from_plain(lines, needs_header=suffix in (".csv", ".tsv"))
+
+
+def _as_if_typed(text: str) -> str:
+    """Without what pasting adds: a terminal's colours, and a code fence around everything."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    if text.count("```") == 2 and text.lstrip().startswith("```") and text.rstrip().endswith("```"):
+        return re.sub("```.*", "", text)
+    return text
 
 
 def _without_comments(text: str) -> str:
@@ -186,15 +197,20 @@ def _split(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _header_separator(line: str) -> str | None:
-    """The separator that makes this line a header of two or more columns, if there is one."""
-    if len(line) > csv.field_size_limit() or "://" in line:
-        return None
-    for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-        cells = [cell for cell in next(_split([line], separator), []) if cell.strip()]
-        if len(cells) > 1 and any(map(names_address, cells)) and not is_address(cells[0]):
-            return separator
-    return None
+def _find_header(lines: Sequence[str]) -> tuple[int, str] | None:
+    """The index and separator of the line that names the most fields. A title may name one."""
+    best: tuple[int, int, str] | None = None
+    for index, line in enumerate(lines):
+        if best is not None and not line.startswith("#") and _holds_address(line.replace(" ", ",")):
+            # A title such as "Models, December" heads nothing if the rows have no columns.
+            return best[1:] if best[0] > 1 or best[2] in line else None
+        for separator in _SEPARATORS if len(line) < csv.field_size_limit() else ():
+            cells = next(_split([line], separator)) if separator in line else []
+            cells = [cell for cell in cells if cell.strip()]
+            if len(cells) > 1 and any(map(names_address, cells)) and not is_address(cells[0]):
+                found = (sum(field_for(cell) is not None for cell in cells), index, separator)
+                best = max(best or found, found)
+    return best and best[1:]
 
 
 def _from_delimited(lines: Sequence[str], start: int, separator: str) -> Iterator[Entry]:
@@ -218,6 +234,11 @@ def _from_delimited(lines: Sequence[str], start: int, separator: str) -> Iterato
         raise ValueError(f"line {number}: {error}") from None
 
 
+def _is_spaced_header(words: Sequence[str]) -> bool:
+    names = {field_for(word) for word in words}
+    return len(names) > 1 and None not in names and not names <= {"address", "model", "gpu", "gpus"}
+
+
 def _from_plain(lines: Sequence[str], *, needs_header: bool) -> Iterator[Entry]:
     """On each line an address and then its GPUs, or several addresses. "#" starts a comment."""
     section, begun = "", False
@@ -230,6 +251,11 @@ def _from_plain(lines: Sequence[str], *, needs_header: bool) -> Iterator[Entry]:
         place = f"line {number}"
         if not any(map(str.isalnum, line)):
             continue
+        if not begun and _is_spaced_header(words):
+            raise ValueError(
+                f"{place}: spaces cannot separate these columns, since a cell may be empty or "
+                "hold one; use commas, tabs or |"
+            )
         if all(map(is_address, words)):
             yield from ((place, {"address": word, "section": section}) for word in words)
         elif (needs_header or line.startswith("|")) and _holds_address(line):

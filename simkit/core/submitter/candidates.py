@@ -25,7 +25,6 @@ _SPELLINGS = {
 _FIELDS = {folded(spelling): name for name, all_ in _SPELLINGS.items() for spelling in all_}
 # What people and their tools put in a cell that has no value.
 _NOTHING = ("", "-", "--", "\u2013", "\u2014", "n/a", "na", "none", "null", "nan", "no", "false")
-_ADDRESS = re.compile(r"[^\s/]+/\S*[^\s/]/*")
 
 
 @dataclass(frozen=True)
@@ -46,17 +45,24 @@ class SubmitCandidate:
 
 
 def is_address(text: str) -> bool:
-    return _ADDRESS.fullmatch(text) is not None and any(map(str.isalpha, model_key(text)))
+    if "/" not in text or re.search(r'[\s,;|"`]|~~', text) or not text.isprintable():
+        return False
+    key = model_key(text)
+    return "/" in key and key != "n/a" and any(map(str.isalpha, key))
+
+
+def field_for(heading: str) -> str | None:
+    return _FIELDS.get(folded(heading))
 
 
 def names_address(heading: str) -> bool:
-    return _FIELDS.get(folded(heading)) in ("address", "model")
+    return field_for(heading) in ("address", "model")
 
 
 @functools.lru_cache(maxsize=256)
 def fields_for(headings: tuple[str, ...]) -> tuple[str | None, ...]:
     """The field that each heading stands for, or None for one such as "notes"."""
-    names = [_FIELDS.get(folded(heading)) for heading in headings]
+    names = [field_for(heading) for heading in headings]
     stand_in = "address" if "address" not in names else "name" if "name" not in names else None
     names = [stand_in if name == "model" else name for name in names]
     for index, (heading, name) in enumerate(zip(headings, names, strict=True)):
@@ -103,7 +109,7 @@ def _build(fields: Mapping[str | None, Any], place: str) -> SubmitCandidate:
 
     if not is_address(address := text("address")):
         raise ValueError(
-            "the address must be a URL or org/name" if address else "it has no address"
+            "the address must be org/name, or a URL with that in it" if address else "it has no address"
         )
     listed = fields.get("gpus")
     wanted = [*listed] if isinstance(listed, list | tuple) else [listed]
@@ -111,12 +117,12 @@ def _build(fields: Mapping[str | None, Any], place: str) -> SubmitCandidate:
     gpus = (
         gpu.strip(" '\"[]") for cell in cells for gpu in re.split(r"[,;|/\n\uff0c\u3001]", cell)
     )
-    foothold = re.sub(r"[\s-]+", "_", text("foothold_class").lower())
+    foothold = text("foothold_class").lower()
     return SubmitCandidate(
         address,
         text("name"),
-        text("section").upper().removeprefix("SECTION").strip() or "B",
-        foothold,
+        folded(text("section")).removeprefix("section").upper() or "B",
+        "verified_reuse" if folded(foothold) == "verifiedreuse" else foothold,
         text("skip_reason"),
         tuple(dict.fromkeys(filter(None, gpus))),
         text("framework").lower() or "vllm",

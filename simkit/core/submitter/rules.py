@@ -1,6 +1,7 @@
 """The cycle's decisions, as pure functions."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from urllib.parse import unquote
 
@@ -39,7 +40,7 @@ def screen(
     if candidate.problem:
         detail = f"{candidate.place}: {candidate.problem}"
         return SubmitDecision("skip", "bad_candidate", detail=detail)
-    text = f"{unquote(candidate.address)} {candidate.name}"
+    text = unicodedata.normalize("NFKC", f"{unquote(candidate.address)} {candidate.name}")
     for rule, pattern in settings.banned.items():
         if re.search(pattern, text, re.IGNORECASE):
             return SubmitDecision("skip", f"banned:{rule}", candidate.key)
