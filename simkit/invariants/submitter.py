@@ -26,6 +26,7 @@ class _Spell:
     running: int = 0
     tasks_made: int = 0
     blind_because: str | None = "it had not read the queue in this cycle"
+    has_read_to_the_end: bool = False  # Since its last add.
     knows_gate_is_closed: bool = False
 
 
@@ -166,7 +167,9 @@ class FailClosed(_CycleRule):
         elif call.operation == "tasks.list" and not call.abandoned:
             if call.error is None and call.result.total >= 0:
                 spell.blind_because = None
-            elif spell.cycles == 1:
+                spell.has_read_to_the_end |= call.result.next_cursor is None
+            # One whole listing is enough, whatever became of a second opinion.
+            elif spell.cycles == 1 and not spell.has_read_to_the_end:
                 spell.blind_because = "its last read of the queue had failed or made no sense"
 
     def _new_spell(self, now_s: float) -> _Spell:
@@ -180,6 +183,7 @@ class FailClosed(_CycleRule):
             self.fail(f"{sent} although its state could not be read")
         if spell.blind_because:
             self.fail(f"{sent} although {spell.blind_because}")
+        spell.has_read_to_the_end = False
 
 
 class NoLostCandidate(Invariant):

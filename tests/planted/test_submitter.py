@@ -88,7 +88,7 @@ def test_a_process_overwrites_the_records_of_another(wrap):
         accepted = {key: task for key, task in ledger.accepted.items() if key in own}
         await real(store, replace(ledger, accepted=accepted, submitted=ledger.submitted & own))
 
-    assert "this controller had added it" in catch("at-most-once", first=RIVALS).message
+    assert catch("at-most-once", first=RIVALS).id == "at-most-once:no-faults:2p"
 
 
 def test_a_lagging_list_hides_own_adds(monkeypatch):

@@ -109,7 +109,9 @@ def _build(fields: Mapping[str | None, Any], place: str) -> SubmitCandidate:
 
     if not is_address(address := text("address")):
         raise ValueError(
-            "the address must be org/name, or a URL with that in it" if address else "it has no address"
+            "the address must be org/name, or a URL with that in it"
+            if address
+            else "it has no address"
         )
     listed = fields.get("gpus")
     wanted = [*listed] if isinstance(listed, list | tuple) else [listed]

@@ -50,6 +50,8 @@ class SubmitterSettings:
     lock_timeout_s: float = 600.0
 
     def __post_init__(self) -> None:
+        if type(self.enabled) is not bool:
+            raise ValueError(f"enabled must be True or False, not {self.enabled!r}")
         for name, least in (("threshold", 0), ("listings", 1)):
             if type(value := getattr(self, name)) is not int or value < least:
                 raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
