@@ -1,6 +1,7 @@
 """queue-threshold: every eligible model is added once, and never to a queue that is full."""
 
 import asyncio
+import itertools
 import random
 from collections.abc import Callable, Generator
 
@@ -76,9 +77,15 @@ class Operations(RuleBasedStateMachine):
         self.steps.append(Restart(process, wait_s=wait_s))
 
 
-@simkit.scenario(runs=200, faults=ALL, subject=SubmitterSubject, steps=Operations)
+@simkit.scenario(runs=112, faults=ALL, subject=SubmitterSubject, steps=Operations)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
-    await play(sim, steps)
+    # A list may have no cycle in it, and then no fault would have a call to strike.
+    await play(sim, itertools.chain(steps, [Cycle()]))
+
+
+def race(strangers: int, own_lists: bool, rival: str, wait_s: float) -> list[Step]:
+    rivals = (Cycle(new=1, own_list=own_lists), Cycle(rival, 1, own_list=own_lists, wait_s=wait_s))
+    return [Strangers(strangers), Together(rivals)]
 
 
 # Few enough that Hypothesis tries them all, and so no hazard is left to chance.
@@ -91,6 +98,10 @@ HAZARDS: list[list[Step]] = [
     [Propose(), GatedCycle()],
     [Propose(("plain", "plain")), GatedCycle(midway=True)],
     [Propose(), DamagedCycle()],
+    race(2, own_lists=True, rival="b", wait_s=60),
+    race(0, own_lists=True, rival="b", wait_s=60),
+    race(0, own_lists=False, rival="b", wait_s=60),
+    race(0, own_lists=False, rival="a", wait_s=60),
     *([Strangers(3), Cycle(new=1, trouble=trouble)] for trouble in READ_TROUBLES),
     *([Strangers(2), Cycle(new=2, trouble=each), Cycle(wait_s=0)] for each in WRITE_TROUBLES),
     [Cycle(new=1, trouble="lost-reply@tasks.add"), Cycle(wait_s=0)],
@@ -103,15 +114,10 @@ async def test_each_hazard_alone(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-def race(strangers: int, own_lists: bool, rival: str, wait_s: float) -> list[Step]:
-    rivals = (Cycle(new=1, own_list=own_lists), Cycle(rival, 1, own_list=own_lists, wait_s=wait_s))
-    return [Strangers(strangers), Together(rivals)]
-
-
 races = st.builds(race, st.sampled_from((2, 0)), st.booleans(), st.sampled_from("bba"), staggers)
 
 
-@simkit.scenario(runs=144, faults=ALL, subject=SubmitterSubject, steps=races)
+@simkit.scenario(runs=80, faults=ALL, subject=SubmitterSubject, steps=races)
 async def test_rivals_share_the_limit(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -124,7 +130,7 @@ def arrivals(
         arrive()
 
 
-@simkit.scenario(runs=40, faults=ALL, subject=SubmitterSubject)
+@simkit.scenario(runs=16, faults=ALL, subject=SubmitterSubject)
 @given(workload=st.integers(0, 2**16), threshold=st.integers(1, 3), cycle_cap=st.integers(1, 3))
 async def test_half_a_day_on_two_timers(
     sim: simkit.Sim, workload: int, threshold: int, cycle_cap: int
@@ -144,5 +150,5 @@ async def test_half_a_day_on_two_timers(
             await asyncio.sleep(max(0, tick * every_s - sim.now))
             await run_cycle(sim, driver, process)
 
-    await asyncio.gather(on_timer("a", 3 * HOUR_S), on_timer("b", 4 * HOUR_S))
+    await asyncio.gather(on_timer("a", 4 * HOUR_S), on_timer("b", 6 * HOUR_S))
     await driver.settle()

@@ -1,5 +1,6 @@
 """The submitter's rules pass a correct controller of another design, and need their bounds."""
 
+import itertools
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ import pytest
 
 import simkit
 from simkit.ports import InvalidRequest, PortError, TaskRequest
+from simkit.search.api import declaration_of
 from simkit.subjects import QueueDriver, QueueSubject, SubmitterSubject
 from tests.stock import scenarios
 
@@ -112,6 +114,14 @@ def test_an_add_that_lands_later_than_the_bound_is_sent_twice(late_s, verdict):
     outcome = simkit.explore(scenario, subject=SubmitterSubject, runs=1, shrink=False)
     assert outcome.verdict == verdict
     assert [found.invariant for found in outcome.failures] == ["at-most-once"] * (late_s > 30)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_hazard_is_tried_at_the_default_budget(seed):
+    declared = declaration_of(SUITE["test_each_hazard_alone"])
+    count = len(sys.modules["test_queue_threshold"].HAZARDS)
+    examples = itertools.islice(declared.space.examples(seed), declared.runs // 4)
+    assert len({str(example.inputs) for example in examples}) == count
 
 
 def test_a_stranger_too_recent_to_see_may_push_the_queue_past_the_threshold():

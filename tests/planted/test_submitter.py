@@ -22,12 +22,9 @@ from simkit.ports.tasks import TaskApiError
 from simkit.subjects import SubmitterSubject
 from tests.stock import caught
 
-HAZARDS = "test_each_hazard_alone"
-RIVALS = "test_rivals_share_the_limit"
 
-
-def catch(invariant, subject=SubmitterSubject, first=HAZARDS):
-    finding = caught(subject, "queue-threshold", invariant, first)
+def catch(invariant, subject=SubmitterSubject):
+    finding = caught(subject, "queue-threshold", invariant, first="test_each_hazard_alone")
     assert "xc-simulated" not in str(vars(finding)).lower()
     return finding
 
@@ -64,11 +61,11 @@ def lock_within_process(monkeypatch):
 
 
 def test_two_processes_pass_the_limit_together(lock_within_process):
-    assert catch("threshold-respected", first=RIVALS).id == "threshold-respected:no-faults:2p"
+    assert catch("threshold-respected").id == "threshold-respected:no-faults:2p"
 
 
 def test_two_processes_send_one_model(lock_within_process):
-    assert catch("at-most-once", first=RIVALS).id == "at-most-once:no-faults:2p"
+    assert catch("at-most-once").id == "at-most-once:no-faults:2p"
 
 
 def test_two_tasks_of_one_process_take_no_turns(monkeypatch):
@@ -77,7 +74,7 @@ def test_two_tasks_of_one_process_take_no_turns(monkeypatch):
     class OneProcess(SubmitterSubject):
         concurrent_processes = False
 
-    assert catch("at-most-once", OneProcess, RIVALS).id.endswith(":1p")
+    assert catch("at-most-once", OneProcess).id.endswith(":1p")
 
 
 def test_a_process_overwrites_the_records_of_another(wrap):
@@ -88,7 +85,7 @@ def test_a_process_overwrites_the_records_of_another(wrap):
         accepted = {key: task for key, task in ledger.accepted.items() if key in own}
         await real(store, replace(ledger, accepted=accepted, submitted=ledger.submitted & own))
 
-    assert catch("at-most-once", first=RIVALS).id == "at-most-once:no-faults:2p"
+    assert catch("at-most-once").id == "at-most-once:no-faults:2p"
 
 
 def test_a_lagging_list_hides_own_adds(monkeypatch):
