@@ -135,7 +135,7 @@ def test_the_cap_is_off_by_one():
 
 def test_a_timeout_is_read_as_a_rejection(monkeypatch):
     monkeypatch.setattr(rules, "failed_add", lambda error: ("rejected", "transport_error"))
-    assert "@tasks.add" in catch("at-most-once").id
+    assert "had added it" in catch("at-most-once:lost-reply@tasks.add:1p").message
 
 
 def test_an_internal_error_code_is_read_as_a_rejection(wrap):
@@ -157,7 +157,7 @@ def test_the_reservation_is_written_only_after_the_send(monkeypatch):
         cycle.ledger.reserve(key)
 
     monkeypatch.setattr(Cycle, "_reserve", in_memory)
-    assert "@tasks.add" in catch("at-most-once").id
+    assert "had added it" in catch("at-most-once:kill-after@tasks.add:1p").message
 
 
 def test_a_strangers_task_for_the_model_is_ignored(wrap):
@@ -191,7 +191,7 @@ def test_death_before_sending_keeps_the_reservation(wrap):
     def resolve(real, ledger, queue):
         real(ledger, replace(queue, models=[*ledger.pending]))
 
-    assert "no-faults" not in catch("no-lost-candidate").id
+    assert "never got a task" in catch("no-lost-candidate:kill@tasks.add:1p").message
 
 
 def test_a_failed_write_leaves_the_model_reserved_in_memory(wrap):
