@@ -82,6 +82,10 @@ def test_any_separator_title_and_letter_case(load, separator, title):
     assert load(out.getvalue(), "csv") == CLEAN
 
 
+def test_an_accent_saved_apart_from_its_letter_is_the_same_text(load):
+    assert load(sample("csv").replace("\xe9", "e\u0301"), "csv") == CLEAN
+
+
 def test_markdown_sections_markup_and_other_tables(load):
     text = """
 ## Section A: first

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -136,6 +137,7 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"the {name} must be text, not {type(value).__name__}")
     text = re.sub("[\u200b\ufeff]", "", str(value)).replace("\xa0", " ").strip()
+    text = unicodedata.normalize("NFC", text)
     if len(text) > MAX_FIELD_CHARACTERS:
         raise ValueError(f"the {name} is longer than {MAX_FIELD_CHARACTERS:,} characters")
     if re.search("[\ud800-\udfff]", text):
