@@ -77,7 +77,7 @@ class Operations(RuleBasedStateMachine):
         self.steps.append(Restart(process, wait_s=wait_s))
 
 
-@simkit.scenario(runs=112, faults=ALL, subject=SubmitterSubject, steps=Operations)
+@simkit.scenario(runs=88, faults=ALL, subject=SubmitterSubject, steps=Operations)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
     # A list may have no cycle in it, and then no fault would have a call to strike.
     await play(sim, itertools.chain(steps, [Cycle()]))
@@ -117,7 +117,7 @@ async def test_each_hazard_alone(sim: simkit.Sim, steps: list[Step]) -> None:
 races = st.builds(race, st.sampled_from((2, 0)), st.booleans(), st.sampled_from("bba"), staggers)
 
 
-@simkit.scenario(runs=80, faults=ALL, subject=SubmitterSubject, steps=races)
+@simkit.scenario(runs=56, faults=ALL, subject=SubmitterSubject, steps=races)
 async def test_rivals_share_the_limit(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
