@@ -1,5 +1,23 @@
+"""Scripted child processes."""
+
 from typing import Any
 
-from simkit.fakes.world import Builder
+from simkit.fakes.commands.remote import RemotePrograms
+from simkit.fakes.commands.runner import CommandScript, FakeCommands
+from simkit.fakes.world import Builder, World
+from simkit.ports.commands import CommandPort
+from simkit.ports.machines import MachinePort
 
-FAKES: dict[Any, Builder] = {}
+__all__ = ["CommandScript", "FakeCommands"]
+
+
+def _commands(world: World) -> FakeCommands:
+    commands = FakeCommands(world.now)
+    remote = RemotePrograms(world.model.commands, world.fake_of(MachinePort), world.now)
+    commands.script("ssh", remote.ssh)
+    commands.script("scp", remote.copy)
+    commands.script("rsync", remote.copy)
+    return commands
+
+
+FAKES: dict[Any, Builder] = {CommandPort: _commands}

@@ -1,0 +1,180 @@
+"""A GPU cloud's machines, as a plain state machine with a clock handed to it."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from simkit.fakes.machines.model import MachinesModel
+from simkit.fakes.machines.rental import TROUBLES, Rental
+from simkit.faults.backend import Backend, Choose
+from simkit.faults.kinds import Fault
+from simkit.ports import InvalidRequest, NoCapacity, NotFound, Page, QuotaExceeded, Unavailable
+from simkit.ports.machines import Machine, MachineCapabilities, MachineSpec
+
+_NAME = re.compile(r"[A-Za-z0-9.-]*[A-Za-z0-9]")
+_TAG = re.compile(r"[A-Za-z0-9:_-]{1,255}")
+_SHARES_OF_ADDRESS_DELAY = (1.0, 0.5, 0.0)
+
+
+class FakeMachines(Backend):
+    """The port's methods without `async`, and the truth: `live`, `rentals` and the bill."""
+
+    disturbances = frozenset(
+        {Fault.STALE_READ, Fault.BOOT_FAILURE, Fault.PREEMPTION, Fault.SERVER_DELETE}
+    )
+
+    def __init__(
+        self,
+        model: MachinesModel,
+        now: Callable[[], float],
+        choose: Choose = lambda count: 0,
+        *,
+        stale_read_s: float = 0,
+        late_apply_s: float = 0,
+    ) -> None:
+        self.capabilities = MachineCapabilities(
+            max(model.visibility_delay_s, stale_read_s),
+            late_apply_s,
+            model.max_name_length,
+            model.tags,
+        )
+        self.rentals: dict[str, Rental] = {}  # Every machine that there has been, by id.
+        self.next_trouble: str | None = None
+        self._model = model
+        self._now = now
+        self._choose = choose
+        self._sizes = {size.name: size for size in model.sizes}
+        self._live: dict[str, Rental] = {}
+        self._lag_s = 0.0
+
+    def live(self) -> tuple[Machine, ...]:
+        """Every machine that is being billed, oldest first, whether or not reads show it yet."""
+        return tuple(rental.seen(self._now()) for rental in self._live.values())
+
+    def usd_per_hour(self, machine_id: str) -> float:
+        return self._live[machine_id].usd_per_hour if machine_id in self._live else 0.0
+
+    def bill_usd(self) -> float:
+        """Everything owed so far. Time spent booting, failed or powered off counts."""
+        return sum(rental.bill_usd(self._now()) for rental in self.rentals.values())
+
+    def create(self, spec: MachineSpec) -> Machine:
+        self._validate(spec)
+        size = self._sizes[spec.size]
+        if len(self._live) >= self._model.quota:
+            raise QuotaExceeded(f"the account may have {self._model.quota} machines at most")
+        in_use = sum(rental.spec.size == size.name for rental in self._live.values())
+        if size.available is not None and in_use >= size.available:
+            raise NoCapacity(f"no {size.name} is available")
+        share = _SHARES_OF_ADDRESS_DELAY[self._choose(len(_SHARES_OF_ADDRESS_DELAY))]
+        number, delay_s = len(self.rentals) + 1, share * self._model.address_delay_s
+        rental = Rental(self._model, number, spec, size.usd_per_hour, self._now(), delay_s)
+        rental.trouble, self.next_trouble = self.next_trouble, None
+        self.rentals[rental.id] = self._live[rental.id] = rental
+        return rental.seen(self._now())
+
+    def get(self, machine_id: str) -> Machine:
+        at_s = self._now() - self._lag_s
+        return self._found(machine_id, at_s).seen(at_s)
+
+    def list(self, cursor: str | None = None) -> Page[Machine]:
+        if cursor is not None and cursor not in self.rentals:
+            raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
+        after = self.rentals[cursor].number if cursor else 0
+        at_s = self._now() - self._lag_s
+        shown = [
+            rental
+            for rental in self.rentals.values()
+            if rental.number > after and _exists(rental, at_s) and self._is_indexed(rental)
+        ]
+        items = tuple(rental.seen(at_s) for rental in shown[: self._model.page_size])
+        return Page(items, items[-1].id if len(shown) > len(items) else None)
+
+    def power_off(self, machine_id: str) -> None:
+        self._switch(self._unlocked(machine_id), on=False)
+
+    def power_on(self, machine_id: str) -> None:
+        self._switch(self._unlocked(machine_id), on=True)
+
+    def destroy(self, machine_id: str) -> None:
+        self._live.pop(self._unlocked(machine_id).id).destroyed_s = self._now()
+
+    @contextmanager
+    def lagging(self, seconds: float) -> Iterator[None]:
+        self._lag_s = seconds
+        try:
+            yield
+        finally:
+            self._lag_s = 0.0
+
+    def disturb(
+        self, fault: Fault, choose: Choose, target: str | None
+    ) -> tuple[str, object] | None:
+        """The target of a boot failure is one of `TROUBLES`; of the others, a machine's id."""
+        if fault is Fault.BOOT_FAILURE:
+            return self._spoil_a_boot(choose, target)
+        # Newest first: that is the one that a controller is most likely to be working on.
+        candidates = [r for r in reversed(self._live.values()) if target in (None, r.id)]
+        if not candidates:
+            return None
+        rental = candidates[choose(len(candidates))]
+        if fault is Fault.SERVER_DELETE:
+            self._live.pop(rental.id).destroyed_s = self._now()
+            return f"{rental.id} is destroyed by someone else", rental.id
+        self._switch(rental, on=False)
+        return f"{rental.id} is powered off by the cloud, and still billed", rental.id
+
+    def _spoil_a_boot(self, choose: Choose, target: str | None) -> tuple[str, object] | None:
+        if target is not None and target not in TROUBLES:
+            raise ValueError(f"the target of a boot failure is one of: {', '.join(TROUBLES)}")
+        trouble = target or [*TROUBLES][choose(len(TROUBLES))]
+        booting = [r for r in self._live.values() if self._now() < r.booted_s and not r.trouble]
+        if booting and target is None:
+            booting[-1].trouble = trouble
+            return f"{booting[-1].id} {TROUBLES[trouble]}", booting[-1].id
+        self.next_trouble = trouble
+        return f"the next machine {TROUBLES[trouble]}", None
+
+    def _validate(self, spec: MachineSpec) -> None:
+        model = self._model
+        if not _NAME.fullmatch(spec.name) or len(spec.name) > model.max_name_length:
+            raise InvalidRequest(
+                f"a name has up to {model.max_name_length} letters, digits, dots and dashes, "
+                "and ends in a letter or digit"
+            )
+        if spec.size not in self._sizes:
+            raise InvalidRequest(f"no size {spec.size!r}; there are {', '.join(self._sizes)}")
+        if not spec.image:
+            raise InvalidRequest("an image is required")
+        if spec.region not in (None, *model.regions):
+            raise InvalidRequest(f"no region {spec.region!r}")
+        if spec.tags and not model.tags:
+            raise InvalidRequest("this cloud has no tags")
+        if not all(_TAG.fullmatch(tag) for tag in spec.tags):
+            raise InvalidRequest("a tag has 1 to 255 letters, digits, colons, dashes, underscores")
+        if len(spec.user_data.encode()) > model.max_user_data_bytes:
+            raise InvalidRequest(f"user data may have {model.max_user_data_bytes:,} bytes at most")
+
+    def _is_indexed(self, rental: Rental) -> bool:
+        return rental.created_s + self._model.visibility_delay_s <= self._now() + 1e-9
+
+    def _found(self, machine_id: str, at_s: float) -> Rental:
+        rental = self.rentals.get(machine_id)
+        hidden = rental and self._model.hidden_from_get and not self._is_indexed(rental)
+        if rental is None or hidden or not _exists(rental, at_s):
+            raise NotFound(f"machine {machine_id} was not found")
+        return rental
+
+    def _unlocked(self, machine_id: str) -> Rental:
+        rental = self._found(machine_id, self._now())
+        if self._model.locked_while_booting and self._now() < rental.booted_s:
+            raise Unavailable(f"machine {machine_id} has an action under way")
+        return rental
+
+    def _switch(self, rental: Rental, *, on: bool) -> None:
+        if on == (rental.status(self._now()) == "off"):
+            rental.switched_s.append(self._now())
+
+
+def _exists(rental: Rental, at_s: float) -> bool:
+    return rental.created_s <= at_s + 1e-9 < rental.destroyed_s

@@ -1,0 +1,87 @@
+"""One machine's whole life, from which its state at any moment follows."""
+
+import math
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from typing import Literal
+
+from simkit.fakes.machines.model import MachinesModel
+from simkit.ports.machines import Machine, MachineSpec
+
+# How a machine can disappoint, in the order in which its owner would find out.
+TROUBLES = {
+    "failed": "fails to boot",
+    "stuck": "never finishes booting",
+    "no-address": "never gets a public address",
+    "no-ssh": "never answers SSH",
+    "bootstrap-fails": "fails in its first-boot script",
+    "bootstrap-hangs": "hangs in its first-boot script",
+    "training-fails": "fails in training",
+}
+# Set aside for benchmarks, so no real host has one.
+_FIRST_PUBLIC = int(IPv4Address("198.18.0.0"))
+_FIRST_PRIVATE = int(IPv4Address("10.0.0.0"))
+
+
+@dataclass(eq=False)
+class Rental:
+    model: MachinesModel
+    number: int
+    spec: MachineSpec
+    usd_per_hour: float
+    created_s: float
+    address_delay_s: float
+    trouble: str | None = None
+    destroyed_s: float = math.inf
+    # When it was switched off, on, off and so on.
+    switched_s: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.id = f"m-{self.number}"
+        self.public_ip = str(IPv4Address(_FIRST_PUBLIC + self.number))
+        self.private_ip = str(IPv4Address(_FIRST_PRIVATE + self.number))
+
+    @property
+    def booted_s(self) -> float:
+        return self.created_s + self.model.boot_s
+
+    @property
+    def addressed_s(self) -> float:
+        never = self.trouble in ("failed", "stuck", "no-address")
+        return math.inf if never else self.booted_s + self.address_delay_s
+
+    @property
+    def ssh_s(self) -> float:
+        return math.inf if self.trouble == "no-ssh" else self.addressed_s + self.model.ssh_delay_s
+
+    def status(self, at_s: float) -> Literal["booting", "active", "off", "failed"]:
+        switched_s = [moment_s for moment_s in self.switched_s if moment_s <= at_s]
+        if len(switched_s) % 2:
+            return "off"
+        if self.trouble == "stuck" or at_s < max([self.created_s, *switched_s]) + self.model.boot_s:
+            return "booting"
+        return "failed" if self.trouble == "failed" else "active"
+
+    def answers_ssh(self, at_s: float) -> bool:
+        return self.ssh_s <= at_s < self.destroyed_s and self.status(at_s) == "active"
+
+    def goes_down_s(self, after_s: float) -> float:
+        """When a connection made at this moment breaks, as far as is known yet."""
+        return min([self.destroyed_s, *(s for s in self.switched_s if s >= after_s)])
+
+    def seen(self, at_s: float) -> Machine:
+        spec, has_booted = self.spec, at_s >= self.booted_s
+        return Machine(
+            self.id,
+            spec.name,
+            spec.size,
+            spec.region or self.model.regions[0],
+            self.status(at_s),
+            self.public_ip if at_s >= self.addressed_s else None,
+            self.private_ip if has_booted and self.trouble not in ("failed", "stuck") else None,
+            spec.tags,
+        )
+
+    def bill_usd(self, at_s: float) -> float:
+        rented_s = math.ceil(round(min(at_s, self.destroyed_s) - self.created_s, 6))
+        return max(rented_s, self.model.minimum_billed_s) * self.usd_per_hour / 3600
