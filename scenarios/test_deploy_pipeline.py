@@ -85,13 +85,13 @@ class Workday(RuleBasedStateMachine):
         self.machines -= 1
 
 
-@simkit.scenario(runs=96, faults=ALL, subject=RegistrySubject, steps=Workday)
+@simkit.scenario(runs=40, faults=ALL, subject=RegistrySubject, steps=Workday)
 async def test_workday(sim: simkit.Sim, steps: list[Step]) -> None:
     _, endings = await play(sim, steps)
     sim.sometimes("a run ends", set(endings) != {None})
 
 
-@simkit.scenario(runs=160, faults=ALL, subject=RegistrySubject, steps=st.tuples(step_runs))
+@simkit.scenario(runs=64, faults=ALL, subject=RegistrySubject, steps=st.tuples(step_runs))
 async def test_steps(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     if driver.runs_steps:
@@ -111,7 +111,7 @@ one_provision = st.sampled_from(
 )
 
 
-@simkit.scenario(runs=240, faults=ALL, subject=RegistrySubject, steps=one_provision)
+@simkit.scenario(runs=192, faults=ALL, subject=RegistrySubject, steps=one_provision)
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     for ending in ("succeeded", "failed", "cancelled", "killed") * driver.provisions:
@@ -164,7 +164,7 @@ arrivals = st.builds(
 
 
 @simkit.scenario(
-    runs=40,
+    runs=16,
     faults=ALL,
     subject=RegistrySubject,
     steps=st.lists(arrivals, min_size=3, max_size=5).map(

@@ -95,14 +95,25 @@ class NoStepAfterStop(RunRule):
         self._model = model
         self._pause_s = pause_s
         self._pauses_s: list[float] = []
-        self._cancel_returned: set[Request] = set()
+        self._cancel_heard: set[Request] = set()
 
     def on_fault(self, event: Event) -> None:
         if event.data.fault is Fault.PAUSE:
             self._pauses_s.append(event.time_s)
 
     def on_cancelled(self, event: Event) -> None:
-        self._cancel_returned.add(event.data.run)
+        self._cancel_heard.add(event.data.run)
+
+    def on_send(self, event: Event) -> None:
+        super().on_send(event)
+        if event.data.operation != "commands.stop":
+            return
+        # A controller that stops a child after a cancel has shown that it heard.
+        for child in self._commands.running():
+            if child.id == event.data.arguments["child_id"]:
+                for attempt in self._of_command(child.command)[-1:]:
+                    if attempt.cancel_asked_s is not None:
+                        self._cancel_heard.add(attempt.request)
 
     def on_billing(self, event: Event) -> None:
         running = {child.id: child for child in self._commands.running()}
@@ -131,7 +142,7 @@ class NoStepAfterStop(RunRule):
             return None
         pauses = sum(paused_s >= asked_s for paused_s in self._pauses_s)
         overdue = now_s > asked_s + REACTION_S + pauses * self._pause_s
-        if overdue or attempt.request in self._cancel_returned:
+        if overdue or attempt.request in self._cancel_heard:
             return f"was cancelled {now_s - asked_s:.3g} s earlier"
         return None
 

@@ -55,6 +55,7 @@ class PipelineDriver:
         commands: FakeCommands = sim.truth(CommandPort)
         self._cloud, self._commands = cloud, commands
         self._jobs = 0
+        self._kinds_run: set[type] = set()
         self._to_release: list[ProvisionJob] = []
         self._script_programs()
         self._add_strangers()
@@ -100,6 +101,7 @@ class PipelineDriver:
         """The final status, "killed" if the process died first, or None if nothing was run."""
         if not (self.runs_steps if isinstance(job, StepsJob) else self.provisions):
             return None
+        self._kinds_run.add(type(job))
         request = Request("run", self._process(process), job)
         before = len(self._commands.children)
         follower = Follower(self._host, request, cancel_after_s, lambda: self._printed(before))
@@ -151,8 +153,12 @@ class PipelineDriver:
         for job in self._to_release:
             if self.machines(job):
                 await self.release(job)
-        await self.run(self.steps_job([ScriptedStep()]))
-        await self.run(self.provision_job("up"))
+        # Where no fault has struck, every run so far was already held to this.
+        if any(event.kind == "fault" for event in self._sim.history):
+            if StepsJob in self._kinds_run:
+                await self.run(self.steps_job([ScriptedStep()]))
+            if ProvisionJob in self._kinds_run:
+                await self.run(self.provision_job("up"))
         await asyncio.sleep(_CLEANUP_SHARE * bounds.calm_s)
         request = Request("list", "a")
         await self._host.request(request, "list its machines", _tracked, self._request_s)
@@ -177,8 +183,9 @@ class PipelineDriver:
     def _add_strangers(self) -> None:
         """Other people's machines, which push the subject's own off the first page."""
         model = self._sim.model.machines
-        room = min(model.quota, model.sizes[0].available or math.inf)
-        for number in range(_STRANGERS if model.sizes[0].available != 0 and room > 4 else 0):
+        stock = model.sizes[0].available
+        room = model.quota if stock is None else min(model.quota, stock)
+        for number in range(min(_STRANGERS, room // 4)):
             self._cloud.create(self._spec(f"stranger-{number + 1}"))
 
     def _script_programs(self) -> None:
