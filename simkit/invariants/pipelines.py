@@ -3,6 +3,8 @@
 They read what subscribers were told, the calls that were made, and the truth.
 """
 
+import math
+
 from simkit.fakes.commands.model import CommandsModel
 from simkit.fakes.commands.remote import phase_followed
 from simkit.fakes.commands.runner import FakeCommands
@@ -95,14 +97,14 @@ class NoStepAfterStop(RunRule):
         self._model = model
         self._pause_s = pause_s
         self._pauses_s: list[float] = []
-        self._cancel_heard: set[Request] = set()
+        self._heard_s: dict[Request, float] = {}
 
     def on_fault(self, event: Event) -> None:
         if event.data.fault is Fault.PAUSE:
             self._pauses_s.append(event.time_s)
 
     def on_cancelled(self, event: Event) -> None:
-        self._cancel_heard.add(event.data.run)
+        self._heard_s.setdefault(event.data.run, event.time_s)
 
     def on_send(self, event: Event) -> None:
         super().on_send(event)
@@ -113,7 +115,7 @@ class NoStepAfterStop(RunRule):
             if child.id == event.data.arguments["child_id"]:
                 for attempt in self._of_command(child.command)[-1:]:
                     if attempt.cancel_asked_s is not None:
-                        self._cancel_heard.add(attempt.request)
+                        self._heard_s.setdefault(attempt.request, event.time_s)
 
     def on_billing(self, event: Event) -> None:
         running = {child.id: child for child in self._commands.running()}
@@ -141,8 +143,9 @@ class NoStepAfterStop(RunRule):
         if (asked_s := attempt.cancel_asked_s) is None or attempt.cancel_refused:
             return None
         pauses = sum(paused_s >= asked_s for paused_s in self._pauses_s)
-        overdue = now_s > asked_s + REACTION_S + pauses * self._pause_s
-        if overdue or attempt.request in self._cancel_heard:
+        # A step that starts in the very instant may have passed its check just before.
+        due_s = min(asked_s + REACTION_S, self._heard_s.get(attempt.request, math.inf))
+        if now_s > due_s + 1e-3 + pauses * self._pause_s:
             return f"was cancelled {now_s - asked_s:.3g} s earlier"
         return None
 

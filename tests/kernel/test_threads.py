@@ -23,7 +23,9 @@ def in_threads(*targets):
     assert not any(thread.is_alive() for thread in threads)
 
 
-@pytest.mark.parametrize("lock", [None, lambda: Lock(), threading.RLock, lambda: LOCK_MADE_AT_IMPORT])
+@pytest.mark.parametrize(
+    "lock", [None, lambda: Lock(), threading.RLock, lambda: LOCK_MADE_AT_IMPORT]
+)
 def test_a_lost_update_between_threads_is_found_unless_locked(lock):
     async def scenario(sim):
         counter = sim.watch(SimpleNamespace(value=0))

@@ -286,7 +286,9 @@ def test_a_field_left_out_of_the_comparison(monkeypatch, field):
 def test_changes_on_the_server_never_looked_for(monkeypatch):
     drifted = drift.drifted_fields
     monkeypatch.setattr(drift, "drifted_fields", lambda *both: {*drifted(*both)} & {"region"})
-    monkeypatch.setattr(drift, "edited_fields", lambda *both, real=drift.edited_fields: {*real(*both)})
+    monkeypatch.setattr(
+        drift, "edited_fields", lambda *both, real=drift.edited_fields: {*real(*both)}
+    )
     caught(ManagerSubject, DRIFT, "drift-converges:server-change:1p")
 
 

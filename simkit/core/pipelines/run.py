@@ -77,12 +77,12 @@ class PipelineRun:
         self._log_file = log_file
         self._grace_s = grace_s
         self._mask = Mask()
-        self._metrics = TrainerMetrics()
+        self._metrics: dict[str, TrainerMetrics] = {}
         self._status: Status = "pending"
         self._message = ""
         self._exit_code: int | None = None
         self._warnings: list[str] = []
-        self._labels: list[str] = []
+        self._labels: set[str] = set()
         self._log_is_broken = False
 
     def report(self) -> PipelineReport:
@@ -122,14 +122,14 @@ class PipelineRun:
         `again` says that the step prints what it printed before, so no metric is sent twice.
         """
         check_order([step], self._labels)
-        self._labels += [step.label] * (step.label not in self._labels)
+        self._labels.add(step.label)
         if not step.is_due(self.exit_codes):
             self.log(f"[{step.label}] skipped")
             return None
-        if again:
-            self._metrics.rewind()
+        if again and step.label in self._metrics:
+            self._metrics[step.label].rewind()
         else:
-            self._metrics = TrainerMetrics()
+            self._metrics[step.label] = TrainerMetrics()
         self._mask.add(step.secrets.values())
         self.log(f"[{step.label}] starts")
         tail, timed_out = _Tail(), False
@@ -158,12 +158,12 @@ class PipelineRun:
                 while True:
                     output = await self._commands.read(starting.result(), _READ_WAIT_S)
                     ended = output.exit_code is not None
-                    await self._show(lines.feed(output.data, last=ended), keep)
+                    await self._show(step, lines.feed(output.data, last=ended), keep)
                     if output.exit_code is not None:
                         return output.exit_code
         except (Exception, asyncio.CancelledError):
             await see_through(self._end_child(starting))
-            await self._show(lines.feed(b"", last=True), keep)
+            await self._show(step, lines.feed(b"", last=True), keep)
             raise
 
     async def _end_child(self, starting: asyncio.Task[str]) -> None:
@@ -173,12 +173,14 @@ class PipelineRun:
         except PortError as error:
             self.warn(f"a child process may still be running: {error}")
 
-    async def _show(self, lines: Sequence[str], keep: Callable[[str], None] | None) -> None:
+    async def _show(
+        self, step: PipelineStep, lines: Sequence[str], keep: Callable[[str], None] | None
+    ) -> None:
         for count, line in enumerate(lines, 1):
             if keep is not None:
                 keep(line)
             self._write(line)
-            event: tuple[EventKind, dict[str, Any]] | None = self._metrics.parse(line)
+            event: tuple[EventKind, dict[str, Any]] | None = self._metrics[step.label].parse(line)
             self._events.publish(*event or ("log", {"line": line, "level": "info"}))
             if count % _LINES_PER_TURN == 0:
                 # Lets subscribers keep up with a burst, and a cancellation get in.

@@ -1,7 +1,7 @@
 """A step of a pipeline, and the decisions about it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from simkit.ports.commands import Command
@@ -61,7 +61,7 @@ class PipelineStep:
         return PipelineError(f"step {self.label} {how}", exit_code)
 
 
-def check_order(steps: Sequence[PipelineStep], earlier: Sequence[str] = ()) -> None:
+def check_order(steps: Sequence[PipelineStep], earlier: Collection[str] = ()) -> None:
     """A misspelt `only_if` would otherwise skip its step without a word."""
     labels: set[str] = set()
     for step in steps:

@@ -51,6 +51,8 @@ class PipelineDriver:
         self.releases = self.subject.release is not PipelineSubject.release
         if not self.runs_steps and not self.provisions:
             raise InputError(f"{self.subject.__name__} must define run_steps, provision or both")
+        if self.provisions and self.subject.tracked is PipelineSubject.tracked:
+            raise InputError(f"{self.subject.__name__} defines provision, so must define tracked")
         cloud: FakeMachines = sim.truth(MachinePort)
         commands: FakeCommands = sim.truth(CommandPort)
         self._cloud, self._commands = cloud, commands
@@ -161,7 +163,8 @@ class PipelineDriver:
                 await self.run(self.provision_job("up"))
         await asyncio.sleep(_CLEANUP_SHARE * bounds.calm_s)
         request = Request("list", "a")
-        await self._host.request(request, "list its machines", _tracked, self._request_s)
+        if self.provisions:
+            await self._host.request(request, "list its machines", _tracked, self._request_s)
         audit = BillingAudit(request.result or (), final=True)
         self._host.record("scenario", "billing", "looks at the final bill", audit)
 

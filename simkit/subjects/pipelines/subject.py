@@ -55,8 +55,8 @@ class PipelineSubject(Subject):
         """Whatever the controller does at start-up about runs that died."""
 
     def tracked(self) -> Any:
-        """The ids of the machines that the controller knows of."""
-        return []
+        """The ids of the machines that the controller knows of. `provision` needs it."""
+        raise NotImplementedError
 
     def release(self, job: ProvisionJob) -> Any:
         """Destroy the job's machine, and return True if the controller says that it did."""
