@@ -228,7 +228,7 @@ def test_state_emptied_before_its_lock_is_taken(monkeypatch):
         return record
 
     monkeypatch.setattr(Records, "save", save)
-    caught(planted(store=Early), LOCKS, "no-orphans:no-faults:2p", "test_rivals_take_turns")
+    caught(planted(store=Early), LOCKS, "no-orphans:no-faults:2p", "test_names_share_one_state")
 
 
 def test_a_cached_copy_of_the_state_that_overwrites_another_process():
