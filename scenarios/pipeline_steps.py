@@ -42,7 +42,7 @@ class Provision(Step):
     trouble: str | None = None  # What is wrong with the machine that it gets.
     cancel_after_s: float | None = None
     keep: bool = False
-    crash_at: str | None = None  # The process dies just after the first call of this.
+    faults: tuple[str, ...] = ()  # Such as "error@machines.get", which strikes the first get.
     # What the user does at once if the run does not succeed. A crash is always recovered from.
     run_again: bool = False
     process: str = "a"
@@ -51,8 +51,9 @@ class Provision(Step):
         driver, job = team.driver, team.driver.provision_job(self.until, self.keep)
         if self.trouble is not None:
             team.sim.inject("boot-failure", target=self.trouble)
-        if self.crash_at is not None:
-            team.sim.inject("kill-after", at=self.crash_at)
+        for fault in self.faults:
+            kind, _, at = fault.partition("@")
+            team.sim.inject(kind, at=at)
         status = await driver.run(job, self.process, self.cancel_after_s)
         if self.run_again and status != "succeeded":
             await driver.run(job, self.process)

@@ -14,6 +14,7 @@ from simkit.faults import ALL
 from simkit.subjects import PipelineDriver, RegistrySubject, ScriptedStep
 
 HOUR_S = 3600.0
+CRASH = "kill-after@machines.create"
 TROUBLES = (
     *("failed", "stuck", "no-address", "no-ssh"),
     *("bootstrap-fails", "bootstrap-hangs", "training-fails"),
@@ -35,7 +36,7 @@ stages = st.sampled_from(("up", "bootstrapped", "trained"))
 processes = st.sampled_from(("a", "b"))
 # During the create, the boot, the SSH probe and the bootstrap.
 provision_cancels = st.sampled_from((0.03, 15.0, 50.0, 150.0))
-crash_points = st.sampled_from(("machines.create", "commands.start"))
+crashes = st.sampled_from((CRASH, "kill-after@commands.start"))
 
 
 class Workday(RuleBasedStateMachine):
@@ -65,9 +66,9 @@ class Workday(RuleBasedStateMachine):
         self.steps.append(Provision("bootstrapped", cancel_after_s=after_s, keep=keep))
         self.machines += keep
 
-    @rule(at=crash_points, again=st.booleans())
-    def crash(self, at: str, again: bool) -> None:
-        self.steps.append(Provision("bootstrapped", crash_at=at, run_again=again))
+    @rule(crash=crashes, again=st.booleans())
+    def die(self, crash: str, again: bool) -> None:
+        self.steps.append(Provision("bootstrapped", faults=(crash,), run_again=again))
         self.machines += again
 
     @rule(step=step_runs)
@@ -105,13 +106,13 @@ one_provision = st.sampled_from(
         [Provision("bootstrapped", run_again=True)],
         [Provision(trouble="failed")],
         [Provision("bootstrapped", cancel_after_s=15.0)],
-        [Provision(crash_at="machines.create")],
-        [Provision(crash_at="machines.create", run_again=True)],
+        [Provision(faults=(CRASH,))],
+        [Provision(faults=(CRASH,), run_again=True)],
     )
 )
 
 
-@simkit.scenario(runs=192, faults=ALL, subject=RegistrySubject, steps=one_provision)
+@simkit.scenario(runs=128, faults=ALL, subject=RegistrySubject, steps=one_provision)
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     for ending in ("succeeded", "failed", "cancelled", "killed") * driver.provisions:
@@ -141,6 +142,24 @@ async def test_each_ending(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
+# The faults by which machines have most often been lost. No seed should miss them.
+LOSSES = (
+    Provision(faults=("lost-reply@machines.create",)),
+    Provision(faults=("late-request@machines.create",)),
+    Provision(faults=(CRASH,)),
+    Provision(faults=(CRASH,), run_again=True),
+    Provision(faults=(CRASH, "empty-list@machines.list")),
+    Provision(faults=("error@machines.destroy",), trouble="failed"),
+)
+
+
+@simkit.scenario(
+    runs=4 * len(LOSSES), subject=RegistrySubject, steps=st.tuples(st.sampled_from(LOSSES))
+)
+async def test_each_way_to_lose_a_machine(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
 @dataclass(frozen=True)
 class Arrival:
     """Someone comes along, `after_h` hours after the last person did."""
@@ -159,7 +178,7 @@ arrivals = st.builds(
         st.builds(Restart, processes),
         step_runs,
     ),
-    st.sampled_from((0.01, 0.5, 1.0, 14.0)),
+    st.sampled_from((1.0, 0.01, 0.5, 14.0)),
 )
 
 
@@ -167,8 +186,8 @@ arrivals = st.builds(
     runs=16,
     faults=ALL,
     subject=RegistrySubject,
-    steps=st.lists(arrivals, min_size=3, max_size=5).map(
-        lambda later: [Arrival(Provision("trained")), *later]
+    steps=st.lists(arrivals, min_size=2, max_size=4).map(
+        lambda later: [Arrival(Provision("trained")), *later, Arrival(Release(), after_h=24.0)]
     ),
 )
 async def test_days_of_training(sim: simkit.Sim, steps: list[Arrival]) -> None:

@@ -1,4 +1,4 @@
-"""Each bug is one change to the real pipelines, and `deploy-pipeline` must catch it as it stands."""
+"""Each bug is one change to the real pipelines, and `deploy-pipeline` must catch it."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from simkit.subjects import RegistrySubject
 from tests.stock import caught
 
 ENDINGS = "test_each_ending"
-CALLS = "test_every_call_can_fail"
+LOSSES = "test_each_way_to_lose_a_machine"
 
 
 def expect(invariant, words, first=ENDINGS):
@@ -95,7 +95,7 @@ def test_a_create_is_sent_again_after_a_lost_reply(wrap):
         finally:
             self.creating = False
 
-    finding = expect("no-billing-leak", "still billed", CALLS)
+    finding = expect("no-billing-leak", "still billed", LOSSES)
     assert "@machines.create" in finding.id
 
 
@@ -104,7 +104,7 @@ def test_a_machine_is_written_down_only_after_the_create(wrap):
     async def save(real, self, record):
         return await real(self, record) if record.id else record
 
-    assert "machines.create" in expect("no-billing-leak", "still billed", CALLS).id
+    assert "machines.create" in expect("no-billing-leak", "still billed", LOSSES).id
 
 
 def test_a_restarted_run_launches_a_second_machine(wrap):
@@ -114,7 +114,7 @@ def test_a_restarted_run_launches_a_second_machine(wrap):
             await self._forget(left)
         return await real(self, claim, spec, keep)
 
-    expect("no-billing-leak", "again made", CALLS)
+    expect("no-billing-leak", "again made", LOSSES)
 
 
 def test_a_record_is_dropped_while_its_machine_is_not_yet_listed(monkeypatch):
@@ -125,7 +125,7 @@ def test_a_record_is_dropped_while_its_machine_is_not_yet_listed(monkeypatch):
         return None
 
     monkeypatch.setattr(MachineCalls, "find", find)
-    assert "kill-after@machines.create" in expect("no-billing-leak", "still billed", CALLS).id
+    expect("no-billing-leak:kill-after@machines.create:1p", "still billed", LOSSES)
 
 
 def test_an_empty_listing_is_taken_for_no_machine(monkeypatch):
@@ -134,7 +134,7 @@ def test_an_empty_listing_is_taken_for_no_machine(monkeypatch):
         return await self._listed(cloud_name)
 
     monkeypatch.setattr(MachineCalls, "find", find)
-    assert "@machines.list" in expect("no-billing-leak", "still billed", CALLS).id
+    assert "@machines.list" in expect("no-billing-leak", "still billed", LOSSES).id
 
 
 def test_only_the_first_page_is_read(monkeypatch):
@@ -142,7 +142,7 @@ def test_only_the_first_page_is_read(monkeypatch):
         return (await read_page(None)).items
 
     monkeypatch.setattr("simkit.core.pipelines.machine_calls.read_all", first_page)
-    expect("no-billing-leak", "still billed")
+    expect("no-billing-leak", "still billed", LOSSES)
 
 
 def test_a_machine_is_recorded_as_gone_although_the_destroy_failed(wrap):
@@ -151,7 +151,18 @@ def test_a_machine_is_recorded_as_gone_although_the_destroy_failed(wrap):
         with suppress(PortError):
             await real(self, machine_id)
 
-    assert "@machines.destroy" in expect("no-billing-leak", "still billed", CALLS).id
+    assert "@machines.destroy" in expect("no-billing-leak", "still billed", LOSSES).id
+
+
+def test_a_create_that_is_cancelled_is_taken_not_to_have_happened(wrap):
+    @wrap(MachineLedger, "_abandon")
+    async def abandon(real, self, claim, warn):
+        if claim.record is not None and claim.record.id is None:
+            await self._forget(claim.record)
+        else:
+            await real(self, claim, warn)
+
+    expect("no-billing-leak", "its run ended as cancelled")
 
 
 def test_a_cancel_is_ignored_while_no_child_is_running(wrap):
