@@ -71,7 +71,8 @@ class StatusTruthful(RunRule):
             if attempt.status != "succeeded" or not isinstance(job, ProvisionJob):
                 continue
             wanted = job.until != "trained" and job.name not in self._releasing
-            if wanted and all(job.name not in other.name for other in self._cloud.live()):
+            is_last = rental is self._rentals(job)[-1]
+            if wanted and is_last and all(job.name not in m.name for m in self._cloud.live()):
                 self.fail(f"{job.name} succeeded, and then {rental.id} was destroyed unasked")
 
     @property
@@ -136,14 +137,17 @@ class StatusTruthful(RunRule):
     def _judge_provision(
         self, job: ProvisionJob, attempt: Attempt, now_s: float
     ) -> tuple[str | None, bool]:
-        rentals = [r for r in self._cloud.rentals.values() if job.name in r.spec.name]
+        rentals = self._rentals(job)
         lacks = [self._lack(rental, job, now_s) for rental in rentals]
-        shortfall = lacks[-1] if lacks and all(lacks) else None if lacks else "it made no machine"
+        shortfall = None if None in lacks else ["it made no machine", *lacks][-1]
         # A controller may refuse to run a job again while the last run's machine is there.
         began_s = attempt.request.began_s
         inherited = any(r.created_s < began_s < r.destroyed_s for r in rentals)
         refused = any(isinstance(c.error, NoCapacity | QuotaExceeded) for c in attempt.starts)
         return shortfall, inherited or refused
+
+    def _rentals(self, job: ProvisionJob) -> list[Rental]:
+        return [rental for rental in self._cloud.rentals.values() if job.name in rental.spec.name]
 
     def _lack(self, rental: Rental, job: ProvisionJob, now_s: float) -> str | None:
         until_s = min(now_s, rental.destroyed_s) + 1e-3
