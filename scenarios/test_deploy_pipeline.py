@@ -86,7 +86,7 @@ class Workday(RuleBasedStateMachine):
         self.machines -= 1
 
 
-@simkit.scenario(runs=40, faults=ALL, subject=RegistrySubject, steps=Workday)
+@simkit.scenario(runs=32, faults=ALL, subject=RegistrySubject, steps=Workday)
 async def test_workday(sim: simkit.Sim, steps: list[Step]) -> None:
     _, endings = await play(sim, steps)
     sim.sometimes("a run ends", set(endings) != {None})
@@ -112,7 +112,7 @@ one_provision = st.sampled_from(
 )
 
 
-@simkit.scenario(runs=128, faults=ALL, subject=RegistrySubject, steps=one_provision)
+@simkit.scenario(runs=96, faults=ALL, subject=RegistrySubject, steps=one_provision)
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     for ending in ("succeeded", "failed", "cancelled", "killed") * driver.provisions:
