@@ -1,0 +1,89 @@
+"""One worker's engine, with what the controller knows of its state."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from simkit.core.weights.settings import WeightSettings
+from simkit.ports.weights import EnginePort, Tensors, WeightPeer
+
+T = TypeVar("T")
+_log = logging.getLogger("simkit.weights")
+
+
+async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+    """Finish `work` even if the caller is cancelled, and only then pass the cancellation on."""
+    task = asyncio.create_task(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is None:
+        return task.result()
+    if not task.cancelled() and (failure := task.exception()):
+        _log.warning("while being cancelled: %s", failure)
+    raise cancelled
+
+
+class Engine:
+    """No call here may be abandoned: it could land after the one that is meant to undo it."""
+
+    def __init__(self, port: EnginePort, worker_id: str, settings: WeightSettings) -> None:
+        self.serving_id: str | None = None
+        self.fenced = False
+        self._port = port
+        self._worker_id = worker_id
+        self._retry = replace(settings.retry, call_timeout_s=settings.transfer_timeout_s)
+        self._names = map(str, itertools.count(1))
+        self._buffer: str | None = None
+        self._fence_owed = False
+        self._may_be_offering = False
+
+    async def reserve(self, version_id: str) -> None:
+        self._buffer = next(self._names)
+        await to_the_end(self._repeat(self._port.reserve, self._buffer, version_id))
+
+    async def fill(self, tensors: Tensors) -> None:
+        await to_the_end(self._repeat(self._port.fill, self._buffer, tensors))
+
+    async def pull(self, peer: WeightPeer) -> str:
+        return await self._once(self._port.pull, self._buffer, peer)
+
+    async def install(self, version_id: str) -> None:
+        await self._once(self._port.install, self._buffer)
+        self.serving_id, self.fenced, self._fence_owed = version_id, False, False
+
+    async def discard(self) -> None:
+        """If it fails, the buffer is remembered for the next try."""
+        if self._buffer is not None:
+            await self._repeat(self._port.discard, self._buffer)
+            self._buffer = None
+
+    def distrust(self) -> None:
+        self.serving_id, self.fenced, self._fence_owed = None, True, True
+
+    async def fence_if_owed(self) -> None:
+        if self._fence_owed:
+            await self._repeat(self._port.fence)
+            self._fence_owed = False
+
+    async def offer(self) -> None:
+        if self.serving_id is not None:
+            self._may_be_offering = True
+            await self._repeat(self._port.offer, self.serving_id)
+
+    async def withdraw(self) -> None:
+        if self._may_be_offering:
+            await self._repeat(self._port.withdraw)
+            self._may_be_offering = False
+
+    async def _once(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return await self._retry.call(operation(self._worker_id, *args))
+
+    async def _repeat(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return await self._retry.run(lambda: self._once(operation, *args))
