@@ -14,6 +14,8 @@ from simkit.ports.weights import (
     WeightTransferPort,
 )
 
+__all__ = ["FAKES", "FakeEngines", "FakeObjectStorage", "FakeWeightRegistry", "FakeWeightTransfer"]
+
 
 def _engines(world: World) -> FakeEngines:
     model = world.model.weights
