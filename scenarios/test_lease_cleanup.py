@@ -65,32 +65,35 @@ FILL_FAILS = "device-error@engine.fill"
 RETURN_FAILS = "outage@registry.return_lease"
 # Each takes two things going wrong at once, or a long wait, which a search is slow to arrange.
 MISHAPS = (
-    Update(ending="everything twice", faults=(INSTALL_FAILS,)),
-    Update(faults=(INSTALL_FAILS, RETURN_FAILS)),
-    Update(faults=(FILL_FAILS,)),
-    Update(faults=(FILL_FAILS, "device-error@engine.discard")),
-    Update(faults=(RETURN_FAILS,)),
-    Update(ending="close", faults=(RETURN_FAILS,)),
+    Update(ending="everything twice", staged=(INSTALL_FAILS,)),
+    Update(staged=(INSTALL_FAILS, RETURN_FAILS)),
+    Update(staging=(FILL_FAILS,)),
+    Update(staging=(FILL_FAILS, "device-error@engine.discard")),
+    Update(staged=(RETURN_FAILS,)),
+    Update(ending="close", staged=(RETURN_FAILS,)),
+    Update(ending="abandon", staged=(RETURN_FAILS,)),
     Update(ending="crash"),
     Update(ending="apply too late"),
-    Update(hold=0.6, evicted=True),
-    Update(hold=1.2, renewals_fail=True),
+    Update(hold=0.45, evicted=True),
+    Update(hold=1.2, staged=("outage@registry.lease",)),
     Update(hold=3.0),
-    Update(faults=("cancel@engine.fill",)),
-    Update(faults=("cancel@engine.install",)),
+    Update(staging=("cancel@engine.fill",)),
+    Update(staged=("cancel@engine.install",)),
 )
 PEER_MISHAPS = (
-    Update("b", faults=("device-error@engine.pull",)),
-    Update("b", faults=("corruption@engine.pull",)),
-    Update("c", faults=("corruption@transfer.read_peer",)),
+    Update("b", staged=("device-error@engine.pull",)),
+    Update("b", staged=("corruption@engine.pull",)),
+    Update("c", staging=("corruption@transfer.read_peer",)),
 )
 EPISODES: list[list[Step]] = [
     *([Update(), Publish(full=True), mishap] for mishap in MISHAPS),
     *([UseSources(1), Update(), Publish(), mishap] for mishap in MISHAPS[:4]),
     *([Update(mishap.rank), Publish(), Update(), mishap] for mishap in PEER_MISHAPS),
-    [Publish(), Publish(), Publish(), Update(faults=(RETURN_FAILS,))],
+    [Publish(), Publish(), Update(staging=("corruption@storage.get",))],
+    [Publish(), Publish(), Publish(), Update(staged=(RETURN_FAILS,))],
     [Publish(), Publish(), Overlap((Update(), Retire(after_s=0.4)))],
-    [UseSources(1), Update(faults=("corruption@transfer.read_shard",))],
+    [UseSources(1), Update(staging=("corruption@transfer.read_shard",))],
+    [UseSources(1), Update(staging=("preemption@transfer.read_shard",))],
 ]
 
 

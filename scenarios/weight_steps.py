@@ -24,6 +24,12 @@ ENDINGS = {
 }
 
 
+def aim(sim: simkit.Sim, faults: Iterable[str]) -> None:
+    for aimed in faults:
+        fault, _, operation = aimed.partition("@")
+        sim.inject(fault, at=operation)
+
+
 class Step:
     async def take(self, sim: simkit.Sim, driver: WeightDriver) -> None:
         raise NotImplementedError
@@ -61,33 +67,31 @@ class Retire(Step):
 class Update(Step):
     """Stage a version, wait `hold` lease lifetimes for a safe point, then take an ending.
 
-    `faults` are aimed by hand, as in "device-error@engine.install". With `evicted`, the version
-    is retired and the registry drops a lease on it during the wait.
+    Faults can be aimed by hand, as in "device-error@engine.install", from the start or from when
+    the version is staged. With `evicted`, it is then retired, and the registry drops a lease on it.
     """
 
     rank: str = "a"
     age: int = 0
     hold: float = 0.0
     ending: str = "apply"
-    faults: tuple[str, ...] = ()
+    staging: tuple[str, ...] = ()
+    staged: tuple[str, ...] = ()
     evicted: bool = False
-    renewals_fail: bool = False
 
     async def take(self, sim: simkit.Sim, driver: WeightDriver) -> None:
         async with driver.rank(self.rank) as rank:
             version_id = driver.version_id(self.age)
-            for aimed in self.faults:
-                fault, _, operation = aimed.partition("@")
-                sim.inject(fault, at=operation)
-            staged = await rank.stage(version_id)
-            sim.sometimes("a stage is refused or fails", not staged)
-            if not staged:
+            aim(sim, self.staging)
+            if not await rank.stage(version_id):
                 return
             await self.wait(sim, driver, version_id)
             for action in ENDINGS[self.ending]:
                 returned = await getattr(rank, action)()
                 if action == "apply":
                     sim.sometimes("an apply succeeds", returned)
+                if action == "apply" and (self.staged or self.evicted):
+                    sim.sometimes("a mishap makes an apply fail", not returned)
             if self.ending == "crash":
                 rank.kill()
 
@@ -95,8 +99,7 @@ class Update(Step):
         if self.evicted:
             driver.retire(version_id)
             sim.inject("lease-expiry", target=version_id)
-        if self.renewals_fail:
-            sim.inject("outage", at="registry.lease")
+        aim(sim, self.staged)
         await asyncio.sleep(self.hold * sim.model.weights.lease_ttl_s)
 
 

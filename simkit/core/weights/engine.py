@@ -31,7 +31,7 @@ async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
 
 
 class Engine:
-    """No call here may be abandoned: it could land after the one that is meant to undo it."""
+    """Callers see each call to the end: an abandoned one could land after the one to undo it."""
 
     def __init__(self, port: EnginePort, worker_id: str, settings: WeightSettings) -> None:
         self.serving_id: str | None = None
@@ -71,6 +71,11 @@ class Engine:
         if self._fence_owed:
             await self._repeat(self._port.fence)
             self._fence_owed = False
+
+    async def catch_up(self) -> None:
+        """Finish the cleanup that an earlier update could not."""
+        await self.fence_if_owed()
+        await self.discard()
 
     async def offer(self) -> None:
         if self.serving_id is not None:

@@ -23,15 +23,14 @@ def weights_digest(tensors: Tensors) -> str:
     """SHA-256 over every tensor's name, type, shape and bits."""
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        tensor = tensors[name]
+        tensor = _as_stored(tensors[name])
         digest.update(msgspec.json.encode([name, tensor.dtype.str, tensor.shape]))
         digest.update(_bits(tensor).data)
     return digest.hexdigest()
 
 
 def pack_shard(tensors: Tensors) -> bytes:
-    # safetensors writes an array's memory as it lies, which would scramble a transposed view.
-    return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()})
+    return safetensors.numpy.save({name: _as_stored(tensor) for name, tensor in tensors.items()})
 
 
 def unpack_shard(data: bytes, origin: object, sha256: str | None = None) -> Tensors:
@@ -138,8 +137,13 @@ def require_digest(found: str, wanted: str, origin: object) -> None:
         raise CorruptWeights(f"the tensors from {origin} do not match their digest")
 
 
+def _as_stored(tensor: NDArray[Any]) -> NDArray[Any]:
+    """safetensors is little-endian, and would write a transposed view as it lies in memory."""
+    return np.asarray(tensor, tensor.dtype.newbyteorder("<"), order="C")
+
+
 def _bits(tensor: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8)
+    return _as_stored(tensor).reshape(-1).view(np.uint8)
 
 
 def _differences(tensors: Tensors, base: Tensors) -> Tensors:

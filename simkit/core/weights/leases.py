@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from simkit.core.weights.errors import LeaseLost
 from simkit.core.weights.settings import WeightSettings
-from simkit.ports import OutcomeUnknown, PortError, RateLimited, Unavailable
+from simkit.ports import OutcomeUnknown, RateLimited, Unavailable
 from simkit.ports.weights import WeightRegistryPort
 
 _log = logging.getLogger("simkit.weights")
@@ -21,7 +21,7 @@ class _Lease:
     def __init__(self) -> None:
         # Counted from when the request was sent, so never later than the registry's own expiry.
         self.until_s = -math.inf
-        self.refusal: PortError | None = None
+        self.refusal: Exception | None = None
         self.renewing = asyncio.Lock()
         self.renewer: asyncio.Task[None] | None = None
 
@@ -125,7 +125,7 @@ class Leases:
             except (OutcomeUnknown, Unavailable) as error:
                 asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
                 return asked_s + min(self._retry.delay_s(3), self._period_s / 2)
-            except PortError as error:
+            except Exception as error:
                 lease.refusal = error
                 return 0
             # After a lapse the registry grants a new lease, and says nothing of the gap.

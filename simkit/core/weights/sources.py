@@ -59,9 +59,9 @@ class Sources:
     ) -> Located:
         """A place to read from. `tried` are this source's places that have failed."""
         if source == "storage":
-            # The live weights may be why a chain that began from them failed.
-            rebased = any(place.chain[0].base_id for place in tried)
-            return Located(await self._chain(version, None if rebased else serving_id))
+            # The live weights may be why a chain from them fails, so the last try does without.
+            is_last = 0 < len(tried) == self.settings.attempts_per_source - 1
+            return Located(await self._chain(version, None if is_last else serving_id))
         if source == "trainer":
             shards = await read_all(lambda at: self._ask(self.registry.list_shards, version.id, at))
             # Workers start at different replicas, so that the first does not serve them all.

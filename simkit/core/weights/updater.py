@@ -27,6 +27,8 @@ from simkit.ports.weights import (
 )
 
 _log = logging.getLogger("simkit.weights")
+# The ways out of a coroutine that still allow it to await its cleanup.
+_ENDINGS = (Exception, asyncio.CancelledError)
 
 
 @dataclass(eq=False)
@@ -63,8 +65,9 @@ class WeightUpdater:
         transfer: WeightTransferPort | None = None,
         storage: ObjectStoragePort | None = None,
         worker_id: str | None = None,
+        serving: str | None = None,
     ) -> None:
-        """`worker_id` must be new for each process, since leases are keyed by it."""
+        """`worker_id` must be new for each process. `serving` is what the engine started with."""
         for source in settings.sources:
             name, given = ("storage", storage) if source == "storage" else ("transfer", transfer)
             if given is None:
@@ -73,6 +76,7 @@ class WeightUpdater:
         self._settings = settings
         self._modes = engine.install_modes - (set() if settings.direct_from_peers else {"direct"})
         self._engine = Engine(engine, self.worker_id, settings)
+        self._engine.serving_id = serving
         self._leases = Leases(registry, self.worker_id, settings)
         self._sources = Sources(
             registry, engine, transfer, storage, self.worker_id, settings, self._leases
@@ -96,7 +100,7 @@ class WeightUpdater:
         staged = await self.stage(version_id)
         try:
             await self.apply(staged)
-        except BaseException:
+        except _ENDINGS:
             await to_the_end(_each(lambda: self.release(staged)))
             raise
         await self.release(staged)
@@ -115,7 +119,7 @@ class WeightUpdater:
             try:
                 with _reported(f"cannot stage {version_id}"):
                     await self._stage(staged)
-            except BaseException:
+            except _ENDINGS:
                 await to_the_end(_each(self._engine.discard, self._leases.return_all))
                 raise
             self._staged = staged
@@ -146,9 +150,7 @@ class WeightUpdater:
         await (self.close() if error is None else _each(self.close))
 
     async def _stage(self, staged: StagedWeights) -> None:
-        # What an earlier update could not clean up comes first.
-        await to_the_end(self._engine.fence_if_owed())
-        await to_the_end(self._engine.discard())
+        await to_the_end(self._engine.catch_up())
         with staged._timing("resolve"):
             version = await self._sources.version(staged.version_id)
         if version.id == self.serving:
@@ -210,11 +212,17 @@ class WeightUpdater:
         try:
             with staged._timing("install"), _reported(f"cannot apply {staged.version_id}"):
                 await self._install(staged)
-            staged.applied = True
-        finally:
-            staged.failed = not staged.applied
-            with staged._timing("release"):
-                await _each(self._engine.fence_if_owed, self._engine.offer, self._leases.return_all)
+        except _ENDINGS:
+            staged.failed = True
+            await self._after_install(staged)
+            raise
+        staged.applied = True
+        await self._after_install(staged)
+
+    async def _after_install(self, staged: StagedWeights) -> None:
+        """Whatever goes wrong here, the outcome of the install stands."""
+        with staged._timing("release"):
+            await _each(self._engine.fence_if_owed, self._engine.offer, self._leases.return_all)
 
     async def _install(self, staged: StagedWeights) -> None:
         engine, peer = self._engine, staged.direct_from

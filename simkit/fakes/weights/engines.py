@@ -127,7 +127,7 @@ class FakeEngines(Backend):
         self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:
         if fault is Fault.CORRUPTION:
-            return self._wire.arm(choose, anywhere=False)
+            return self._wire.arm(choose, has_headers=False)
         self._errors_due += 1
         return "will have a device error the next time that memory is written or freed", None
 

@@ -21,7 +21,8 @@ class FakeObjectStorage(Backend):
     def get(self, uri: str) -> WeightBytes:
         if uri not in self.objects:
             raise NotFound(f"{uri} was not found")
-        return WeightBytes(self._wire.carry(self.objects[uri]))
+        has_tensors = uri.endswith(".safetensors")
+        return WeightBytes(self._wire.carry(self.objects[uri], has_tensors=has_tensors))
 
     def put(self, uri: str, data: bytes) -> None:
         if self.objects.setdefault(uri, data) != data:
