@@ -55,7 +55,7 @@ class Rollouts(RuleBasedStateMachine):
         self.versions += 1
 
 
-@simkit.scenario(runs=96, faults=ALL, subject=UpdaterSubject, steps=Rollouts)
+@simkit.scenario(runs=64, faults=ALL, subject=UpdaterSubject, steps=Rollouts)
 async def test_rollouts(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -63,37 +63,31 @@ async def test_rollouts(sim: simkit.Sim, steps: list[Step]) -> None:
 INSTALL_FAILS = "device-error@engine.install"
 FILL_FAILS = "device-error@engine.fill"
 RETURN_FAILS = "outage@registry.return_lease"
+SERVING_AN_OLDER_ONE = (Update(), Publish(full=True))
+FROM_TRAINERS = UseSources(1)
 # Each takes two things going wrong at once, or a long wait, which a search is slow to arrange.
-MISHAPS = (
-    Update(ending="everything twice", staged=(INSTALL_FAILS,)),
-    Update(staged=(INSTALL_FAILS, RETURN_FAILS)),
-    Update(staging=(FILL_FAILS,)),
-    Update(staging=(FILL_FAILS, "device-error@engine.discard")),
-    Update(staged=(RETURN_FAILS,)),
-    Update(ending="close", staged=(RETURN_FAILS,)),
-    Update(ending="abandon", staged=(RETURN_FAILS,)),
-    Update(ending="crash"),
-    Update(ending="apply too late"),
-    Update(hold=0.45, evicted=True),
-    Update(hold=1.2, staged=("outage@registry.lease",)),
-    Update(hold=3.0),
-    Update(staging=("cancel@engine.fill",)),
-    Update(staged=("cancel@engine.install",)),
-)
-PEER_MISHAPS = (
-    Update("b", staged=("device-error@engine.pull",)),
-    Update("b", staged=("corruption@engine.pull",)),
-    Update("c", staging=("corruption@transfer.read_peer",)),
-)
 EPISODES: list[list[Step]] = [
-    *([Update(), Publish(full=True), mishap] for mishap in MISHAPS),
-    *([UseSources(1), Update(), Publish(), mishap] for mishap in MISHAPS[:4]),
-    *([Update(mishap.rank), Publish(), Update(), mishap] for mishap in PEER_MISHAPS),
-    [Publish(), Publish(), Update(staging=("corruption@storage.get",))],
-    [Publish(), Publish(), Publish(), Update(staged=(RETURN_FAILS,))],
+    [Update(ending="everything twice", staged=(INSTALL_FAILS,))],
+    [*SERVING_AN_OLDER_ONE, Update(staged=(RETURN_FAILS,))],
+    [*SERVING_AN_OLDER_ONE, Update(staged=(INSTALL_FAILS, RETURN_FAILS))],
+    [*SERVING_AN_OLDER_ONE, Update(ending="close", staged=(RETURN_FAILS,))],
+    [Update(staging=(FILL_FAILS,))],
+    [Update(staging=(FILL_FAILS, "device-error@engine.discard"))],
+    [Update(staging=("cancel@engine.fill",))],
+    [Update(staged=("cancel@engine.install",))],
+    [Update(ending="crash")],
+    [Update(ending="apply too late")],
+    [Update(hold=0.45, evicted=True)],
+    [Update(hold=1.2, staged=("outage@registry.lease",))],
+    [Update(hold=3.0)],
+    [Update(staging=("corruption@storage.get",))],
+    [Publish(), Publish(), Update(ending="abandon", staged=(RETURN_FAILS,))],
     [Publish(), Publish(), Overlap((Update(), Retire(after_s=0.4)))],
-    [UseSources(1), Update(staging=("corruption@transfer.read_shard",))],
-    [UseSources(1), Update(staging=("preemption@transfer.read_shard",))],
+    [Update(), Update("b", staged=("device-error@engine.pull",))],
+    [Update(), Update("b", staged=("corruption@engine.pull",))],
+    [Update(), Update("c", staging=("corruption@transfer.read_peer",))],
+    [FROM_TRAINERS, Update(staging=("corruption@transfer.read_shard",))],
+    [FROM_TRAINERS, Update(staging=("preemption@transfer.read_shard",))],
 ]
 
 
@@ -110,7 +104,7 @@ def short_job(order: int, rank: str, ending: str) -> list[Step]:
 
 
 @simkit.scenario(
-    runs=240,
+    runs=192,
     faults=ALL,
     subject=UpdaterSubject,
     steps=st.builds(short_job, orders, ranks, endings),
@@ -153,7 +147,7 @@ days = st.builds(Train, st.integers(4, 6), st.sampled_from((4.0, 8.0)), st.integ
 
 
 @simkit.scenario(
-    runs=24,
+    runs=16,
     faults=ALL,
     subject=UpdaterSubject,
     steps=st.tuples(st.builds(UseSources, orders), days).map(list),

@@ -85,6 +85,8 @@ class ModelExpressSubject(WeightSubject):
                 worker_id=worker_id,
                 registration_ttl_seconds=REGISTRATION_TTL_S,
                 lease_ttl_seconds=math.ceil(self.sim.model.weights.lease_ttl_s),
+                # The stub enforces no deadline, which is faithful only if none is ever reached.
+                rpc_timeout_seconds=self.sim.model.bounds.late_reply_s + 15,
                 object_storage=s3 if "storage" in sources else None,
                 source_order=tuple(KINDS[source] for source in sources),
             )

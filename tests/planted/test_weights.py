@@ -20,8 +20,8 @@ MISHAPS, EVERY_CALL = "test_mishaps", "test_every_call_can_fail"
 A_YEAR_S = 365 * 86_400.0
 
 
-def finds(invariant, words, first=MISHAPS, subject=UpdaterSubject, **options):
-    finding = caught(subject, "lease-cleanup", invariant, first=first, **options)
+def finds(invariant, words, first=MISHAPS, subject=UpdaterSubject):
+    finding = caught(subject, "lease-cleanup", invariant, first=first)
     assert words in finding.message
     return finding
 
@@ -60,7 +60,6 @@ def test_a_dropped_return_leaves_the_claim_for_good():
         "no-lease-leak:outage@registry.return_lease:1p",
         "after its update ended",
         subject=with_settings(lease_ttl_s=A_YEAR_S),
-        shrink=False,
     )
     assert any("return the lease" in line.text for line in finding.events)
 

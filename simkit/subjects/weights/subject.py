@@ -1,5 +1,6 @@
 """The subject for `lease-cleanup`, and the one for simkit's own updater."""
 
+import logging
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -13,6 +14,9 @@ from simkit.ports.weights import (
 )
 from simkit.search.sim import Sim
 from simkit.subjects.base import Subject
+
+# Under faults the updater has much to warn of, and a run's story already tells it.
+logging.getLogger("simkit.weights").addHandler(logging.NullHandler())
 
 
 class WeightSubject(Subject):
