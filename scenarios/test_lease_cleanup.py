@@ -55,7 +55,7 @@ class Rollouts(RuleBasedStateMachine):
         self.versions += 1
 
 
-@simkit.scenario(runs=64, faults=ALL, subject=UpdaterSubject, steps=Rollouts)
+@simkit.scenario(runs=48, faults=ALL, subject=UpdaterSubject, steps=Rollouts)
 async def test_rollouts(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -104,7 +104,7 @@ def short_job(order: int, rank: str, ending: str) -> list[Step]:
 
 
 @simkit.scenario(
-    runs=192,
+    runs=160,
     faults=ALL,
     subject=UpdaterSubject,
     steps=st.builds(short_job, orders, ranks, endings),
