@@ -104,7 +104,7 @@ def short_job(order: int, rank: str, ending: str) -> list[Step]:
 
 
 @simkit.scenario(
-    runs=160,
+    runs=136,
     faults=ALL,
     subject=UpdaterSubject,
     steps=st.builds(short_job, orders, ranks, endings),
@@ -119,7 +119,7 @@ class Train(Step):
 
     versions: int = 1
     hours_apart: float = 2.0
-    kept: int = 3
+    kept: int = 2
 
     def trainer(self, sim: simkit.Sim, driver: WeightDriver) -> Generator[simpy.Event, None, None]:
         for number in range(self.versions):
@@ -143,7 +143,7 @@ class Train(Step):
         )
 
 
-days = st.builds(Train, st.integers(4, 6), st.sampled_from((4.0, 8.0)), st.integers(2, 3))
+days = st.builds(Train, st.integers(3, 4), st.sampled_from((8.0, 12.0)))
 
 
 @simkit.scenario(

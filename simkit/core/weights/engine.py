@@ -74,8 +74,10 @@ class Engine:
 
     async def catch_up(self) -> None:
         """Finish the cleanup that an earlier update could not."""
-        await self.fence_if_owed()
-        await self.discard()
+        if self._fence_owed:
+            await to_the_end(self.fence_if_owed())
+        if self._buffer is not None:
+            await to_the_end(self.discard())
 
     async def offer(self) -> None:
         if self.serving_id is not None:

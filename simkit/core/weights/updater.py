@@ -150,7 +150,7 @@ class WeightUpdater:
         await (self.close() if error is None else _each(self.close))
 
     async def _stage(self, staged: StagedWeights) -> None:
-        await to_the_end(self._engine.catch_up())
+        await self._engine.catch_up()
         with staged._timing("resolve"):
             version = await self._sources.version(staged.version_id)
         if version.id == self.serving:

@@ -38,6 +38,14 @@ def tensors_at(step: int, count: int, elements: int) -> Tensors:
     return tensors
 
 
+@functools.lru_cache(maxsize=64)
+def _packed(
+    version: WeightVersion, step: int, count: int, elements: int, shards: int
+) -> dict[str, bytes]:
+    base = tensors_at(step - 1, count, elements) if version.base_id else None
+    return pack_weights(version, tensors_at(step, count, elements), base, shards=shards)
+
+
 class Trainer:
     def __init__(self, sim: Sim, model_name: str, tell: Callable[[str], None]) -> None:
         self.published: dict[str, Tensors] = {}
@@ -86,8 +94,9 @@ class Trainer:
         uri = f"s3://weights/{version_id}/index.json"
         version = WeightVersion(version_id, self._model_name, payload, base_id, uri)
         self._registry.create_version(version)
-        tensors, base = self.published[version_id], self.published.get(base_id or "")
-        for uri, data in pack_weights(version, tensors, base, shards=self._model.shards).items():
+        model, step = self._model, len(self.published)
+        objects = _packed(version, step, model.tensors, model.tensor_elements, model.shards)
+        for uri, data in objects.items():
             self._storage.put(uri, data)
             self.stored_in[uri] = version_id
         self._registry.set_state(version_id, "ready")
