@@ -26,7 +26,7 @@ def stand_in(name: str, **attributes: Any) -> None:
 def load() -> None:
     if importlib.util.find_spec("modelexpress") is None or version("modelexpress") != SUPPORTED:
         raise simkit.InputError(
-            f"this subject needs: pip install grpcio 'protobuf<7' && "
+            "this subject needs: pip install grpcio 'protobuf<7' && "
             f"pip install --no-deps modelexpress=={SUPPORTED}"
         )
     for top, packages in {"modelexpress": (), "modelexpress_rl": ("inference", "train")}.items():

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-import grpc
 import modelexpress_loader  # noqa: F401
+
+# isort: split
+import grpc
 import safetensors.numpy
 from modelexpress_rl import refit_pb2
 from modelexpress_rl.inference import plan
