@@ -22,7 +22,8 @@ lint: $(VENV)/ready
 planted: $(VENV)/ready
 	$(BIN)/pytest -n auto tests/planted
 
-public: $(TETRA_VERSIONS:%=.venv-tetra-%/ready)
+public: $(TETRA_VERSIONS:%=.venv-tetra-%/ready) .venv-modelexpress/ready
+	.venv-modelexpress/bin/pytest tests/public/test_modelexpress.py
 	for version in $(TETRA_VERSIONS); do \
 		.venv-tetra-$$version/bin/pytest tests/public/test_tetra_rp.py || exit 1; \
 	done
@@ -42,4 +43,11 @@ $(VENV)/ready: pyproject.toml constraints.txt
 .venv-tetra-%/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . tetra-rp==$*
+	touch $@
+
+# Its own dependencies include torch, which the code under test does not need.
+.venv-modelexpress/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . 'grpcio>=1.66.2' 'protobuf>=5.27.2,<7'
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps modelexpress==0.7.0
 	touch $@

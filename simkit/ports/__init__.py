@@ -1,6 +1,6 @@
 """What a vendor implements: protocols, frozen value types and errors."""
 
-from simkit.ports.commands import *  # noqa: F403
+from simkit.ports.commands import Command, CommandNotStarted, CommandOutput, CommandPort
 from simkit.ports.endpoints import Endpoint, EndpointCapabilities, EndpointConfig, EndpointPort
 from simkit.ports.errors import (
     InvalidRequest,
@@ -14,31 +14,83 @@ from simkit.ports.errors import (
     Unauthorized,
     Unavailable,
 )
-from simkit.ports.machines import *  # noqa: F403
+from simkit.ports.machines import Machine, MachineCapabilities, MachinePort, MachineSpec
 from simkit.ports.operations import Page, read_all
 from simkit.ports.pods import *  # noqa: F403
-from simkit.ports.snapshots import *  # noqa: F403
+from simkit.ports.snapshots import Snapshot, SnapshotPort
 from simkit.ports.state import StateError, StateStore
-from simkit.ports.tasks import *  # noqa: F403
-from simkit.ports.weights import *  # noqa: F403
+from simkit.ports.tasks import (
+    MalformedTaskReply,
+    QueuedTask,
+    TaskApiError,
+    TaskCapabilities,
+    TaskPage,
+    TaskPort,
+    TaskRequest,
+)
+from simkit.ports.weights import (
+    EngineError,
+    EnginePort,
+    LiveWeights,
+    ObjectStoragePort,
+    VersionLease,
+    WeightBytes,
+    WeightConflict,
+    WeightPeer,
+    WeightRegistryPort,
+    WeightShard,
+    WeightStateError,
+    WeightTransferPort,
+    WeightVersion,
+)
 
 __all__ = [
+    "Command",
+    "CommandNotStarted",
+    "CommandOutput",
+    "CommandPort",
     "Endpoint",
     "EndpointCapabilities",
     "EndpointConfig",
     "EndpointPort",
+    "EngineError",
+    "EnginePort",
     "InvalidRequest",
+    "LiveWeights",
+    "Machine",
+    "MachineCapabilities",
+    "MachinePort",
+    "MachineSpec",
+    "MalformedTaskReply",
     "NoCapacity",
     "NotFound",
+    "ObjectStoragePort",
     "OutcomeUnknown",
     "Page",
     "PortError",
+    "QueuedTask",
     "QuotaExceeded",
     "RateLimited",
     "Rejected",
+    "Snapshot",
+    "SnapshotPort",
     "StateError",
     "StateStore",
+    "TaskApiError",
+    "TaskCapabilities",
+    "TaskPage",
+    "TaskPort",
+    "TaskRequest",
     "Unauthorized",
     "Unavailable",
+    "VersionLease",
+    "WeightBytes",
+    "WeightConflict",
+    "WeightPeer",
+    "WeightRegistryPort",
+    "WeightShard",
+    "WeightStateError",
+    "WeightTransferPort",
+    "WeightVersion",
     "read_all",
 ]

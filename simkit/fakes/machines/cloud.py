@@ -1,8 +1,7 @@
 """A GPU cloud's machines, as a plain state machine with a clock handed to it."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import TROUBLES, Rental
@@ -45,7 +44,6 @@ class FakeMachines(Backend):
         self._choose = choose
         self._sizes = {size.name: size for size in model.sizes}
         self._live: dict[str, Rental] = {}
-        self._lag_s = 0.0
 
     def live(self) -> tuple[Machine, ...]:
         """Every machine that is being billed, oldest first, whether or not reads show it yet."""
@@ -98,14 +96,6 @@ class FakeMachines(Backend):
 
     def destroy(self, machine_id: str) -> None:
         self._live.pop(self._unlocked(machine_id).id).destroyed_s = self._now()
-
-    @contextmanager
-    def lagging(self, seconds: float) -> Iterator[None]:
-        self._lag_s = seconds
-        try:
-            yield
-        finally:
-            self._lag_s = 0.0
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None

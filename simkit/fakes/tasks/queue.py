@@ -3,7 +3,6 @@
 import heapq
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -90,7 +89,6 @@ class FakeTasks(Backend):
         self._now = now
         self._choose = choose
         self._slots_free_s = [0.0] * model.slots
-        self._lag_s = 0.0
         self._wrong_listings_left = wrong_listings
 
     def depth(self) -> int:
@@ -147,14 +145,6 @@ class FakeTasks(Backend):
             str(number + 1) if number * size < len(shown) else None,
             -1 if bad_reply == "bad-data" else len(shown),
         )
-
-    @contextmanager
-    def lagging(self, seconds: float) -> Iterator[None]:
-        self._lag_s = seconds
-        try:
-            yield
-        finally:
-            self._lag_s = 0.0
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None
