@@ -7,7 +7,15 @@ from typing import Any
 
 from simkit.data import SCENARIOS
 
-SUITES = ("lock-safety", "drift-redeploy")
+SUITES = (
+    "lock-safety",
+    "drift-redeploy",
+    "lease-cleanup",
+    "queue-threshold",
+    "runner-pool",
+    "snapshot-cache",
+    "deploy-pipeline",
+)
 
 
 def suite_file(suite: str) -> Path:
