@@ -1,5 +1,18 @@
+"""A Kubernetes cluster: the API server's pods and Leases, a scheduler and kubelets."""
+
 from typing import Any
 
-from simkit.fakes.world import Builder
+from simkit.fakes.pods.cluster import FakePods
+from simkit.fakes.world import Builder, World
+from simkit.ports.pods import PodCapabilities, PodPort
 
-FAKES: dict[Any, Builder] = {}
+__all__ = ["FakePods"]
+
+
+def _pods(world: World) -> FakePods:
+    bounds = world.model.bounds
+    capabilities = PodCapabilities(bounds.stale_read_s, world.late_apply_s, bounds.wrong_listings)
+    return FakePods(world.model.pods, world.now, capabilities)
+
+
+FAKES: dict[Any, Builder] = {PodPort: _pods}

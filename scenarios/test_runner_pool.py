@@ -1,0 +1,109 @@
+"""runner-pool: every job gets one runner of its own, within the maximum, from one leader."""
+
+import asyncio
+import random
+from collections.abc import Generator
+from dataclasses import replace
+
+import simpy
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from runner_steps import (
+    PERIOD_S,
+    POOLS,
+    AddRunners,
+    Aim,
+    OnCluster,
+    Resize,
+    Restart,
+    StartRival,
+    Step,
+    Submit,
+    play,
+)
+
+import simkit
+from simkit.faults import ALL
+from simkit.subjects import RunnerControllerSubject, RunnerDriver
+
+HOUR_S = 3600.0
+
+pools = st.sampled_from(("main", "main", "namesake", "long-named"))
+# At once, while a pod boots, and after it has.
+waits = st.sampled_from((0.0, 5.0, 30.0))
+durations = st.sampled_from((30.0, 150.0))
+mishaps = st.sampled_from(
+    ("preemption", "server-delete", "boot-failure", "device-error", "server-change")
+)
+
+
+class Operations(RuleBasedStateMachine):
+    """Writes a list of steps. It knows only which controllers it has started."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.processes = ["a"]
+
+    @initialize(jobs=st.integers(1, 2), duration_s=durations, wait_s=waits)
+    def first_jobs(self, jobs: int, duration_s: float, wait_s: float) -> None:
+        self.steps.append(Submit("main", jobs, duration_s, repeat=True, wait_s=wait_s))
+
+    @rule(pool=pools, duration_s=durations, own_claim=st.booleans(), wait_s=waits)
+    def submit(self, pool: str, duration_s: float, own_claim: bool, wait_s: float) -> None:
+        self.steps.append(Submit(pool, 1, duration_s, own_claim, wait_s=wait_s))
+
+    @rule(warm=st.integers(0, 2), most=st.integers(1, 3), wait_s=waits)
+    def resize(self, warm: int, most: int, wait_s: float) -> None:
+        self.steps.append(Resize("main", warm, most, wait_s=wait_s))
+
+    @rule(count=st.integers(1, 2), wait_s=waits)
+    def add_runners(self, count: int, wait_s: float) -> None:
+        self.steps.append(AddRunners("main", count, wait_s=wait_s))
+
+    @precondition(lambda self: "b" not in self.processes)
+    @rule()
+    def start_rival(self) -> None:
+        self.steps.append(StartRival())
+        self.processes.append("b")
+
+    @rule(which=st.integers(0, 1), wait_s=waits)
+    def restart(self, which: int, wait_s: float) -> None:
+        self.steps.append(Restart(self.processes[which % len(self.processes)], wait_s=wait_s))
+
+    @rule(what=mishaps, wait_s=waits)
+    def mishap(self, what: str, wait_s: float) -> None:
+        self.steps.append(OnCluster(what, wait_s=wait_s))
+
+
+@simkit.scenario(runs=120, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
+async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+@simkit.scenario(runs=200, faults=ALL, subject=RunnerControllerSubject)
+async def test_every_call_can_fail(sim: simkit.Sim) -> None:
+    await play(sim, [Submit(jobs=2, duration_s=130, wait_s=5)])
+
+
+@simkit.scenario(runs=16, faults=ALL, subject=RunnerControllerSubject)
+async def test_working_day(sim: simkit.Sim) -> None:
+    """Eight hours of Poisson arrivals at two tenants, with two controllers and a restart."""
+    driver = RunnerDriver(sim, period_s=HOUR_S / 2)
+    draw = random.Random(random.getrandbits(32))
+
+    def arrivals(pool: str, per_hour: float) -> Generator[simpy.Event, None, None]:
+        while sim.now + (gap_s := draw.expovariate(per_hour / HOUR_S)) < 8 * HOUR_S:
+            yield sim.env.timeout(gap_s)
+            driver.submit(pool, draw.expovariate(1 / HOUR_S), own_claim=draw.random() < 0.1)
+
+    for name, per_hour in (("main", 1.2), ("namesake", 0.4)):
+        await driver.apply(replace(POOLS[name], idle_timeout_s=HOUR_S / 2))
+        sim.env.process(arrivals(POOLS[name].key, per_hour))
+    await driver.start("a")
+    await driver.start("b")
+    await asyncio.sleep(restart_s := draw.uniform(0, 8 * HOUR_S))
+    driver.restart("a")
+    await asyncio.sleep(8 * HOUR_S - restart_s)
+    await driver.settle()
+    sim.sometimes("a job runs", driver.jobs_run)

@@ -1,0 +1,159 @@
+"""Carries out the decisions for one pool. Every method runs inside its namespace's turn."""
+
+import math
+import time
+
+from simkit.core.runners import specs
+from simkit.core.runners.decisions import PoolCensus
+from simkit.core.runners.namespace import Namespace
+from simkit.core.runners.pool import RunnerError, RunnerJob, RunnerPool
+from simkit.core.runners.runner import Runner, census_of, read_runner
+from simkit.core.runners.settings import RunnerSettings
+from simkit.ports import InvalidRequest, NoCapacity, OutcomeUnknown, QuotaExceeded
+from simkit.ports.pods import Pod
+
+
+class PoolKeeper:
+    """It lasts one term: once a rival has led, nothing that it remembers can be trusted."""
+
+    def __init__(self, pool: RunnerPool, namespace: Namespace, settings: RunnerSettings) -> None:
+        self.namespace = namespace
+        # Jobs that may have been given a runner, though no caller has been told of it.
+        self.untold: dict[str, None] = {}
+        self._settings = settings
+        self._reserved_until_s: dict[str, float] = {}
+        self._booting: set[str] = set()
+        self._failures = 0
+        self._create_after_s = -math.inf
+        self.configure(pool)
+
+    def configure(self, pool: RunnerPool) -> None:
+        self.pool = pool
+        self._template = specs.template_of(pool)
+
+    def runners(self) -> list[Runner]:
+        return [
+            read_runner(pod, self._template, confirmed=confirmed)
+            for pod, confirmed in self.namespace.mirror.pods()
+            if specs.belongs_to(pod, self.pool)
+        ]
+
+    def runner_of(self, job: str) -> Runner | None:
+        return _certain(next((runner for runner in self.runners() if runner.job == job), None))
+
+    async def place(self, job: RunnerJob) -> Runner:
+        """Give a runner to a job that has none."""
+        await self._remove_dead()
+        self._reserved_until_s.pop(job.name, None)
+        admission = self.pool.limits.admit(self._census(), needs_own_pod=job.claim is not None)
+        if admission == "idle":
+            self.untold[job.name] = None
+            pod = await self.namespace.annotate(self._idle()[-1].pod, specs.assignment(job))
+        elif admission == "new":
+            self.untold[job.name] = None
+            pod = await self._create(job)
+        else:
+            if job.claim is not None:
+                self._reserve(job)
+            if admission == "make-room":
+                await self.namespace.delete(self._idle()[0].pod)
+            raise self._full()
+        return read_runner(pod, self._template)
+
+    async def add(self) -> Runner:
+        if not self.pool.limits.room(self._census()):
+            raise self._full()
+        return read_runner(await self._create(None), self._template)
+
+    async def finish(self, job: str) -> bool:
+        runner = self.runner_of(job)
+        if runner is not None and runner.pod.annotations.get(specs.TEMPLATE_NOTE) == self._template:
+            cleared = dict.fromkeys((specs.JOB_NOTE, specs.DIRECTORY_NOTE))
+            await self.namespace.annotate(runner.pod, cleared)
+        elif runner is not None:
+            await self.namespace.delete(runner.pod)
+        self.untold.pop(job, None)
+        self._reserved_until_s.pop(job, None)
+        return runner is not None
+
+    async def terminate(self, name: str, force: bool) -> bool:
+        runner = _certain(next((runner for runner in self.runners() if runner.name == name), None))
+        if runner is None or runner.state == "Terminating":
+            return runner is not None
+        if runner.job is not None and not force:
+            raise RunnerError("busy", f"runner {name} has the job {runner.job}")
+        await self.namespace.delete(runner.pod)
+        return True
+
+    async def reconcile(self, awaited: set[str]) -> None:
+        """`awaited` has the jobs that a caller is still asking for."""
+        doubtful = [runner.job for runner in self.runners() if not runner.confirmed]
+        for job in list(self.untold):
+            if job not in awaited and job not in doubtful:
+                await self.finish(job)
+        await self._remove_dead()
+        idle, since_s = self._idle(), self.namespace.mirror.idle_since_s
+        deadline_s = time.monotonic() - self.pool.idle_timeout_s
+        timed_out = [runner for runner in idle if since_s(runner.name) <= deadline_s]
+        surplus = self.pool.limits.surplus(self._census(), len(timed_out))
+        for runner in (timed_out + [r for r in idle if r not in timed_out])[:surplus]:
+            await self.namespace.delete(runner.pod)
+        while self.pool.limits.shortfall(self._census()) and not self._backing_off():
+            await self._create(None)
+
+    def _census(self) -> PoolCensus:
+        now_s = time.monotonic()
+        self._reserved_until_s = {j: s for j, s in self._reserved_until_s.items() if s > now_s}
+        return census_of(self.runners(), len(self._reserved_until_s))
+
+    def _reserve(self, job: RunnerJob) -> None:
+        # Only one at a time: two reservations for one free place would block each other.
+        if not self._reserved_until_s:
+            self._reserved_until_s[job.name] = time.monotonic() + self._settings.reserve_s
+
+    def _idle(self) -> list[Runner]:
+        """Least wanted first. Jobs go to the latest used, which lets the others time out."""
+        since_s = self.namespace.mirror.idle_since_s
+        idle = [runner for runner in self.runners() if runner.state == "Idle"]
+        return sorted(idle, key=lambda r: (r.pod.phase == "Running", since_s(r.name)))
+
+    async def _remove_dead(self) -> None:
+        runners = self.runners()
+        if any(r.name in self._booting and r.pod.phase == "Running" for r in runners):
+            self._failures = 0
+        self._booting = {runner.name for runner in runners if runner.pod.phase == "Pending"}
+        dead = [r for r in runners if r.state in ("Failed", "Outdated") and r.confirmed]
+        if any(runner.state == "Failed" for runner in dead) and not self._backing_off():
+            self._back_off()
+        for runner in dead:
+            await self.namespace.delete(runner.pod)
+
+    async def _create(self, job: RunnerJob | None) -> Pod:
+        if self._backing_off():
+            raise RunnerError("no-capacity", f"pool {self.pool.key} is waiting after a failure")
+        try:
+            pod = await self.namespace.create(specs.new_pod(self.pool, job))
+        except (QuotaExceeded, NoCapacity) as error:
+            self._back_off()
+            raise RunnerError("no-capacity", f"pool {self.pool.key}: {error}") from error
+        except InvalidRequest:
+            self._back_off()
+            raise
+        self._booting.add(pod.name)
+        return pod
+
+    def _back_off(self) -> None:
+        self._failures += 1
+        self._create_after_s = time.monotonic() + self._settings.backoff.delay_s(self._failures)
+
+    def _backing_off(self) -> bool:
+        return time.monotonic() < self._create_after_s
+
+    def _full(self) -> RunnerError:
+        return RunnerError("no-capacity", f"pool {self.pool.key} is at its maximum")
+
+
+def _certain(runner: Runner | None) -> Runner | None:
+    if runner is not None and not runner.confirmed:
+        raise OutcomeUnknown(f"an earlier write to {runner.name} may yet take effect")
+    return runner

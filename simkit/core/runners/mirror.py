@@ -1,0 +1,96 @@
+"""What the leader knows of one namespace's pods: a listing, the watch since, and its own writes.
+
+Every write names the version that it was decided on, so it takes effect at most once, and never on
+a pod that has changed. Nothing here awaits.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from simkit.ports.pods import Pod, PodCapabilities, PodChanges
+
+
+@dataclass(frozen=True)
+class _Doubt:
+    """A write with an unknown outcome. Until it is settled, assume the costlier one."""
+
+    pod: Pod  # With the job that it has, or will have if the write lands.
+    until_s: float
+
+
+class Mirror:
+    def __init__(self, cluster: PodCapabilities) -> None:
+        self.version: str | None = None
+        # From then on, reads show the outcome of every write made so far.
+        self.settled_s = -math.inf
+        self._cluster = cluster
+        self._pods: dict[str, Pod] = {}
+        self._changed_s: dict[str, float] = {}
+        self._doubts: dict[str, _Doubt] = {}
+        # The pods whose latest version came in a reply, and has not yet come by the watch.
+        self._ahead: set[str] = set()
+
+    def pods(self) -> Iterator[tuple[Pod, bool]]:
+        """Each pod that exists or may exist, and whether it is certainly as shown."""
+        yield from ((pod, True) for name, pod in self._pods.items() if name not in self._doubts)
+        yield from ((doubt.pod, False) for doubt in self._doubts.values())
+
+    def idle_since_s(self, name: str) -> float:
+        """When this controller first saw the pod, or last wrote to it."""
+        return self._changed_s[name]
+
+    def reset(self, pods: Iterable[Pod], version: str, now_s: float) -> None:
+        """Start again from a listing that was begun after `settled_s`."""
+        self.version = version
+        self._pods = {pod.name: pod for pod in pods}
+        self._changed_s = {name: self._changed_s.get(name, now_s) for name in self._pods}
+        self._doubts.clear()
+        self._ahead.clear()
+
+    def advance(self, changes: PodChanges, asked_s: float) -> None:
+        """Take in the answer to a watch that was sent at `asked_s`."""
+        removed: set[str] = set()
+        for event in changes.events:
+            pod = event.pod
+            if event.type == "DELETED":
+                self._forget(pod.name)
+                # A removal is final, even if something that it overtook comes after it.
+                removed.update([pod.uid] * pod.terminating)
+            elif pod.uid not in removed:
+                self._observe(pod, asked_s)
+        self.version = changes.resource_version
+        self._doubts = {name: d for name, d in self._doubts.items() if asked_s < d.until_s}
+
+    def wrote(self, pod: Pod, now_s: float) -> None:
+        """The reply to a create or a patch."""
+        known = self._pods.get(pod.name)
+        if known is None or known.resource_version != pod.resource_version:
+            self._ahead.add(pod.name)
+        self._pods[pod.name], self._changed_s[pod.name] = pod, now_s
+        self.settled_s = max(self.settled_s, now_s + self._cluster.visibility_delay_s)
+
+    def deleted(self, pod: Pod, now_s: float) -> None:
+        """The pod keeps its place until the watch says that it is gone."""
+        self.wrote(replace(pod, terminating=True), now_s)
+
+    def doubt(self, pod: Pod, now_s: float) -> None:
+        until_s = now_s + self._cluster.late_apply_s + self._cluster.visibility_delay_s
+        self._doubts[pod.name] = _Doubt(pod, until_s)
+        self.settled_s = max(self.settled_s, until_s)
+
+    def _observe(self, pod: Pod, now_s: float) -> None:
+        known = self._pods.get(pod.name)
+        if known is not None and pod.name in self._ahead:
+            if pod.resource_version == known.resource_version:
+                self._ahead.remove(pod.name)
+        elif known is None or pod.terminating or not known.terminating:
+            self._pods[pod.name] = pod
+            self._changed_s.setdefault(pod.name, now_s)
+            # Either this change is the doubtful write, or that write's version no longer fits.
+            self._doubts.pop(pod.name, None)
+
+    def _forget(self, name: str) -> None:
+        for table in (self._pods, self._changed_s, self._doubts):
+            table.pop(name, None)
+        self._ahead.discard(name)

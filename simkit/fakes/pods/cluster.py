@@ -1,0 +1,248 @@
+"""The pod port's methods without `async`, the cluster's faults, and the truth for invariants."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from simkit.fakes.pods import rules
+from simkit.fakes.pods.leases import Leases
+from simkit.fakes.pods.model import PodsModel
+from simkit.fakes.pods.nodes import DEFAULT_GRACE_S, Nodes
+from simkit.fakes.pods.store import PodStore, key_of
+from simkit.faults.backend import Backend, Choose
+from simkit.faults.kinds import Fault
+from simkit.ports import InvalidRequest, NotFound, QuotaExceeded
+from simkit.ports.pods import (
+    GPU,
+    LeaderLease,
+    NameTaken,
+    Pod,
+    PodCapabilities,
+    PodChanges,
+    PodEvent,
+    PodPage,
+    VersionConflict,
+    is_dns_label,
+)
+
+_ON_A_POD = (Fault.PREEMPTION, Fault.SERVER_DELETE, Fault.SERVER_DEFAULTS, Fault.DEVICE_ERROR)
+_ON_THE_CLUSTER = (Fault.STALE_READ, Fault.SERVER_CHANGE, Fault.BOOT_FAILURE, Fault.LEASE_EXPIRY)
+_INSTANT = PodCapabilities(visibility_delay_s=0, late_apply_s=0)
+
+
+class FakePods(Backend):
+    """Every namespace with a valid name exists."""
+
+    def __init__(
+        self, model: PodsModel, now: Callable[[], float], capabilities: PodCapabilities = _INSTANT
+    ) -> None:
+        self.capabilities = capabilities
+        optional = [Fault.BAD_REPLY] * model.reorder_events
+        self.disturbances = frozenset([*_ON_A_POD, *_ON_THE_CLUSTER, *optional])
+        # The pod before and after the latest create, patch or delete that was accepted.
+        self.last_write: tuple[Pod | None, Pod] | None = None
+        self._model = model
+        self._now = now
+        self._store = PodStore(model.history_limit)
+        self._nodes = Nodes(model, self._store)
+        self._leases = Leases(now)
+        self._lag_s = 0.0
+        self._reorders = False
+
+    def live(self) -> tuple[Pod, ...]:
+        """Every pod that exists, oldest first, whether or not reads show it yet."""
+        self._nodes.advance(self._now())
+        return tuple(self._store.pods.values())
+
+    def find(self, namespace: str, name: str) -> Pod | None:
+        self._nodes.advance(self._now())
+        return self._store.pods.get((namespace, name))
+
+    def usd_per_hour(self, pod: Pod) -> float:
+        return rules.gpus_of(pod) * self._model.usd_per_gpu_hour
+
+    def bill_usd(self) -> float:
+        self._nodes.advance(self._now())
+        return self._nodes.gpu_seconds() * self._model.usd_per_gpu_hour / 3600
+
+    def create(self, pod: Pod) -> Pod:
+        if not is_dns_label(pod.namespace):
+            raise NotFound(f"namespace {pod.namespace!r} was not found")
+        rules.check_new(pod)
+        if self.find(pod.namespace, pod.name):
+            raise NameTaken(f"pod {pod.name} already exists")
+        counted = [p for p in self.live() if p.namespace == pod.namespace and not p.finished]
+        if sum(map(rules.gpus_of, [*counted, pod])) > self._model.gpu_quota:
+            raise QuotaExceeded(f"exceeded quota: requests.{GPU} is {self._model.gpu_quota}")
+        spec = replace(pod.spec, requests={**pod.spec.limits, **pod.spec.requests})
+        uid = f"uid-{self._store.version}"
+        pod = Pod(pod.namespace, pod.name, spec, pod.labels, pod.annotations, pod.finalizers, uid)
+        pod = self._store.put(pod, self._now())
+        self._nodes.admit(pod)
+        self.last_write = (None, pod)
+        return pod
+
+    def get(self, namespace: str, name: str) -> Pod:
+        if pod := self._store.snapshot(self._visible_version()).get((namespace, name)):
+            return pod
+        raise NotFound(f"pod {name} was not found")
+
+    def list(
+        self,
+        namespace: str,
+        selector: str = "",
+        cursor: str | None = None,
+        resource_version: str | None = None,
+    ) -> PodPage:
+        version, after = self._visible_version(), ""
+        if cursor is not None:
+            resource_version, slash, after = cursor.partition("/")
+            if not slash:
+                raise InvalidRequest(f"{cursor!r} is not a cursor from a listing")
+        if resource_version is not None:
+            version = self._store.known_version(resource_version)
+        rest = [pod for pod in self._selected(namespace, selector, version) if pod.name > after]
+        items = tuple(rest[: self._model.page_size])
+        more = f"{version}/{items[-1].name}" if len(rest) > len(items) else None
+        return PodPage(items, more, str(version))
+
+    def watch(
+        self, namespace: str, selector: str = "", resource_version: str | None = None
+    ) -> PodChanges:
+        until = self._visible_version()
+        if resource_version is None:
+            pods = self._selected(namespace, selector, until)
+            return PodChanges(tuple(PodEvent("ADDED", pod) for pod in pods), str(until))
+        since = self._store.known_version(resource_version)
+        events = self._store.events(namespace, rules.parse_selector(selector), since, until)
+        if self._reorders and any(event.type == "DELETED" for event in events[1:]):
+            self._reorders = False
+            events.sort(key=lambda event: event.type != "DELETED")
+        return PodChanges(tuple(events), str(max(since, until)))
+
+    def patch(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        labels: Mapping[str, str | None] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        finalizers: tuple[str, ...] | None = None,
+        resource_version: str | None = None,
+    ) -> Pod:
+        old = self._existing(namespace, name, None, resource_version)
+        new = replace(
+            old,
+            labels=_merged(old.labels, labels),
+            annotations=_merged(old.annotations, annotations),
+            finalizers=old.finalizers if finalizers is None else tuple(finalizers),
+        )
+        rules.check_metadata(new)
+        if old.terminating and not set(new.finalizers) <= set(old.finalizers):
+            raise InvalidRequest("metadata.finalizers: none may be added during deletion")
+        if new != old:
+            new = self._store.put(new, self._now())
+            self._nodes.remove_if_free(new)
+        self.last_write = (old, new)
+        return new
+
+    def delete(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        grace_s: int | None = None,
+    ) -> Pod:
+        old = self._existing(namespace, name, uid, resource_version)
+        # The server reads a negative grace period as one second.
+        grace_s = DEFAULT_GRACE_S if grace_s is None else 1 if grace_s < 0 else grace_s
+        self.last_write = (old, self._nodes.delete(old, grace_s))
+        return self.last_write[1]
+
+    def get_lease(self, namespace: str, name: str) -> LeaderLease:
+        return self._leases.get((namespace, name), self._lag_s)
+
+    def create_lease(self, lease: LeaderLease) -> LeaderLease:
+        return self._leases.create(lease)
+
+    def update_lease(self, lease: LeaderLease) -> LeaderLease:
+        return self._leases.update(lease)
+
+    @contextmanager
+    def lagging(self, seconds: float) -> Iterator[None]:
+        self._lag_s, usual_s = seconds, self._lag_s
+        try:
+            yield
+        finally:
+            self._lag_s = usual_s
+
+    def disturb(
+        self, fault: Fault, choose: Choose, target: str | None
+    ) -> tuple[str, object] | None:
+        pods = [pod for pod in self.live() if not (pod.finished or pod.terminating)]
+        if fault is Fault.SERVER_CHANGE:
+            self._store.compact()
+            return "compacts its history, so watches and listings must start again", None
+        if fault is Fault.BAD_REPLY:
+            self._reorders = True
+            return "will report a removal before the changes that led to it", None
+        if fault is Fault.BOOT_FAILURE:
+            count = self._model.boot_failures - choose(self._model.boot_failures)
+            self._nodes.boots_to_fail = count
+            return f"will fail the next {count} pod starts", None
+        if fault is Fault.LEASE_EXPIRY:
+            if not (held := [lease for lease in self._leases.current.values() if lease.holder]):
+                return None
+            lease = held[choose(len(held))]
+            seconds = self._leases.cut_off(lease)
+            return f"loses the renewals of lease {lease.name} for {seconds:g} s", lease.name
+        if fault in (Fault.PREEMPTION, Fault.DEVICE_ERROR):
+            pods = [pod for pod in pods if pod.phase == "Running"]
+        if not (pods := [pod for pod in pods if target in (None, pod.name)]):
+            return None
+        pod = pods[choose(len(pods))]
+        return f"{'/'.join(key_of(pod))} {self._strike(pod, fault, choose)}", pod.name
+
+    def _strike(self, pod: Pod, fault: Fault, choose: Choose) -> str:
+        if fault is Fault.SERVER_DELETE:
+            self._nodes.delete(pod, grace_s=0)
+            return "is removed by someone else"
+        if fault is Fault.DEVICE_ERROR:
+            self._nodes.silence(pod)
+            return f"works on, but its node is silent for {self._model.silence_s:g} s"
+        if fault is Fault.SERVER_DEFAULTS:
+            notes = {**pod.annotations, "example.com/seen-at": pod.resource_version}
+            self._store.put(replace(pod, annotations=notes), self._now())
+            return "is annotated by another controller"
+        if choose(2):
+            self._nodes.delete(pod)
+            return "is preempted, and given its grace period"
+        self._nodes.set_phase(pod, "Failed")
+        return "is preempted"
+
+    def _visible_version(self) -> int:
+        self._nodes.advance(self._now())
+        store = self._store
+        return store.version_at(self._now() - self._lag_s) if self._lag_s else store.version
+
+    def _selected(self, namespace: str, selector: str, version: int) -> builtins.list[Pod]:
+        selects, pods = rules.parse_selector(selector), self._store.snapshot(version)
+        keys = sorted(key for key in pods if key[0] == namespace)
+        return [pods[key] for key in keys if selects(pods[key].labels)]
+
+    def _existing(self, namespace: str, name: str, uid: str | None, version: str | None) -> Pod:
+        pod = self.find(namespace, name)
+        if pod is None:
+            raise NotFound(f"pod {name} was not found")
+        if uid not in (None, pod.uid) or version not in (None, pod.resource_version):
+            raise VersionConflict(f"pod {name} has been modified")
+        return pod
+
+
+def _merged(old: Mapping[str, str], patch: Mapping[str, str | None] | None) -> Mapping[str, str]:
+    return {key: value for key, value in {**old, **(patch or {})}.items() if value is not None}

@@ -1,0 +1,63 @@
+"""Lease records. The server checks versions, and knows nothing of who should lead."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+from simkit.fakes.pods.store import Key
+from simkit.ports import InvalidRequest, NotFound, Unavailable
+from simkit.ports.pods import LeaderLease, NameTaken, VersionConflict, is_dns_label, is_dns_name
+
+# Long enough for a rival that looks only now and then to notice.
+_CUT_OFF_DURATIONS = 2
+
+
+class Leases:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.current: dict[Key, LeaderLease] = {}
+        self._now = now
+        self._past: dict[Key, list[tuple[float, LeaderLease]]] = {}
+        self._versions = itertools.count(1)
+        self._cut_off_until_s: dict[str, float] = {}
+
+    def get(self, key: Key, lag_s: float) -> LeaderLease:
+        for since_s, lease in reversed(self._past.get(key, ())):
+            if since_s <= self._now() - lag_s + 1e-9:
+                return lease
+        raise NotFound(f"lease {key[1]} was not found")
+
+    def create(self, lease: LeaderLease) -> LeaderLease:
+        if (lease.namespace, lease.name) in self.current:
+            raise NameTaken(f"lease {lease.name} already exists")
+        return self._store(replace(lease, uid=f"lease-{len(self.current) + 1}"))
+
+    def update(self, lease: LeaderLease) -> LeaderLease:
+        if self._now() < self._cut_off_until_s.get(lease.holder, 0):
+            raise Unavailable("the renewal did not reach the server")
+        old = self.current.get((lease.namespace, lease.name))
+        if old is None and not lease.uid:
+            return self.create(lease)
+        if old is not None and not lease.resource_version:
+            raise InvalidRequest("metadata.resourceVersion: must be given for an update")
+        if old is None or old.resource_version != lease.resource_version:
+            raise VersionConflict(f"lease {lease.name} has been modified")
+        return self._store(replace(lease, uid=old.uid))
+
+    def cut_off(self, lease: LeaderLease) -> float:
+        """Fail the holder's renewals until a rival has had time to take over. Returns how long."""
+        seconds = _CUT_OFF_DURATIONS * lease.duration_s
+        self._cut_off_until_s[lease.holder] = self._now() + seconds
+        return seconds
+
+    def _store(self, lease: LeaderLease) -> LeaderLease:
+        key = (lease.namespace, lease.name)
+        if not is_dns_label(lease.namespace):
+            raise NotFound(f"namespace {lease.namespace!r} was not found")
+        if not is_dns_name(lease.name):
+            raise InvalidRequest("metadata.name: must be a lower-case DNS name of at most 253")
+        if lease.duration_s <= 0 or lease.transitions < 0:
+            raise InvalidRequest("spec: need leaseDurationSeconds > 0 and leaseTransitions >= 0")
+        if lease != self.current.get(key):
+            lease = self.current[key] = replace(lease, resource_version=str(next(self._versions)))
+            self._past.setdefault(key, []).append((self._now(), lease))
+        return lease
