@@ -103,19 +103,19 @@ class Restart(Step):
 
 @dataclass(frozen=True)
 class Aim(Step):
-    """Submit a job, with a fault waiting for the next call of `at`."""
+    """Submit a job, with a fault lying in wait for the next call of `at`."""
 
     fault: str = "lost-reply"
     at: str = "pods.create"
-    jobs: int = 1
+    for_s: float = 5.0
 
     async def act(self, sim: simkit.Sim, driver: RunnerDriver) -> None:
         sim.inject(self.fault, at=self.at)
-        await Submit(jobs=self.jobs).act(sim, driver)
-        await asyncio.sleep(5)
+        await Submit().act(sim, driver)
+        await asyncio.sleep(self.for_s)
 
     def simpler(self) -> list[Step]:
-        return [Submit(jobs=self.jobs, wait_s=self.wait_s)]
+        return [Submit(wait_s=self.wait_s)]
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,13 @@ class OnCluster(Step):
         sim.inject(self.what, target=busy[0].name if busy else None)
 
 
-async def play(sim: simkit.Sim, steps: Iterable[Step], storm_s: float = 3 * PERIOD_S) -> None:
+async def play(sim: simkit.Sim, steps: Iterable[Step]) -> None:
     driver = RunnerDriver(sim, PERIOD_S)
     await ensure(driver, "main")
     await driver.start()
     for step in steps:
         await asyncio.sleep(step.wait_s)
         await step.act(sim, driver)
-    await driver.drain(storm_s)
+    await driver.drain(4 * PERIOD_S)
     await driver.settle()
     sim.sometimes("a job runs", driver.jobs_run)

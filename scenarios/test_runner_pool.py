@@ -76,12 +76,45 @@ class Operations(RuleBasedStateMachine):
         self.steps.append(OnCluster(what, wait_s=wait_s))
 
 
-@simkit.scenario(runs=120, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
+# The warm runner has a job, and the pool has room for one more.
+BUSY = Submit(duration_s=150, wait_s=5)
+# This job is still at work, and asks for its runner again, after a Lease has had time to lapse.
+LASTING = Submit(duration_s=1100, repeat=True, wait_s=5)
+CORNERS: list[list[Step]] = [
+    [Submit("long-named", jobs=2, duration_s=150, wait_s=5), BUSY, Submit("namesake")],
+    [Resize(warm=2), Submit(own_claim=True, wait_s=130), Submit(own_claim=True, wait_s=5)],
+    [Resize(warm=3, max=3), Resize(warm=0, max=1, wait_s=130), Submit(jobs=2, wait_s=180)],
+    [Submit(jobs=2, duration_s=150, wait_s=5), Resize(max=1, wait_s=5)],
+    [AddRunners(count=2, wait_s=5), Submit(jobs=3)],
+    [BUSY, OnCluster("server-delete", wait_s=30), Resize(max=1)],
+    [Resize(max=1), OnCluster("boot-failure"), BUSY],
+    [BUSY, OnCluster("device-error", wait_s=100)],
+    [BUSY, Aim("error", "pods.watch", wait_s=30)],
+    [BUSY, Resize(max=3), Aim("late-request", "pods.create", wait_s=5)],
+    [BUSY, Aim("cancel", "pods.create", wait_s=5)],
+    [BUSY, Submit(wait_s=5), Aim("stale-read", "pods.watch", wait_s=2)],
+    [LASTING, Restart(wait_s=5), Aim("empty-list", "pods.list", for_s=4 * PERIOD_S)],
+    [Resize(warm=2), StartRival(), OnCluster("lease-expiry", wait_s=5), Submit(wait_s=600)],
+    [LASTING, StartRival(), Restart(wait_s=5), Submit(jobs=2)],
+]
+
+
+@simkit.scenario(
+    runs=8 * len(CORNERS),
+    faults=ALL,
+    subject=RunnerControllerSubject,
+    steps=st.sampled_from(CORNERS),
+)
+async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+@simkit.scenario(runs=80, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=200, faults=ALL, subject=RunnerControllerSubject)
+@simkit.scenario(runs=160, faults=ALL, subject=RunnerControllerSubject)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     await play(sim, [Submit(jobs=2, duration_s=130, wait_s=5)])
 

@@ -55,15 +55,23 @@ class Fleet:
         return [pod for pod in self.pods_of(pool) if not pod.terminating]
 
     def limit(self, pool: RunnerPool, now_s: float) -> int:
-        old = [most for key, most, until_s in self.old_limits if key == pool.key and now_s < until_s]
+        old = [
+            most for key, most, until_s in self.old_limits if key == pool.key and now_s < until_s
+        ]
         return max([pool.max, *old])
 
     def working_pod(self, ticket: Ticket) -> Pod | None:
         pod = self.cluster.find(ticket.pool.namespace, ticket.runner or "")
-        return None if pod is None or pod.finished or pod.terminating else pod
+        return pod if pod is not None and self.runs(pod, ticket) else None
+
+    def runs(self, pod: Pod, ticket: Ticket) -> bool:
+        """The name alone is not enough, since a controller may use a dead pod's name again."""
+        named = (pod.namespace, pod.name) == (ticket.pool.namespace, ticket.runner)
+        alive = not (pod.finished or pod.terminating)
+        return named and alive and self.job_of(pod) == ticket.job.name
 
     def unrestored(self) -> tuple[str, list[Pod]] | None:
-        """With no job left: what is wrong with the first pool that is not at rest, and the waste."""
+        """With no job left: what keeps some pool from being at rest, and the pods it wastes."""
         for pool in self.pools.values():
             pods = self.staying(pool)
             if busy := [pod for pod in pods if self.job_of(pod) is not None]:
@@ -72,13 +80,18 @@ class Fleet:
             ready = [pod for pod in pods if pod.phase == "Running"]
             if not len(ready) == len(pods) == pool.warm:
                 counts = f"{len(pods)} pods, {len(ready)} of them ready"
-                return f"{pool.key} should have {pool.warm} warm, and has {counts}", pods[pool.warm :]
+                return f"{pool.key} should have {pool.warm} warm, and has {counts}", pods[
+                    pool.warm :
+                ]
         return None
 
 
 class _FleetRule(Invariant):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        # Pods as controllers wrote them, by namespace, name and job. A pod may die, and its name
+        # go to another, before the reply that names it arrives.
+        self._written: dict[tuple[str, str, str | None], Pod] = {}
 
     def on_effect(self, event: Event) -> None:
         call: Call = event.data
@@ -86,6 +99,7 @@ class _FleetRule(Invariant):
             assert self._fleet.cluster.last_write is not None
             before, after = self._fleet.cluster.last_write
             if before != after:
+                self._written[after.namespace, after.name, self._fleet.job_of(after)] = after
                 self._wrote(event, before, after)
 
     def on_end(self, event: Event) -> None:
@@ -103,9 +117,11 @@ class _FleetRule(Invariant):
         job = None if after.terminating or after.finished else self._fleet.job_of(after)
         return None if before is not None and self._fleet.job_of(before) == job else job
 
-    def _holder(self, namespace: str, name: str) -> Ticket | None:
-        tickets = self._fleet.tickets
-        return next((t for t in tickets if (t.pool.namespace, t.runner) == (namespace, name)), None)
+    def _holder(self, pod: Pod | None) -> Ticket | None:
+        return next((t for t in self._fleet.tickets if pod and self._fleet.runs(pod, t)), None)
+
+    def _as_assigned(self, ticket: Ticket, name: str) -> Pod | None:
+        return self._written.get((ticket.pool.namespace, name, ticket.job.name))
 
     def _cost(self, pods: Iterable[Pod]) -> float:
         return sum(map(self._fleet.cluster.usd_per_hour, pods))
@@ -149,16 +165,12 @@ class OneJobPerRunner(_FleetRule):
     meaning = "A runner is not given a job while it has another."
 
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
-        holder = self._holder(after.namespace, after.name)
-        if before and holder and (job := self._new_job(before, after)) and job != holder.job.name:
+        if (job := self._new_job(before, after)) and (holder := self._holder(before)):
             self.fail(f"{after.name} is given {job} while it runs {holder}")
 
     def _placed(self, ticket: Ticket, name: str) -> None:
-        holder = self._holder(ticket.pool.namespace, name)
-        if holder is None or holder is ticket or holder.pool.key != ticket.pool.key:
-            return
-        # A name may be used again once its pod has gone.
-        if (pod := self._fleet.working_pod(holder)) and self._fleet.job_of(pod) == holder.job.name:
+        holder = self._holder(self._fleet.cluster.find(ticket.pool.namespace, name))
+        if holder is not None and self._as_assigned(ticket, name) is None:
             self.fail(f"{name} is given to {ticket} while it runs {holder}")
 
 
@@ -166,21 +178,15 @@ class TenantIsolation(_FleetRule):
     name = "tenant-isolation"
     meaning = "A job gets a pod of its own pool, which knows that job and mounts its workspace."
 
-    def __init__(self, fleet: Fleet) -> None:
-        super().__init__(fleet)
-        # Each pod as a controller last wrote it. It may have died before its caller hears of it.
-        self._written: dict[tuple[str, str], Pod] = {}
-        self._assigned: set[tuple[str, str | None]] = set()
-
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
-        self._written[after.namespace, after.name] = after
-        self._assigned.add((after.uid, self._fleet.job_of(after)))
         if (pool := self._fleet.pool_of(after)) and pool.namespace != after.namespace:
             self.fail(f"{after.name}, a pod of {pool.key}, is in namespace {after.namespace}")
 
     def _placed(self, ticket: Ticket, name: str) -> None:
         pool, job = ticket.pool, ticket.job
-        if (pod := self._written.get((pool.namespace, name))) is None:
+        if (pod := self._as_assigned(ticket, name)) is None:
+            if any(key[:2] == (pool.namespace, name) for key in self._written):
+                self.fail(f"{ticket} is given {name}, which has not been told of that job")
             self.fail(f"{ticket} is given {name}, which is no pod of namespace {pool.namespace}")
         facts = {
             "image": (pod.spec.image, pool.image),
@@ -191,8 +197,6 @@ class TenantIsolation(_FleetRule):
         for what, (found, wanted) in facts.items():
             if found != wanted:
                 self.fail(f"{ticket} is given {name}, whose {what} is {found} and not {wanted}")
-        if (pod.uid, job.name) not in self._assigned:
-            self.fail(f"{ticket} is given {name}, which has not been told of that job")
 
 
 class BusyNeverReaped(_FleetRule):
@@ -200,11 +204,8 @@ class BusyNeverReaped(_FleetRule):
     meaning = "A live runner is not deleted or freed until its job's owner has finished with it."
 
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
-        holder = self._holder(after.namespace, after.name)
-        if holder is None or before is None or before.finished or before.terminating:
-            return
-        job_of = self._fleet.job_of
-        if job_of(before) == holder.job.name and (after.terminating or job_of(after) is None):
+        holder = self._holder(before)
+        if holder is not None and (after.terminating or self._fleet.job_of(after) is None):
             deed = "deletes" if after.terminating else "frees"
             self.fail(f"{event.actor} {deed} {after.name}, which is running {holder}")
 

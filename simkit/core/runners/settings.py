@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from simkit.core.retry import RetryPolicy
 
+# Patient enough to outlast most writes whose outcome is unknown.
+_RETRY = RetryPolicy(attempts=6, first_delay_s=2)
+_BACKOFF = RetryPolicy(first_delay_s=5, max_delay_s=300)
+
 
 @dataclass(frozen=True)
 class RunnerSettings:
@@ -18,9 +22,9 @@ class RunnerSettings:
     # How long a place is kept for a job that needs its own pod, after the job last asked.
     reserve_s: float = 120.0
     status_ttl_s: float = 30.0
-    retry: RetryPolicy = RetryPolicy(attempts=6, first_delay_s=2)
+    retry: RetryPolicy = _RETRY
     # Only its delays are used: between a failed pod, or a refused create, and the next one.
-    backoff: RetryPolicy = RetryPolicy(first_delay_s=5, max_delay_s=300)
+    backoff: RetryPolicy = _BACKOFF
 
     def __post_init__(self) -> None:
         for name in ("renew_s", "reconcile_s", "reserve_s", "status_ttl_s"):

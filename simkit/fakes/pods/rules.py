@@ -38,7 +38,9 @@ def check_new(pod: Pod) -> None:
         raise InvalidRequest("spec.volumes[0].persistentVolumeClaim.claimName: required")
     for name, value in spec.env.items():
         if not re.fullmatch(r"[ -<>-~]+", name) or not isinstance(value, str):
-            raise InvalidRequest(f"spec.containers[0].env: {name!r} is not a name with a text value")
+            raise InvalidRequest(
+                f"spec.containers[0].env: {name!r} is not a name with a text value"
+            )
     _check_resources(spec)
     check_metadata(pod)
 

@@ -44,7 +44,7 @@ class RunnerDriver:
         self.jobs_run = self.jobs_delayed = self.jobs_rerun = 0
         kinds = [
             *(rules.SingleLeaderWrites,) * self.subject.uses_lease,
-            *(rules.TenantIsolation, rules.OneJobPerRunner, rules.OneRunnerPerJob),
+            *(rules.OneJobPerRunner, rules.TenantIsolation, rules.OneRunnerPerJob),
             *(rules.WithinMax, rules.BusyNeverReaped),
             *(rules.JobsEventuallyRun, rules.WarmPoolRestored),
         ]
@@ -206,7 +206,7 @@ class RunnerDriver:
         return False
 
     def _abandon(self, ticket: Ticket, life: Request | None, since: int) -> None:
-        # A runner from an earlier request, perhaps to an earlier process, is not this one's to free.
+        # An earlier request may have left a runner that the cancelled one need not free.
         asked = [
             event.data
             for event in self._sim.history[since:]

@@ -1,0 +1,293 @@
+"""Bugs planted in the real controller, each caught by `runner-pool` at its default budget."""
+
+import asyncio
+import math
+import time
+from dataclasses import replace
+
+import pytest
+
+from simkit.core import PoolLimits, RunnerController
+from simkit.core.runners import keeper, namespace, specs
+from simkit.core.runners.keeper import PoolKeeper
+from simkit.core.runners.leadership import Leadership
+from simkit.core.runners.mirror import Mirror
+from simkit.core.runners.namespace import Namespace
+from simkit.ports import PodChanges, PortError, read_all
+from simkit.subjects import RunnerControllerSubject
+from tests.stock import caught
+
+
+class NoElection(RunnerControllerSubject):
+    uses_lease = False
+
+
+def finds(invariant, subject=RunnerControllerSubject, **options):
+    return caught(subject, "runner-pool", invariant, shrink=False, **options)
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Replaces `owner.name` with the decorated function, which gets the original first."""
+
+    def replacing(owner, name):
+        real = getattr(owner, name)
+
+        def install(change):
+            def changed(*args, **kwargs):
+                return change(real, *args, **kwargs)
+
+            monkeypatch.setattr(owner, name, changed)
+
+        return install
+
+    return replacing
+
+
+def test_pool_name_goes_into_a_label_whole(monkeypatch):
+    monkeypatch.setattr(specs, "slug", str)
+    assert "metadata.labels" in finds("jobs-eventually-run").message
+
+
+def test_long_pod_names_are_cut_until_they_collide(plant):
+    plant(specs, "runner_name")(lambda real, pool: f"{pool.name}-{real(pool)[-10:]}"[:62] + "0")
+    assert "should have 2 warm, and has 1" in finds("warm-pool-restored").message
+
+
+def test_warm_pod_has_no_workspace(plant):
+    @plant(specs, "new_pod")
+    def _(real, pool, job=None):
+        pod = real(pool, job)
+        return pod if job else replace(pod, spec=replace(pod.spec, claim=None))
+
+    assert "workspace claim is None" in finds("tenant-isolation").message
+
+
+def test_warm_pod_is_never_told_its_job(plant):
+    plant(Namespace, "annotate")(lambda real, self, pod, notes: real(self, pod, {}))
+    assert "has not been told" in finds("tenant-isolation").message
+
+
+def test_job_with_its_own_claim_lands_on_a_warm_pod(plant):
+    plant(PoolLimits, "admit")(lambda real, self, census, needs_own_pod: real(self, census))
+    assert "-data" in finds("tenant-isolation").message
+
+
+def test_direct_create_skips_the_maximum(plant):
+    plant(PoolKeeper, "add")(lambda real, self: self._create(None))
+    assert "pods and a maximum" in finds("within-max").message
+
+
+def test_idle_runners_are_used_above_a_lowered_maximum(plant):
+    plant(PoolLimits, "surplus")(lambda real, *args: 0)
+
+    @plant(PoolLimits, "admit")
+    def _(real, self, census, needs_own_pod):
+        return (
+            "idle" if census.idle and not needs_own_pod else real(self, census, needs_own_pod=True)
+        )
+
+    assert "busy runners and a maximum" in finds("within-max").message
+
+
+def test_terminating_pods_are_not_counted(plant):
+    plant(keeper, "census_of")(lambda real, *args: real(*args)._replace(terminating=0))
+    assert "(terminating)" in finds("within-max").message
+
+
+def test_pools_are_keyed_by_name_alone(plant):
+    @plant(RunnerController, "schedule_job")
+    def _(real, self, pool, job):
+        name = pool.partition("/")[2]
+        return real(self, next(p.key for p in self._pools.values() if p.name == name), job)
+
+    assert "no pod of namespace team-b" in finds("tenant-isolation").message
+
+
+def test_job_names_are_shared_between_pools(plant):
+    @plant(PoolKeeper, "runner_of")
+    def _(real, self, job):
+        pods = [pod for pod, _ in self.namespace.mirror.pods()]
+        others = [keeper.read_runner(p, "") for p in pods if not specs.belongs_to(p, self.pool)]
+        return real(self, job) or next((runner for runner in others if runner.job == job), None)
+
+    assert "whose image is" in finds("tenant-isolation").message
+
+
+def test_unknown_outcome_is_read_as_failure(plant):
+    plant(Mirror, "doubt")(lambda real, *args: None)
+    assert "late-request" in finds("one-runner-per-job").id
+
+
+def test_restart_forgets_the_pods(plant):
+    @plant(namespace, "list_pods")
+    async def _(real, *args):
+        return [], (await real(*args))[1]
+
+    assert "kill" in finds("within-max").id
+
+
+def test_one_listing_is_trusted(plant):
+    @plant(namespace, "list_pods")
+    async def _(real, pods, retry, name):
+        first = await retry.call(pods.list(name, specs.SELECTOR))
+
+        async def read_page(cursor):
+            return await retry.call(pods.list(name, specs.SELECTOR, cursor)) if cursor else first
+
+        return await read_all(read_page), first.resource_version
+
+    assert "empty-list" in finds("one-runner-per-job").id
+
+
+def test_busy_runner_counts_as_idle_until_it_has_booted(plant):
+    @plant(keeper, "read_runner")
+    def _(real, pod, template, **options):
+        runner = real(pod, template, **options)
+        booting = runner.state == "Running" and pod.phase == "Pending"
+        return replace(runner, state="Idle") if booting else runner
+
+    finds("one-job-per-runner")
+
+
+def test_full_pool_hands_out_a_busy_runner(plant):
+    @plant(PoolKeeper, "place")
+    async def _(real, self, job):
+        busy = [runner for runner in self.runners() if runner.job]
+        return busy[0] if len(busy) == self.pool.max else await real(self, job)
+
+    assert "is given to" in finds("one-job-per-runner").message
+
+
+def test_cancelled_schedule_keeps_its_runner(plant):
+    @plant(PoolKeeper, "reconcile")
+    def _(real, self, awaited):
+        return real(self, awaited | set(self.untold))
+
+    finding = finds("warm-pool-restored")
+    assert "cancel@" in finding.id and "nobody is waiting for" in finding.message
+
+
+def test_one_failed_probe_ends_healthy_work(plant):
+    @plant(Namespace, "_catch_up")
+    async def _(real, self):
+        try:
+            await real(self)
+        except PortError:
+            for pod, _ in list(self.mirror.pods()):
+                await self.delete(pod)
+            raise
+
+    assert "@pods.watch" in finds("busy-never-reaped").id
+
+
+def test_silent_node_is_taken_for_a_failed_pod(plant):
+    @plant(keeper, "read_runner")
+    def _(real, pod, template, **options):
+        runner = real(pod, template, **options)
+        return replace(runner, state="Failed") if pod.phase == "Unknown" else runner
+
+    assert "device-error" in finds("busy-never-reaped").id
+
+
+def test_deposed_leader_works_on_through_a_slow_shutdown(monkeypatch):
+    def term(self):
+        lost_s = self._write_until_s
+        if lost_s > -math.inf:
+            self.stop_at_s = lost_s + 3 * self._duration_s
+        return self._term if time.monotonic() < getattr(self, "stop_at_s", 0) else None
+
+    monkeypatch.setattr(Leadership, "term", property(term))
+    assert "after it lost its Lease" in finds("single-leader-writes").message
+
+
+def test_leader_never_learns_that_it_lost(monkeypatch):
+    monkeypatch.setattr(Leadership, "term", property(lambda self: self._term))
+    assert "b leads" in finds("single-leader-writes").message
+
+
+def test_two_scalers_pass_the_maximum_together(monkeypatch):
+    monkeypatch.setattr(Leadership, "term", ("", 0))
+    assert finds("within-max", NoElection).id.endswith(":2p")
+
+
+def test_lagging_watch_hides_the_controllers_own_creates(plant):
+    @plant(Namespace, "create")
+    async def _(real, self, pod):
+        created = await real(self, pod)
+        self.unseen = [*getattr(self, "unseen", []), created.name]
+        return created
+
+    @plant(Namespace, "_catch_up")
+    def _(real, self):
+        for name in vars(self).pop("unseen", []):
+            self.mirror._forget(name)
+        return real(self)
+
+    assert "stale-read" in finds("within-max").id
+
+
+def test_removals_are_handled_before_the_changes_that_led_to_them(plant):
+    @plant(Mirror, "advance")
+    def _(real, self, changes, asked_s):
+        for removals in (True, False):
+            events = tuple(e for e in changes.events if (e.type == "DELETED") is removals)
+            real(self, PodChanges(events, changes.resource_version), asked_s)
+
+    finds("jobs-eventually-run")
+
+
+def test_watch_is_trusted_to_be_in_order(plant):
+    @plant(Mirror, "advance")
+    def _(real, self, changes, asked_s):
+        real(self, replace(changes, events=()), -math.inf)
+        for event in changes.events:
+            real(self, replace(changes, events=(event,)), -math.inf)
+        real(self, replace(changes, events=()), asked_s)
+
+    model = {"pods": {"reorder_events": True}}
+    assert "bad-reply" in finds("jobs-eventually-run", model=model).id
+
+
+def test_runners_past_the_first_page_are_taken_for_orphans(plant):
+    @plant(PoolKeeper, "reconcile")
+    async def _(real, self, awaited):
+        page = await self.namespace._pods.list(self.pool.namespace, specs.SELECTOR)
+        listed = [pod.name for pod in page.items]
+        for runner in self.runners() if page.next_cursor else ():
+            if runner.name > listed[-1] and runner.confirmed:
+                await self.namespace.delete(runner.pod)
+        await real(self, awaited)
+
+    assert "no-faults" in finds("busy-never-reaped").id
+
+
+def test_record_stays_running_after_its_pod_has_gone(plant):
+    @plant(Mirror, "advance")
+    def _(real, self, changes, asked_s):
+        ours = {pod.name for pod, _ in self.pods() if pod.terminating}
+        events = [e for e in changes.events if not e.pod.terminating or e.pod.name in ours]
+        real(self, replace(changes, events=tuple(events)), asked_s)
+
+    finds("jobs-eventually-run")
+
+
+def test_failed_runners_fill_the_maximum(plant):
+    plant(PoolKeeper, "_remove_dead")(lambda real, self: asyncio.sleep(0))
+    assert "(Failed)" in finds("jobs-eventually-run").message
+
+
+def test_warm_pool_is_reported_and_never_filled(plant):
+    plant(PoolLimits, "shortfall")(lambda real, *args: 0)
+    assert "should have" in finds("warm-pool-restored").message
+
+
+def test_scale_down_takes_busy_runners(plant):
+    @plant(PoolKeeper, "reconcile")
+    async def _(real, self, awaited):
+        staying = [r for r in self.runners() if r.state in ("Idle", "Running") and r.confirmed]
+        for runner in staying[self.pool.max :]:
+            await self.namespace.delete(runner.pod)
+        await real(self, awaited)
+
+    finds("busy-never-reaped")
