@@ -125,11 +125,13 @@ class OnCluster(Step):
     what: str = "preemption"
 
     async def act(self, sim: simkit.Sim, driver: RunnerDriver) -> None:
+        if sim.model.pods.reorder_events:
+            sim.inject("bad-reply")
         busy = driver.busy_pods()
         sim.inject(self.what, target=busy[0].name if busy else None)
 
 
-async def play(sim: simkit.Sim, steps: Iterable[Step]) -> None:
+async def play(sim: simkit.Sim, steps: Iterable[Step]) -> RunnerDriver:
     driver = RunnerDriver(sim, PERIOD_S)
     await ensure(driver, "main")
     await driver.start()
@@ -139,3 +141,4 @@ async def play(sim: simkit.Sim, steps: Iterable[Step]) -> None:
     await driver.drain(4 * PERIOD_S)
     await driver.settle()
     sim.sometimes("a job runs", driver.jobs_run)
+    return driver

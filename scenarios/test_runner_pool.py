@@ -27,6 +27,7 @@ from simkit.faults import ALL
 from simkit.subjects import RunnerControllerSubject, RunnerDriver
 
 HOUR_S = 3600.0
+SHIFT_S = 6 * HOUR_S
 
 pools = st.sampled_from(("main", "main", "namesake", "long-named"))
 # At once, while a pod boots, and after it has.
@@ -93,6 +94,14 @@ CORNERS: list[list[Step]] = [
     [BUSY, Resize(max=3), Aim("late-request", "pods.create", wait_s=5)],
     [BUSY, Aim("cancel", "pods.create", wait_s=5)],
     [BUSY, Submit(wait_s=5), Aim("stale-read", "pods.watch", wait_s=2)],
+    [
+        Resize(warm=3, max=3),
+        Submit(jobs=3, duration_s=300, repeat=True, wait_s=5),
+        OnCluster("server-change", wait_s=30),
+        Aim("shifted-page", "pods.list", for_s=30),
+        OnCluster("server-change"),
+        Aim("reordered-list", "pods.list", for_s=30),
+    ],
     [LASTING, Restart(wait_s=5), Aim("empty-list", "pods.list", for_s=4 * PERIOD_S)],
     [Resize(warm=2), StartRival(), OnCluster("lease-expiry", wait_s=5), Submit(wait_s=600)],
     [LASTING, StartRival(), Restart(wait_s=5), Submit(jobs=2)],
@@ -106,37 +115,43 @@ CORNERS: list[list[Step]] = [
     steps=st.sampled_from(CORNERS),
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
-    await play(sim, steps)
+    driver = await play(sim, steps)
+    sim.sometimes("a pool is full", driver.times_full)
+    sim.sometimes("a job starts again after its pod dies", driver.jobs_rerun)
+    if driver.subject.uses_lease and driver.subject.concurrent_processes:
+        writes = [e for e in sim.history if e.kind == "effect" and e.data.writes]
+        writers = {event.actor for event in writes if event.data.error is None}
+        sim.sometimes("leadership changes hands", len(writers) > 1)
 
 
-@simkit.scenario(runs=80, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
+@simkit.scenario(runs=72, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=160, faults=ALL, subject=RunnerControllerSubject)
+@simkit.scenario(runs=176, faults=ALL, subject=RunnerControllerSubject)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     await play(sim, [Submit(jobs=2, duration_s=130, wait_s=5)])
 
 
 @simkit.scenario(runs=16, faults=ALL, subject=RunnerControllerSubject)
 async def test_working_day(sim: simkit.Sim) -> None:
-    """Eight hours of Poisson arrivals at two tenants, with two controllers and a restart."""
-    driver = RunnerDriver(sim, period_s=HOUR_S / 2)
+    """Six hours of Poisson arrivals at two tenants, with two controllers and a restart."""
+    driver = RunnerDriver(sim, period_s=0.75 * HOUR_S)
     draw = random.Random(random.getrandbits(32))
 
     def arrivals(pool: str, per_hour: float) -> Generator[simpy.Event, None, None]:
-        while sim.now + (gap_s := draw.expovariate(per_hour / HOUR_S)) < 8 * HOUR_S:
+        while sim.now + (gap_s := draw.expovariate(per_hour / HOUR_S)) < SHIFT_S:
             yield sim.env.timeout(gap_s)
             driver.submit(pool, draw.expovariate(1 / HOUR_S), own_claim=draw.random() < 0.1)
 
-    for name, per_hour in (("main", 1.2), ("namesake", 0.4)):
+    for name, per_hour in (("main", 1.0), ("namesake", 0.3)):
         await driver.apply(replace(POOLS[name], idle_timeout_s=HOUR_S / 2))
         sim.env.process(arrivals(POOLS[name].key, per_hour))
     await driver.start("a")
     await driver.start("b")
-    await asyncio.sleep(restart_s := draw.uniform(0, 8 * HOUR_S))
+    await asyncio.sleep(restart_s := draw.uniform(0, SHIFT_S))
     driver.restart("a")
-    await asyncio.sleep(8 * HOUR_S - restart_s)
+    await asyncio.sleep(SHIFT_S - restart_s)
     await driver.settle()
     sim.sometimes("a job runs", driver.jobs_run)

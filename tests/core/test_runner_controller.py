@@ -258,6 +258,16 @@ async def test_shutdown_hands_the_lease_back_only_after_a_doubtful_write_has_set
     assert (await controller_for(sim).schedule_job(KEY, "one")).reused
 
 
+@simulated
+async def test_shutdown_in_the_middle_of_a_renewal_still_hands_the_lease_back(sim):
+    _, task = running(sim)
+    sim.inject("late-reply", at="pods.update_lease")
+    await asyncio.sleep(15)
+    task.cancel()
+    await asyncio.wait([task])
+    assert sim.truth(PodPort).get_lease("default", "simkit-runners").holder == ""
+
+
 @pytest.mark.parametrize("fault", ["lost-reply", "late-request", "late-reply", "error", "refused"])
 @pytest.mark.parametrize("warm", [0, 2])
 def test_a_failed_write_gives_the_job_one_runner(fault, warm):

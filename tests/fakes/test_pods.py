@@ -205,7 +205,7 @@ def test_lagging_reads_show_the_past_and_a_watch_never_goes_back():
 def test_an_invalid_pod_is_refused(change):
     cluster = Cluster()
     valid = Pod("ns", "a" * 253, PodSpec("x"), {"example.com/k": "A_" + "b" * 61, "empty": ""})
-    cluster.create(valid)
+    cluster.create(replace(valid, annotations={"Example.com/Note": "any / text"}))
     with pytest.raises(InvalidRequest):
         cluster.create(replace(valid, **{"name": "b", **change}))
 

@@ -112,7 +112,7 @@ class Slots(RunnerSubject):
             self.quiet_s = max(self.quiet_s, time.monotonic() + wait_s)
 
 
-@pytest.mark.parametrize(("name", "runs"), [("test_tight_corners", 120), ("test_working_day", 2)])
+@pytest.mark.parametrize(("name", "runs"), [("test_tight_corners", None), ("test_working_day", 2)])
 def test_a_correct_controller_of_another_design_passes(name, runs):
     outcome = simkit.explore(scenarios("runner-pool")[name], subject=Slots, runs=runs)
     assert outcome.verdict == "pass", outcome.failure

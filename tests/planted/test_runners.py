@@ -23,7 +23,7 @@ class NoElection(RunnerControllerSubject):
 
 
 def finds(invariant, subject=RunnerControllerSubject, **options):
-    return caught(subject, "runner-pool", invariant, shrink=False, **options)
+    return caught(subject, "runner-pool", invariant, **options)
 
 
 @pytest.fixture

@@ -73,8 +73,11 @@ class Leadership:
     async def release(self) -> None:
         """Let a rival in at once. Every write must have landed and be readable by now."""
         async with self._turn:
-            if (lease := self._renewable) is not None:
-                self._renewable = None
+            lease, self._renewable = self._renewable, None
+            # A renewal that was cut short leaves the record's version unknown.
+            if lease is None and self._term is not None:
+                lease = await self._claimable()
+            if lease is not None and lease.holder == self.identity:
                 await self._settings.retry.call(self._pods.update_lease(replace(lease, holder="")))
 
     async def _campaign(self) -> None:

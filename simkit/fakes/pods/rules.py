@@ -50,7 +50,7 @@ def check_metadata(pod: Pod) -> None:
         if not (_is_key(key) and _is_value(value)):
             raise InvalidRequest(f"metadata.labels: {key}={value!r} is too long or malformed")
     for key, value in pod.annotations.items():
-        if not (_is_key(key) and isinstance(value, str)):
+        if not (_is_key(key.lower()) and isinstance(value, str)):
             raise InvalidRequest(f"metadata.annotations: {key!r} is not a key with a text value")
     size = sum(len((k + v).encode(errors="replace")) for k, v in pod.annotations.items())
     if size > MAX_ANNOTATION_BYTES:

@@ -41,7 +41,7 @@ class RunnerDriver:
         self._work_s = 0.0
         # With the life of the process that was cancelled, and where the history then stood.
         self._abandoned: list[tuple[Ticket, Request | None, int]] = []
-        self.jobs_run = self.jobs_delayed = self.jobs_rerun = 0
+        self.jobs_run = self.jobs_rerun = self.times_full = 0
         kinds = [
             *(rules.SingleLeaderWrites,) * self.subject.uses_lease,
             *(rules.OneJobPerRunner, rules.TenantIsolation, rules.OneRunnerPerJob),
@@ -122,7 +122,8 @@ class RunnerDriver:
         for key in self._replicas.refused:
             self._fleet.pools.pop(key, None)
         await asyncio.sleep(max(0, quiet_s - sim.now))
-        deadline_s = sim.now + patience_s + max(p.idle_timeout_s for p in self._pools.values())
+        idle_s = max((pool.idle_timeout_s for pool in self._pools.values()), default=0)
+        deadline_s = sim.now + patience_s + idle_s
         while self._fleet.unrestored() and sim.now < deadline_s:
             self._adopt_abandoned()
             await asyncio.sleep(self._period_s / 2)
@@ -200,8 +201,10 @@ class RunnerDriver:
                     self._abandon(ticket, life, since)
                     return False
                 if request.result is not None:
+                    pool = self._pools[ticket.pool.key]
+                    busy = sum(pod.spec.image == pool.image for pod in self.busy_pods())
+                    self.times_full += busy == pool.max
                     return True
-                self.jobs_delayed += request.status == "ok"
             await asyncio.sleep(self._period_s)
         return False
 
