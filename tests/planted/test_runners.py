@@ -120,11 +120,11 @@ def test_unknown_outcome_is_read_as_failure(plant):
 
 
 def test_restart_forgets_the_pods(plant):
-    @plant(namespace, "list_pods")
-    async def _(real, *args):
-        return [], (await real(*args))[1]
+    @plant(Mirror, "reset")
+    def _(real, self, pods, version, now_s):
+        real(self, pods if self.version else [], version, now_s)
 
-    assert "kill" in finds("within-max").id
+    assert "has 2 runners" in finds("one-runner-per-job").message
 
 
 def test_one_listing_is_trusted(plant):
