@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from simkit.core import PoolLimits, RunnerController
+from simkit.core import PoolLimits, RetryPolicy, RunnerController
 from simkit.core.runners import keeper, namespace, specs
 from simkit.core.runners.keeper import PoolKeeper
 from simkit.core.runners.leadership import Leadership
@@ -20,6 +20,13 @@ from tests.stock import caught
 
 class NoElection(RunnerControllerSubject):
     uses_lease = False
+
+
+class NoRetries(RunnerControllerSubject):
+    """For bugs that make one call fail for ever, where retries would only slow the shrinking."""
+
+    def settings(self):
+        return replace(super().settings(), retry=RetryPolicy(attempts=1))
 
 
 def finds(invariant, subject=RunnerControllerSubject, **options):
@@ -51,7 +58,7 @@ def test_pool_name_goes_into_a_label_whole(monkeypatch):
 
 def test_long_pod_names_are_cut_until_they_collide(plant):
     plant(specs, "runner_name")(lambda real, pool: f"{pool.name}-{real(pool)[-10:]}"[:62] + "0")
-    assert "should have 2 warm, and has 1" in finds("warm-pool-restored").message
+    assert "should have 2 warm, and has 1" in finds("warm-pool-restored", NoRetries).message
 
 
 def test_warm_pod_has_no_workspace(plant):
@@ -234,7 +241,7 @@ def test_removals_are_handled_before_the_changes_that_led_to_them(plant):
             events = tuple(e for e in changes.events if (e.type == "DELETED") is removals)
             real(self, PodChanges(events, changes.resource_version), asked_s)
 
-    finds("jobs-eventually-run")
+    finds("jobs-eventually-run", NoRetries)
 
 
 def test_watch_is_trusted_to_be_in_order(plant):
@@ -246,7 +253,7 @@ def test_watch_is_trusted_to_be_in_order(plant):
         real(self, replace(changes, events=()), asked_s)
 
     model = {"pods": {"reorder_events": True}}
-    assert "bad-reply" in finds("jobs-eventually-run", model=model).id
+    assert "bad-reply" in finds("jobs-eventually-run", NoRetries, model=model).id
 
 
 def test_runners_past_the_first_page_are_taken_for_orphans(plant):
@@ -269,7 +276,7 @@ def test_record_stays_running_after_its_pod_has_gone(plant):
         events = [e for e in changes.events if not e.pod.terminating or e.pod.name in ours]
         real(self, replace(changes, events=tuple(events)), asked_s)
 
-    finds("jobs-eventually-run")
+    finds("jobs-eventually-run", NoRetries)
 
 
 def test_failed_runners_fill_the_maximum(plant):
