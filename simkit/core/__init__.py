@@ -22,7 +22,18 @@ from simkit.core.pipelines import (
 from simkit.core.resources.manager import ResourceError, ResourceManager, Undeployed
 from simkit.core.resources.records import TrackedResource
 from simkit.core.retry import RetryPolicy
-from simkit.core.runners import *  # noqa: F403
+from simkit.core.runners import (
+    PoolCensus,
+    PoolLimits,
+    PoolStatus,
+    Runner,
+    RunnerController,
+    RunnerError,
+    RunnerJob,
+    RunnerPlacement,
+    RunnerPool,
+    RunnerSettings,
+)
 from simkit.core.submitter import (
     CandidateFileError,
     SubmitCandidate,
@@ -53,12 +64,22 @@ __all__ = [
     "PipelineReport",
     "PipelineRun",
     "PipelineStep",
+    "PoolCensus",
+    "PoolLimits",
+    "PoolStatus",
     "ProvisionPipeline",
     "RecoveredMachine",
     "ResourceError",
     "ResourceManager",
     "RetryPolicy",
     "RunRegistry",
+    "Runner",
+    "RunnerController",
+    "RunnerError",
+    "RunnerJob",
+    "RunnerPlacement",
+    "RunnerPool",
+    "RunnerSettings",
     "SnapshotCache",
     "SshAccess",
     "StagedWeights",

@@ -16,7 +16,19 @@ from simkit.ports.errors import (
 )
 from simkit.ports.machines import Machine, MachineCapabilities, MachinePort, MachineSpec
 from simkit.ports.operations import Page, read_all
-from simkit.ports.pods import *  # noqa: F403
+from simkit.ports.pods import (
+    LeaderLease,
+    NameTaken,
+    Pod,
+    PodCapabilities,
+    PodChanges,
+    PodEvent,
+    PodPage,
+    PodPort,
+    PodSpec,
+    VersionConflict,
+    VersionExpired,
+)
 from simkit.ports.snapshots import Snapshot, SnapshotPort
 from simkit.ports.state import StateError, StateStore
 from simkit.ports.tasks import (
@@ -56,17 +68,26 @@ __all__ = [
     "EngineError",
     "EnginePort",
     "InvalidRequest",
+    "LeaderLease",
     "LiveWeights",
     "Machine",
     "MachineCapabilities",
     "MachinePort",
     "MachineSpec",
     "MalformedTaskReply",
+    "NameTaken",
     "NoCapacity",
     "NotFound",
     "ObjectStoragePort",
     "OutcomeUnknown",
     "Page",
+    "Pod",
+    "PodCapabilities",
+    "PodChanges",
+    "PodEvent",
+    "PodPage",
+    "PodPort",
+    "PodSpec",
     "PortError",
     "QueuedTask",
     "QuotaExceeded",
@@ -83,6 +104,8 @@ __all__ = [
     "TaskRequest",
     "Unauthorized",
     "Unavailable",
+    "VersionConflict",
+    "VersionExpired",
     "VersionLease",
     "WeightBytes",
     "WeightConflict",

@@ -11,7 +11,7 @@ from simkit.subjects.pipelines import (
 )
 from simkit.subjects.resource_driver import ResourceDriver
 from simkit.subjects.resources import ManagerSubject, ResourceSubject
-from simkit.subjects.runners import *  # noqa: F403
+from simkit.subjects.runners import RunnerControllerSubject, RunnerDriver, RunnerSubject
 from simkit.subjects.submitter import QueueDriver, QueueOrder, QueueSubject, SubmitterSubject
 from simkit.subjects.weights import UpdaterSubject, WeightDriver, WeightSubject
 
@@ -28,6 +28,9 @@ __all__ = [
     "RegistrySubject",
     "ResourceDriver",
     "ResourceSubject",
+    "RunnerControllerSubject",
+    "RunnerDriver",
+    "RunnerSubject",
     "ScriptedStep",
     "SnapshotCacheSubject",
     "StepsJob",
