@@ -20,7 +20,7 @@ from simkit.faults.backend import Backend
 from simkit.faults.injector import PROCESS_FAULTS, Injector
 from simkit.faults.kinds import UNAIMED, Fault, Injection, Seconds
 from simkit.kernel.clock import RESOLUTION_S
-from simkit.kernel.context import running
+from simkit.kernel.context import living, running
 from simkit.kernel.process import cancel_scope
 from simkit.kernel.strand import Strand
 from simkit.ports import NoCapacity, OutcomeUnknown, Page, PortError, RateLimited, Unavailable
@@ -296,6 +296,7 @@ class _Proxy:
     def __getattr__(self, name: str) -> Any:
         link = self.__dict__.get("_link")
         if link is not None and name in link.operations:
+            living()
             return functools.partial(self._call, name)
         if link is not None and isinstance(getattr(link.protocol, name, None), property):
             return getattr(link.backend, name)

@@ -59,7 +59,7 @@ class ResourceDriver:
         gpus = [gpu.name for gpu in model.gpus]
         values: dict[str, list[Any]] = {
             "image": ["example/model:1", "example/model:2", "example/model:3"],
-            "gpus": [tuple(gpus[:1]), tuple(gpus[:2]), tuple(gpus[-1:])],
+            "gpus": [tuple(gpus[:2]), tuple(gpus[:1]), tuple(gpus[-1:])],
             "gpu_count": [1, 2],
             "workers_min": [1, 2, 0],
             "workers_max": [2, 3],
@@ -224,8 +224,9 @@ class ResourceDriver:
         self._host.record(_AUDITOR, "audit", f"a new process says that it tracks: {said}", audit)
 
     def _first_config(self, name: str) -> EndpointConfig:
-        gpu = self._sim.model.endpoints.gpus[0].name
-        return EndpointConfig(name, "example/model:1", (gpu,), 1, 1, 2, 30, env={"MODE": "serve"})
+        # Two, so that a server which echoes them in its own order has something to reorder.
+        gpus = tuple(gpu.name for gpu in self._sim.model.endpoints.gpus[:2])
+        return EndpointConfig(name, "example/model:1", gpus, 1, 1, 2, 30, env={"MODE": "serve"})
 
 
 def _caused_by(error: BaseException | None, kinds: Any) -> bool:

@@ -317,7 +317,7 @@ def test_server_defaults_taken_for_drift(monkeypatch):
 def test_the_order_of_a_list_taken_for_drift(monkeypatch):
     canonical = drift.canonical
     monkeypatch.setattr(drift, "canonical", lambda c: canonical(c) | {"gpus": list(c.gpus)})
-    caught(ManagerSubject, DRIFT, "no-false-drift:server-defaults:1p")
+    caught(ManagerSubject, DRIFT, "no-false-drift:server-defaults:1p", EVERY_CALL)
 
 
 def test_a_fingerprint_that_differs_from_one_process_to_the_next(monkeypatch):
