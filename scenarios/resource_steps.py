@@ -82,6 +82,12 @@ class Restart(Step):
 
 
 @dataclass(frozen=True)
+class Upgrade(Step):
+    async def act(self, sim: simkit.Sim, driver: ResourceDriver) -> None:
+        driver.upgrade()
+
+
+@dataclass(frozen=True)
 class Crash(Step):
     """Deploy a new image, and die at the first call of `at`."""
 

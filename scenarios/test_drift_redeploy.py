@@ -10,6 +10,7 @@ from resource_steps import (
     Restart,
     Step,
     Undeploy,
+    Upgrade,
     names,
     play,
     processes,
@@ -88,6 +89,17 @@ def change_and_repeat(field: str, restart: bool) -> list[Step]:
     steps=st.builds(change_and_repeat, st.sampled_from(FIELDS), st.booleans()),
 )
 async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+@simkit.scenario(
+    runs=16,
+    subject=ManagerSubject,
+    steps=st.lists(st.builds(Deploy, names), min_size=2, max_size=4).map(
+        lambda before: [*before, Upgrade()]
+    ),
+)
+async def test_an_upgrade_changes_nothing(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 

@@ -49,8 +49,10 @@ async def invoke(method: Callable[..., Any], *args: Any) -> Any:
 class _Instance(Generic[S]):
     """One process, from its start until it dies."""
 
-    def __init__(self, sim: Sim, kind: type[S], name: str, faultable: bool) -> None:
-        self._sim, self._kind = sim, kind
+    def __init__(
+        self, sim: Sim, kind: type[S], name: str, faultable: bool, attributes: dict[str, Any]
+    ) -> None:
+        self._sim, self._kind, self._attributes = sim, kind, attributes
         self._loop: asyncio.AbstractEventLoop | None = None
         self._subject: S | None = None
         self._queued: list[Callable[[], object]] = []
@@ -88,6 +90,7 @@ class _Instance(Generic[S]):
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
         modules = running().process.modules
         subject = (modules.resolve(self._reference) if self._importable else self._kind)(self._sim)
+        vars(subject).update(self._attributes)
         if type(subject).start is not Subject.start:
             await invoke(subject.start)
         self._subject = subject
@@ -104,6 +107,8 @@ class Host(Generic[S]):
         if kind is None or not issubclass(kind, family):
             raise InputError(f"this scenario needs a subject that is a {family.__name__}")
         self.kind: type[S] = kind
+        # Set on each new instance of the subject, before it starts.
+        self.attributes: dict[str, Any] = {}
         self._sim = sim
         self._kernel = sim._kernel
         self._instances: dict[str, _Instance[S]] = {}
@@ -114,6 +119,10 @@ class Host(Generic[S]):
     def _is_untried(self) -> bool:
         """Whether nothing has happened yet that could explain a failure."""
         return not any(event.kind in ("fault", "end") for event in self._kernel.history)
+
+    def stop_all(self) -> None:
+        for process in list(self._instances):
+            self.stop(process)
 
     def stop(self, process: str) -> None:
         """End the process, as when a command exits."""
@@ -126,7 +135,9 @@ class Host(Generic[S]):
         """Run `work(subject)` in `request.process`. Nothing is raised: see `request.status`."""
         instance = self._instances.get(request.process)
         if instance is None or not instance.process.alive:
-            instance = _Instance(self._sim, self.kind, request.process, faultable)
+            instance = _Instance(
+                self._sim, self.kind, request.process, faultable, dict(self.attributes)
+            )
             self._instances[request.process] = instance
         ended = asyncio.get_running_loop().create_future()
         incarnation = instance.process._now

@@ -124,6 +124,12 @@ class ResourceDriver:
         self._host.record(process, "process", "is restarted")
         self._host.stop(process)
 
+    def upgrade(self) -> None:
+        """End every process. Those that start from now on are the subject's new release."""
+        self._host.record("scenario", "process", "installs the new release")
+        self._host.stop_all()
+        self._host.attributes["upgraded"] = True
+
     async def audit(self) -> None:
         """Ask a newly started process what it tracks. Call it while no request is running."""
         await self._audit(final=False)

@@ -22,6 +22,9 @@ class ResourceSubject(Subject):
     # Turn these off for a controller that does not claim to be safe when so used.
     concurrent_calls: ClassVar[bool] = True
     concurrent_processes: ClassVar[bool] = True
+    # True in processes that start after an upgrade. To test one, start your previous release
+    # while it is False, and the new one over the same state once it is True.
+    upgraded: bool = False
 
     def __init__(self, sim: Sim) -> None:
         super().__init__(sim)

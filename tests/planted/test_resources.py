@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
+import simkit
 from simkit.core import FileStore, ResourceManager
 from simkit.core.resources import drift
 from simkit.core.resources.lookout import Lookout
-from simkit.core.resources.records import Records
+from simkit.core.resources.records import Document, Records
+from simkit.core.state import VersionedState
 from simkit.ports import OutcomeUnknown, PortError, Rejected
 from simkit.subjects import ManagerSubject
-from tests.stock import caught
+from tests.stock import caught, scenarios
 
 LOCKS, DRIFT = "lock-safety", "drift-redeploy"
 EVERY_CALL = "test_every_call_can_fail"
@@ -325,3 +327,48 @@ def test_a_fingerprint_that_differs_from_one_process_to_the_next(monkeypatch):
     digest = drift._digest
     monkeypatch.setattr(drift, "_digest", lambda value: digest((value, os.getpid())))
     caught(ManagerSubject, DRIFT, "no-false-drift:no-faults:1p", "test_each_field_changes_once")
+
+
+UPGRADE = "test_an_upgrade_changes_nothing"
+
+
+def upgrading(migrate, path="resources.json"):
+    """A next release, whose state is in format 2."""
+
+    class Upgrading(ManagerSubject):
+        async def start(self):
+            await super().start()
+            if self.upgraded:
+                self.manager._records._state = VersionedState(FileStore(path), Document, [migrate])
+
+    return Upgrading
+
+
+def test_an_upgrade_with_a_sound_migration_passes():
+    outcome = simkit.explore(scenarios(DRIFT)[UPGRADE], subject=upgrading(dict))
+    assert outcome.verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        upgrading(dict, path="elsewhere.json"),
+        upgrading(lambda old: {}),
+        upgrading(
+            lambda old: {"resources": list({r["kind"]: r for r in old["resources"]}.values())}
+        ),
+    ],
+    ids=["the state moves", "the migration is skipped", "two records get one key"],
+)
+def test_an_upgrade_that_loses_records(subject):
+    assert "Upgrade()" in caught(subject, DRIFT, "no-orphans:no-faults:1p", UPGRADE).inputs[0]
+
+
+def test_an_upgrade_that_changes_what_is_compared():
+    def with_a_new_field(old):
+        for record in old["resources"]:
+            record["config"]["options"] = {"added in this release": ""}
+        return old
+
+    finding = caught(upgrading(with_a_new_field), DRIFT, "no-false-drift:no-faults:1p", UPGRADE)
+    assert "Upgrade()" in finding.inputs[0]
