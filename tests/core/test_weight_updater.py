@@ -6,7 +6,7 @@ import pytest
 
 from simkit.core import WeightSettings, WeightUpdateError, WeightUpdater
 from simkit.faults import Fault
-from simkit.ports import EngineError, NotFound, OutcomeUnknown, Unavailable
+from simkit.ports import EngineError, NotFound, OutcomeUnknown, RateLimited, Unavailable
 from tests.weights_rig import Rig, tensors
 
 pytestmark = pytest.mark.asyncio
@@ -310,3 +310,37 @@ async def test_a_bad_setting_is_named(bad):
 async def test_a_source_needs_its_port(rig):
     with pytest.raises(ValueError, match="'storage' needs storage="):
         WeightUpdater(WeightSettings("m"), rig.registry, rig.engines, transfer=rig.transfer)
+
+
+@pytest.mark.parametrize("second", ["v1", "v2"])
+@pytest.mark.parametrize("head_start", [None, "fill", "install"])
+async def test_updates_that_overlap_take_turns(rig, second, head_start):
+    rig.store("v2", "v1")
+    updater = rig.updater()
+    first = asyncio.create_task(updater.update("v1"))
+    await asyncio.sleep(0)
+    while head_start and not rig.names(head_start):
+        await asyncio.sleep(0)
+    await asyncio.gather(first, updater.update(second))
+    assert updater.serving == second and rig.holds(second) and rig.is_clean()
+
+
+async def test_the_next_try_of_a_source_waits_out_its_retry_after(rig, monkeypatch):
+    real_sleep = asyncio.sleep
+
+    async def sleep(delay_s):
+        if delay_s == 7:
+            rig.calls.append(("wait",))
+        await real_sleep(0 if delay_s == 7 else delay_s)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    rig.scripts["get"] = [RateLimited("slow down", 7)] * 2
+    await rig.updater(sources=("storage",)).update("v1")
+    assert rig.names("get", "wait")[:5] == ["get", "wait", "get", "wait", "get"]
+
+
+async def test_a_source_that_asks_for_too_long_a_wait_is_not_tried_again(rig):
+    rig.scripts["get"] = [RateLimited("come back tomorrow", 86_400)]
+    with pytest.raises(WeightUpdateError, match="come back tomorrow"):
+        await rig.updater().update("v1")
+    assert rig.names("get") == ["get"] and rig.is_clean()

@@ -16,7 +16,7 @@ from simkit.core.weights.files import require_digest
 from simkit.core.weights.leases import Leases
 from simkit.core.weights.settings import WeightSettings
 from simkit.core.weights.sources import Located, Sources
-from simkit.ports import PortError, Rejected
+from simkit.ports import PortError, RateLimited, Rejected
 from simkit.ports.weights import (
     EnginePort,
     ObjectStoragePort,
@@ -82,6 +82,7 @@ class WeightUpdater:
             registry, engine, transfer, storage, self.worker_id, settings, self._leases
         )
         self._turn = asyncio.Lock()
+        self._updating = asyncio.Lock()
         self._staged: StagedWeights | None = None
         self._closed = False
 
@@ -97,14 +98,16 @@ class WeightUpdater:
 
     async def update(self, version_id: str) -> StagedWeights:
         """Stage, apply and release, for an engine that may be interrupted at any time."""
-        staged = await self.stage(version_id)
-        try:
-            await self.apply(staged)
-        except _ENDINGS:
-            await to_the_end(_each(lambda: self.release(staged)))
-            raise
-        await self.release(staged)
-        return staged
+        # Only one version can be staged at a time, so calls that overlap take turns.
+        async with self._updating:
+            staged = await self.stage(version_id)
+            try:
+                await self.apply(staged)
+            except _ENDINGS:
+                await to_the_end(_each(lambda: self.release(staged)))
+                raise
+            await self.release(staged)
+            return staged
 
     async def stage(self, version_id: str) -> StagedWeights:
         """Lease, fetch and verify a version. The live weights are not touched."""
@@ -170,9 +173,10 @@ class WeightUpdater:
         failures: list[tuple[str, Exception]],
     ) -> bool:
         tried: list[Located] = []
+        retry, asked_s = self._settings.retry, 0.0
         for attempt in range(self._settings.attempts_per_source):
             if attempt:
-                await asyncio.sleep(self._settings.retry.delay_s(attempt))
+                await asyncio.sleep(asked_s + retry.delay_s(attempt))
             try:
                 with staged._timing("resolve"):
                     place = await self._sources.locate(route.source, version, self.serving, tried)
@@ -182,7 +186,8 @@ class WeightUpdater:
             except (PortError, WeightUpdateError, OSError) as error:
                 failures.append((route.source, error))
                 await self._recover(version, failures)
-                if isinstance(error, NoSource | LeaseLost):
+                asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
+                if isinstance(error, NoSource | LeaseLost) or asked_s > retry.max_retry_after_s:
                     break
         return False
 
