@@ -237,3 +237,25 @@ def test_different_models_keep_different_keys():
 def test_a_key_is_its_own_key(pieces):
     key = model_key("".join(pieces))
     assert model_key(key) == key
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        ("csv", "model,gpu,notes\na/one,c-500,new\n\nModel,GPU,Skip\na/two,c-500,too large\n"),
+        ("csv", "model;gpu\na/one;c-500\nskip;gpu;model\ntoo large;c-500;a/two\n"),
+        ("md", "|model|gpu|x|\n|-|-|-|\n|a/one|c-500||\n\nmodel|gpu|skip\na/two|c-500|too large"),
+    ],
+)
+def test_a_second_header_names_the_columns_below_it(load, suffix, text):
+    assert load(text, suffix) == [
+        SubmitCandidate("a/one", gpus=("c-500",)),
+        SubmitCandidate("a/two", gpus=("c-500",), skip_reason="too large"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "path", ["api/v1/models/Acme/Tiny/repo?FilePath=q4.gguf", "api/models/acme/tiny"]
+)
+def test_a_hubs_api_route_is_not_taken_for_the_model(path):
+    assert model_key(f"{HOST}/{path}") == "acme/tiny"

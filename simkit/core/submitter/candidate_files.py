@@ -133,6 +133,13 @@ def _is_markdown_header(line: str) -> bool:
     return any(map(names_address, cells)) and not any(is_address(_unmarked(c)) for c in cells[:1])
 
 
+def _is_new_header(cells: Sequence[str]) -> bool:
+    """Lists are pasted one below another, and their columns may differ."""
+    if any("/" in cell and is_address(_unmarked(cell)) for cell in cells):
+        return False
+    return any(map(names_address, cells)) and sum(field_for(c) is not None for c in cells) > 1
+
+
 def _from_markdown(lines: Sequence[str]) -> Iterator[Entry]:
     """Every table with an address column. A heading such as "## Section A" gives the section."""
     names: Sequence[str | None] = ()
@@ -148,7 +155,9 @@ def _from_markdown(lines: Sequence[str]) -> Iterator[Entry]:
                 section = heading[1] if heading else ""
             if _BULLET.match(line) and is_address(_unmarked(_BULLET.sub("", line))):
                 yield f"line {number}", SubmitCandidate("", problem="it is outside the table")
-        elif (is_ruled or not names) and _is_markdown_header(line):
+        elif _is_new_header(_cells(line)) or (
+            (is_ruled or not names) and _is_markdown_header(line)
+        ):
             names, other_table = _header(_cells(line), number), False
         elif is_ruled and not _holds_address(line):
             names, other_table = (), True
@@ -227,7 +236,9 @@ def _from_delimited(lines: Sequence[str], start: int, separator: str) -> Iterato
             if any("\n" in cell and _holds_address(cell.partition("\n")[2]) for cell in cells):
                 raise ValueError(f"line {number}: a quotation mark is opened and not closed")
             is_comment = cells and cells[0].startswith("#") and not cells[0][1:].isdigit()
-            if any(map(str.strip, cells)) and cells != header and not is_comment:
+            if not is_comment and _is_new_header(cells):
+                header, names = cells, _header(cells, number)
+            elif any(map(str.strip, cells)) and cells != header and not is_comment:
                 yield f"line {number}", _row(names, cells)
             number = start + rows.line_num + 1
     except csv.Error as error:

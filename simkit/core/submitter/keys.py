@@ -6,6 +6,8 @@ import unicodedata
 from urllib.parse import unquote
 
 _ORIGIN = re.compile(r"^(?:[a-z][a-z0-9+.-]*://[^/]*|[^/@]+@[^/:]+:)")
+# What hubs put before "org/name" in the address of a page or a download.
+_ROUTE = re.compile(r"^(?:api/(?:v\d+/)?)?models/(?=[^/]+/)")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -28,8 +30,7 @@ def _stripped(address: str) -> str:
     parts = [part.strip() for part in path.split("/") if part.strip()]
     if len(parts) > 2 and not had_origin and "." in parts[0]:
         del parts[0]
-    if len(parts) > 2 and parts[0] == "models":
-        del parts[0]
+    parts = _ROUTE.sub("", "/".join(parts)).split("/")
     return "/".join(parts[:2]).removesuffix(".git")
 
 
