@@ -367,6 +367,7 @@ async def test_a_list_of_keys_is_imported_in_place(make, state):
         "accepted": {"a/one": 1},
         "submitted": ["acme/old", "acme/older"],
         "refused": {},
+        "not_found": [],
     }
 
 
@@ -397,3 +398,23 @@ async def test_the_token_is_removed_from_text_that_others_wrote(make):
     entries = [{"url": f"a/{TOKEN.upper()}", "skip": f"see {TOKEN}"}]
     [decision] = await make().run_cycle(entries)
     assert (decision.model, decision.detail) == ("a/<token>", "see <token>")
+
+
+async def test_models_that_the_platform_cannot_find_do_not_starve_the_rest(make, platform):
+    listed = ["a/typo", "a/late", "a/good"]
+    platform.before_add = [TaskApiError.from_reply(200, 40400, "no such model")] * 2
+    await make(cycle_cap=2).run_cycle(listed)
+    await make(cycle_cap=1).run_cycle(listed)
+    assert platform.models == ["a/good"]
+    platform.before_add = [TaskApiError.from_reply(200, 40400, "no such model")]
+    await make(cycle_cap=1).run_cycle(listed)
+    await make(cycle_cap=1).run_cycle(listed)
+    assert platform.models == ["a/good", "a/late"]
+
+
+async def test_a_forgotten_model_has_its_priority_back(make, platform):
+    platform.before_add = [TaskApiError.from_reply(200, 40400, "no such model")]
+    await make().run_cycle(["a/late"])
+    assert await make().forget("a/late")
+    await make(cycle_cap=1).run_cycle(["a/late", "a/good"])
+    assert platform.models == ["a/late"]

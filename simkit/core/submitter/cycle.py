@@ -18,7 +18,7 @@ from simkit.core.submitter.ledger import Ledger, LedgerStore, QueueView
 from simkit.core.submitter.payloads import Obstacle, Offer, offer_for
 from simkit.core.submitter.queue_reader import QueueReader
 from simkit.core.submitter.settings import SubmitterSettings
-from simkit.ports import InvalidRequest, NoCapacity, RateLimited, StateError
+from simkit.ports import InvalidRequest, NoCapacity, NotFound, RateLimited, StateError
 from simkit.ports.tasks import TaskApiError, TaskPort
 
 
@@ -43,7 +43,7 @@ class Cycle:
     async def run(self, candidates: Iterable[SubmitCandidate]) -> None:
         if self.ledger.pending:
             await self._resolve_pending()
-        for candidate in candidates:
+        for candidate in rules.not_found_last(candidates, self.ledger):
             if skip := rules.screen(candidate, self.settings, self.ledger):
                 self.decide(skip)
             else:
@@ -135,6 +135,8 @@ class Cycle:
         if isinstance(error, InvalidRequest):
             # Or it would use up an attempt in every cycle, and starve the candidates behind it.
             self.ledger.refuse(key, offer.digest)
+        elif isinstance(error, NotFound):
+            self.ledger.send_to_back(key)
         await self._save()
         if isinstance(error, RateLimited):
             if error.retry_after_s > self.retry.max_retry_after_s:

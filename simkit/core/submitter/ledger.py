@@ -33,6 +33,8 @@ class Ledger:
     submitted: set[str] = field(default_factory=set)
     # Digests of requests that the platform will never accept, each with its model.
     refused: dict[str, str] = field(default_factory=dict)
+    # Models that the platform could not find, the one tried longest ago first.
+    not_found: list[str] = field(default_factory=list)
 
     def holds(self, key: str) -> bool:
         return key in self.submitted or key in self.accepted or key in self.pending
@@ -51,12 +53,17 @@ class Ledger:
     def confirm(self, key: str, task_id: int) -> None:
         self.pending.remove(key)
         self.accepted[key] = task_id
+        self.not_found = [other for other in self.not_found if other != key]
 
     def release(self, key: str) -> None:
         self.pending.remove(key)
 
     def refuse(self, key: str, digest: str) -> None:
         self.refused = dict([*self.refused.items(), (digest, key)][-_REFUSALS_KEPT:])
+
+    def send_to_back(self, key: str) -> None:
+        others = [other for other in self.not_found if other != key]
+        self.not_found = [*others, key][-_REFUSALS_KEPT:]
 
     def retire_finished(self, queue: QueueView) -> None:
         self.retire([k for k, task in self.accepted.items() if queue.unfinished.get(task) is False])
@@ -71,7 +78,8 @@ class Ledger:
         self.pending = []
 
     def forget(self, key: str) -> bool:
-        known = self.holds(key) or key in self.refused.values()
+        known = self.holds(key) or key in self.refused.values() or key in self.not_found
+        self.not_found = [other for other in self.not_found if other != key]
         self.pending = [other for other in self.pending if other != key]
         self.accepted.pop(key, None)
         self.submitted.discard(key)
@@ -84,6 +92,7 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     accepted: dict[str, int] = {}
     submitted: list[str] = []
     refused: dict[str, str] = {}
+    not_found: list[str] = []
 
 
 class LedgerStore:
@@ -105,12 +114,14 @@ class LedgerStore:
             {model_key(key): task_id for key, task_id in stored.accepted.items()},
             set(map(model_key, stored.submitted)),
             stored.refused,
+            list(map(model_key, stored.not_found)),
         )
 
     async def save(self, ledger: Ledger) -> None:
         async with self._state.change() as stored:
             stored.pending, stored.accepted = ledger.pending, ledger.accepted
             stored.submitted, stored.refused = sorted(ledger.submitted), ledger.refused
+            stored.not_found = ledger.not_found
 
 
 class _ImportingStore:

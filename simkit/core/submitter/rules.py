@@ -33,6 +33,12 @@ def in_priority_order(candidates: Iterable[SubmitCandidate]) -> list[SubmitCandi
     )
 
 
+def not_found_last(candidates: Iterable[SubmitCandidate], ledger: Ledger) -> list[SubmitCandidate]:
+    """A few mistyped addresses at the top of a list would otherwise use up every cycle's cap."""
+    turns = {key: turn for turn, key in enumerate(ledger.not_found)}
+    return sorted(candidates, key=lambda candidate: turns.get(candidate.key, -1))
+
+
 def screen(
     candidate: SubmitCandidate, settings: SubmitterSettings, ledger: Ledger
 ) -> SubmitDecision | None:
