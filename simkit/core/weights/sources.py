@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from simkit.core.retry import RetryPolicy
 from simkit.core.weights import plan
 from simkit.core.weights.errors import CorruptWeights, NoSource
 from simkit.core.weights.files import WeightIndex, require_digest, unpack_shard, weights_digest
@@ -111,7 +112,10 @@ class Sources:
         assert self.storage is not None
         tensors: dict[str, Any] = {}
         if chain[0].base_id is not None:
-            tensors.update((await self._ask(self.engine.live_weights, self.worker_id)).tensors)
+            # Reading the whole model back takes as long as a transfer, not as long as a call.
+            retry = self._slow_retry
+            live = await retry.run(lambda: retry.call(self.engine.live_weights(self.worker_id)))
+            tensors.update(live.tensors)
         for link in chain:
             data = await self._download(link.id, self.storage.get, link.uri)
             index = WeightIndex.parse(data, link)
@@ -122,6 +126,10 @@ class Sources:
         await _compute(_size(tensors), index.verify, tensors)
         return tensors
 
+    @property
+    def _slow_retry(self) -> RetryPolicy:
+        return replace(self.settings.retry, call_timeout_s=self.settings.transfer_timeout_s)
+
     async def _ask(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         retry = self.settings.retry
         return await retry.run(lambda: retry.call(operation(*args)))
@@ -129,7 +137,7 @@ class Sources:
     async def _download(
         self, version_id: str, read: Callable[[Any], Awaitable[WeightBytes]], what: object
     ) -> bytes:
-        retry = replace(self.settings.retry, call_timeout_s=self.settings.transfer_timeout_s)
+        retry = self._slow_retry
 
         async def attempt() -> bytes:
             await self.leases.require(version_id)
