@@ -13,7 +13,7 @@ from simkit.core import RunnerController, RunnerError, RunnerJob, RunnerPool, Ru
 from simkit.core.runners import specs
 from simkit.fakes import load_model
 from simkit.fakes.pods import FakePods
-from simkit.ports import InvalidRequest, PodPort
+from simkit.ports import InvalidRequest, PodPort, Unauthorized
 from tests.outcomes import passes
 
 POOL = RunnerPool("gpu", "acme", warm=1, max=2, gpus=1, workspace_claim="shared")
@@ -367,3 +367,65 @@ def test_on_a_real_loop_jobs_run_and_leadership_passes_on():
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
     asyncio.run(main())
+
+
+class Adapter:
+    """A port whose calls go through `check` first."""
+
+    def __init__(self, port, check):
+        self.port, self.check = port, check
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            self.check(name, *arguments)
+            return await getattr(self.port, name)(*arguments, **options)
+
+        return self.port.capabilities if name == "capabilities" else call
+
+
+@simulated
+async def test_a_forbidden_pool_backs_off_and_does_not_stop_the_others(sim):
+    refused = []
+
+    def check(operation, *arguments):
+        if operation == "create" and arguments[0].spec.service_account == "missing":
+            refused.append(arguments[0])
+            raise Unauthorized("no such service account")
+
+    controller = RunnerController(Adapter(sim.port(PodPort), check))
+    controller.apply_pool(replace(POOL, name="bad", service_account="missing"))
+    controller.apply_pool(POOL)
+    with pytest.raises(Unauthorized):
+        await controller.reconcile()
+    assert len(pods(sim)) == 1
+    await controller.reconcile()
+    assert len(refused) == 1
+
+
+@pytest.mark.parametrize("broken", ["watch", "update_lease"])
+def test_an_adapters_own_error_ends_the_loops_as_a_cancel_does(broken):
+    async def scenario(sim):
+        errors = [KeyError("metadata")]
+
+        def check(operation, *_):
+            if operation == broken and errors:
+                raise errors.pop()
+
+        controller = RunnerController(Adapter(sim.port(PodPort), check))
+        controller.apply_pool(POOL)
+        with pytest.raises(KeyError, match="metadata"):
+            await controller.run()
+        assert not controller.is_leader
+        await controller_for(sim).schedule_job(KEY, "at once")
+        with pytest.raises(RuntimeError, match="closed"):
+            await asyncio.wait_for(controller.run(), 60)
+
+    passes(scenario, runs=2)
+
+
+@simulated
+async def test_a_job_is_found_and_finished_by_the_object_that_scheduled_it(sim):
+    controller, job = controller_for(sim), RunnerJob("one", claim="own")
+    placement = await controller.schedule_job(KEY, job)
+    assert (await controller.runner_for_job(KEY, job)).name == placement.runner.name
+    assert await controller.finish_job(KEY, job)

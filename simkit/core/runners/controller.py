@@ -16,7 +16,7 @@ from simkit.core.runners.namespace import Namespace, list_pods
 from simkit.core.runners.pool import RunnerError, RunnerJob, RunnerPool
 from simkit.core.runners.runner import Runner, census_of, read_runner
 from simkit.core.runners.settings import RunnerSettings
-from simkit.ports import InvalidRequest, PortError, RateLimited
+from simkit.ports import InvalidRequest, PortError, RateLimited, Unauthorized
 from simkit.ports.pods import Pod, PodPort
 
 T = TypeVar("T")
@@ -91,9 +91,10 @@ class RunnerController:
         finally:
             self._asking.remove((pool, wanted.name))
 
-    async def finish_job(self, pool: str, job: str) -> bool:
+    async def finish_job(self, pool: str, job: RunnerJob | str) -> bool:
         """Free the job's runner. False if, by the last attempt, the job had none."""
-        return await self._retry.run(lambda: self._act(pool, lambda keeper: keeper.finish(job)))
+        name = _name_of(job)
+        return await self._retry.run(lambda: self._act(pool, lambda keeper: keeper.finish(name)))
 
     async def create_runner(self, pool: str) -> Runner:
         """One more idle runner, within the maximum. It is tried once: a retry could make two."""
@@ -111,8 +112,8 @@ class RunnerController:
     async def get_runner(self, pool: str, name: str) -> Runner | None:
         return next((r for r in await self.list_runners(pool) if r.name == name), None)
 
-    async def runner_for_job(self, pool: str, job: str) -> Runner | None:
-        return next((r for r in await self.list_runners(pool) if r.job == job), None)
+    async def runner_for_job(self, pool: str, job: RunnerJob | str) -> Runner | None:
+        return next((r for r in await self.list_runners(pool) if r.job == _name_of(job)), None)
 
     async def status(self, pool: str) -> PoolStatus:
         """Phase, scaling and capacity, from a snapshot that the organisation's pools share."""
@@ -129,7 +130,9 @@ class RunnerController:
                 raise outcome
 
     async def run(self) -> NoReturn:
-        """Campaign and reconcile until cancelled, and then `close`."""
+        """Campaign and reconcile until a cancel or an unexpected error, and then `close`."""
+        if self._leader.resigned:
+            raise RuntimeError("this controller is closed and cannot lead again; make a new one")
         settings = self._settings
         try:
             async with asyncio.TaskGroup() as loops:
@@ -138,7 +141,13 @@ class RunnerController:
         except asyncio.CancelledError:
             await self.close()
             raise
-        raise AssertionError("the loops end only by an error")
+        except ExceptionGroup as errors:
+            first = errors.exceptions[0]
+        try:
+            await self.close()
+        except Exception:
+            _log.exception("the Lease was not handed back, and will lapse")
+        raise first
 
     async def close(self) -> None:
         """Stop writing, let the last write settle, and hand the Lease back. Pods keep running."""
@@ -194,7 +203,7 @@ class RunnerController:
                 for key in [key for key, pool in self._pools.items() if pool.namespace == name]:
                     try:
                         await self._keep(key, namespace, reconcile)
-                    except (RunnerError, InvalidRequest) as error:
+                    except (RunnerError, InvalidRequest, Unauthorized) as error:
                         problems.append(error)
             if problems:
                 raise problems[0]
@@ -230,6 +239,10 @@ class RunnerController:
     async def _snapshot(self, org: str | None) -> list[Pod]:
         names = sorted({pool.namespace for pool in self._pools.values() if pool.org == org})
         return [pod for name in names for pod in await self._list(name)]
+
+
+def _name_of(job: RunnerJob | str) -> str:
+    return job.name if isinstance(job, RunnerJob) else job
 
 
 def _runners_in(pool: RunnerPool, pods: list[Pod]) -> list[Runner]:

@@ -9,7 +9,7 @@ from simkit.core.runners.namespace import Namespace
 from simkit.core.runners.pool import RunnerError, RunnerJob, RunnerPool
 from simkit.core.runners.runner import Runner, census_of, read_runner
 from simkit.core.runners.settings import RunnerSettings
-from simkit.ports import InvalidRequest, NoCapacity, OutcomeUnknown, QuotaExceeded
+from simkit.ports import InvalidRequest, NoCapacity, OutcomeUnknown, QuotaExceeded, Unauthorized
 from simkit.ports.pods import Pod
 
 
@@ -136,7 +136,7 @@ class PoolKeeper:
         except (QuotaExceeded, NoCapacity) as error:
             self._back_off()
             raise RunnerError("no-capacity", f"pool {self.pool.key}: {error}") from error
-        except InvalidRequest:
+        except (InvalidRequest, Unauthorized):
             self._back_off()
             raise
         self._booting.add(pod.name)

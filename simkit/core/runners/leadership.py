@@ -39,12 +39,12 @@ class Leadership:
         self._term: Term | None = None
         self._write_until_s = -math.inf
         self._next_campaign_s = -math.inf
-        self._resigned = False
+        self.resigned = False
 
     @property
     def term(self) -> Term | None:
         """None unless a write may be sent at this instant."""
-        may_write = time.monotonic() < self._write_until_s and not self._resigned
+        may_write = time.monotonic() < self._write_until_s and not self.resigned
         return self._term if may_write else None
 
     def require(self, term: Term | None = None) -> Term:
@@ -68,7 +68,7 @@ class Leadership:
         return self.require()
 
     def stop_writing(self) -> None:
-        self._resigned = True
+        self.resigned = True
 
     async def release(self) -> None:
         """Let a rival in at once. Every write must have landed and be readable by now."""
@@ -81,7 +81,7 @@ class Leadership:
                 await self._settings.retry.call(self._pods.update_lease(replace(lease, holder="")))
 
     async def _campaign(self) -> None:
-        if self._resigned:
+        if self.resigned:
             return
         lease, self._renewable = self._renewable, None
         with contextlib.suppress(NameTaken, VersionConflict):
