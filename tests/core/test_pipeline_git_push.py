@@ -148,3 +148,27 @@ def test_bad_input_changes_nothing(site):
 )
 def test_which_urls_are_the_same_repository(url, same):
     assert same_repository(url, "https://example.test/me/project.git") is same
+
+
+def test_a_probe_that_is_killed_does_not_lead_to_the_enclosing_repository(site, monkeypatch):
+    git(site.root, "init")
+    wrapper = site.root / "bin" / "git"
+    wrapper.parent.mkdir()
+    real = shutil.which("git")
+    wrapper.write_text(f'#!/bin/sh\n[ "$2" != --resolve-git-dir ] || kill $$\nexec "{real}" "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{wrapper.parent}{os.pathsep}{os.environ['PATH']}")
+    assert site.push().status == "succeeded"
+    assert git(site.bare, "ls-tree", "-r", "--name-only", "main") == "train.py"
+    assert git(site.root, "remote") == ""
+
+
+def test_started_from_a_git_hook_it_leaves_that_repository_alone(site, monkeypatch):
+    other = site.root / "other"
+    git(site.root, "init", other)
+    with monkeypatch.context() as hook:
+        hook.setenv("GIT_DIR", str(other / ".git"))
+        hook.setenv("GIT_INDEX_FILE", str(other / ".git" / "index"))
+        report = site.push()
+    assert [git(other, listing) for listing in ("remote", "for-each-ref", "ls-files")] == [""] * 3
+    assert report.outputs["commit"] == git(site.work, "rev-parse", "HEAD")

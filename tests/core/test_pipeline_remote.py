@@ -12,6 +12,7 @@ import yaml
 
 from simkit.core import (
     FileStore,
+    GitPushPipeline,
     MachineLedger,
     MachineWorkload,
     ProvisionPipeline,
@@ -194,6 +195,9 @@ def test_sync_commands(workload):
         (lambda: MachineWorkload("--privileged"), "start with a dash"),
         (lambda: SshAccess("-o"), "not a user name"),
         (lambda: SyncPipeline(".", "-v", MachineWorkload("image")), "not a host"),
+        (lambda: SyncPipeline(".", "gpu", MachineWorkload("image"), exclude="data"), "one string"),
+        (lambda: SshAccess(options="ProxyJump=bastion"), "one string"),
+        (lambda: GitPushPipeline(".", "me/project", hosting_cli="gh"), "one string"),
     ],
 )
 def test_bad_settings(build, words):

@@ -8,12 +8,20 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from simkit.core.pipelines.run import PipelineRun
-from simkit.core.pipelines.steps import PipelineError, PipelineStep
+from simkit.core.pipelines.steps import PipelineError, PipelineStep, check_lists
 
 _REPO = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 _URL = re.compile(r"(?:\w+://(?:[^/]*@)?([^/:]*)(?::\d+)?(?=/)|(?:[^/@]*@)?([^/:]{2,}):)(.*)")
 _NO_SUCH_REMOTE = 2
 _FAILURES = (*range(-64, 0), *range(1, 256))
+# Git sets these for its hooks. They would send every step to the hook's repository.
+_OTHER_REPOSITORY = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+)
 
 
 def same_repository(one: str, other: str) -> bool:
@@ -52,6 +60,7 @@ class GitPushPipeline:
             raise ValueError(f"repo must look like 'owner/name', not {self.repo!r}")
         if not self.message.strip():
             raise ValueError("a commit needs a message")
+        check_lists(self, "hosting_cli")
 
     async def __call__(self, run: PipelineRun) -> None:
         url = self.url or f"https://github.com/{self.repo}.git"
@@ -69,7 +78,8 @@ class GitPushPipeline:
         return [
             self._git("check-branch", ["check-ref-format", f"refs/heads/{self.branch}"]),
             self._git("probe-git", is_repository, allow_failure=True),
-            self._git("init", init, only_if="probe-git", exit_codes=(128,)),
+            # Any answer but "it is one" leads to an init, which does a repository no harm.
+            self._git("init", init, only_if="probe-git", exit_codes=_FAILURES),
             self._git("probe-origin", origin, allow_failure=True, capture=True),
         ]
 
@@ -117,7 +127,8 @@ class GitPushPipeline:
         return self._step(label, ["git", *arguments], **options)
 
     def _step(self, label: str, argv: Sequence[str], **options: Any) -> PipelineStep:
-        env = {"GIT_TERMINAL_PROMPT": "0", "GH_PROMPT_DISABLED": "1"}
+        env = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
+        env |= {"GIT_TERMINAL_PROMPT": "0", "GH_PROMPT_DISABLED": "1"}
         for role in ("AUTHOR", "COMMITTER"):
             if self.author is not None:
                 env[f"GIT_{role}_NAME"], env[f"GIT_{role}_EMAIL"] = self.author
@@ -126,6 +137,7 @@ class GitPushPipeline:
             tuple(argv),
             cwd=os.fspath(self.folder),
             env=env,
+            inherit_env=False,
             secrets=dict.fromkeys(("GH_TOKEN", "GITHUB_TOKEN"), self.token) if self.token else {},
             timeout_s=self.step_timeout_s,
             **options,

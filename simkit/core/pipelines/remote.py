@@ -9,6 +9,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from simkit.core.pipelines.steps import check_lists
+
 Phase = Literal["bootstrap", "train"]
 CONNECTION_FAILED = 255
 # scp and rsync differ between versions in whether a shell reads a remote path.
@@ -29,6 +31,7 @@ class SshAccess:
             raise ValueError(f"{self.user!r} is not a user name")
         if not 0 < self.port < 65_536:
             raise ValueError(f"{self.port} is not a port")
+        check_lists(self, "options")
 
     def flags(self) -> list[str]:
         options = [
@@ -81,9 +84,7 @@ class MachineWorkload:
             path: str = getattr(self, name)
             if not _PLAIN_PATH.fullmatch(path) or path.startswith("/") != (name == "folder"):
                 raise ValueError(f"{name} must be {kind} path of letters, digits and ._-: {path!r}")
-        for name in ("container_options", "setup", "benchmark", "train"):
-            if isinstance(getattr(self, name), str):
-                raise ValueError(f"{name} must be a list of arguments, not one string")
+        check_lists(self, "container_options", "setup", "benchmark", "train")
         for name in ("container_image", "ref"):
             if getattr(self, name)[:1] in ("", "-"):
                 raise ValueError(f"{name} cannot be empty or start with a dash")

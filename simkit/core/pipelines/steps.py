@@ -61,6 +61,13 @@ class PipelineStep:
         return PipelineError(f"step {self.label} {how}", exit_code)
 
 
+def check_lists(settings: object, *names: str) -> None:
+    """One string in the place of a list would be taken letter by letter."""
+    for name in names:
+        if isinstance(getattr(settings, name), str):
+            raise ValueError(f"{name} must be a list of arguments, not one string")
+
+
 def check_order(steps: Sequence[PipelineStep], earlier: Collection[str] = ()) -> None:
     """A misspelt `only_if` would otherwise skip its step without a word."""
     labels: set[str] = set()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from simkit.core.pipelines.remote import MachineWorkload, SshAccess, check_host
 from simkit.core.pipelines.run import PipelineRun
-from simkit.core.pipelines.steps import PipelineError, PipelineStep
+from simkit.core.pipelines.steps import PipelineError, PipelineStep, check_lists
 
 _LEFT_OUT = (".git", ".venv", "__pycache__", ".*_cache", "node_modules", "/build", "/dist", "/out")
 
@@ -28,6 +28,7 @@ class SyncPipeline:
 
     def __post_init__(self) -> None:
         check_host(self.host)
+        check_lists(self, "exclude")
 
     async def __call__(self, run: PipelineRun) -> None:
         source = Path(self.source)
