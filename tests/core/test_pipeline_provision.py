@@ -278,3 +278,15 @@ def test_past_the_late_apply_bound_a_machine_is_lost():
         assert (len(rig.cloud.live()), len(await rig.states())) == (2, 1)
 
     check(scenario)
+
+
+def test_a_plan_with_nowhere_to_go_does_not_cost_the_machine():
+    async def scenario(sim):
+        rig = Rig(sim)
+        rig.commands.script("scp", CommandScript(exit_code=1))
+        Path("taken").write_text("a file")
+        report = await rig.provision(plan_to="taken/plan.json")
+        assert (report.status, len(rig.cloud.live())) == ("succeeded", 1)
+        assert "plan.json could not be fetched" in report.message
+
+    check(scenario)

@@ -6,6 +6,7 @@ import os
 import random
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -80,7 +81,8 @@ class ProvisionPipeline:
         await self._wait_for_ssh(run, machine_id, address)
         await self._follow(run, machine_id, address, "bootstrap", self.bootstrap_within_s)
         if self.plan_to is not None:
-            Path(self.plan_to).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # The fetch then fails, and says why.
+                Path(self.plan_to).parent.mkdir(parents=True, exist_ok=True)
             argv = self.ssh.fetch(address, self.workload.plan_path, self.plan_to)
             step = PipelineStep("fetch-plan", argv, allow_failure=True, timeout_s=_SHORT_STEP_S)
             if await run.step(step):
