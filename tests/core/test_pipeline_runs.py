@@ -295,3 +295,11 @@ async def test_mistakes_in_steps_are_refused_before_anything_runs():
         PipelineStep("a", "ls -l")
     with pytest.raises(ValueError, match="timeout_s"):
         sh("a", "true", timeout_s=float("nan"))
+
+
+async def test_a_callback_cannot_start_a_run_that_outlives_the_registry(caplog):
+    steps = [sh("work", "sleep 60")]
+    async with registry() as runs:
+        runs.start(steps, on_done=lambda _: runs.start(steps))
+    assert [report.status for report in runs.runs()] == ["cancelled"]
+    assert "the registry is closed" in caplog.text

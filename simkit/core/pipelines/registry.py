@@ -50,11 +50,13 @@ class RunRegistry:
         self._entries: dict[str, _Entry] = {}
         self._ended_ids: list[str] = []
         self._callbacks: set[asyncio.Task[None]] = set()
+        self._closed = False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        self._closed = True
         entries = list(self._entries.values())
         for entry in entries:
             self._interrupt(entry)
@@ -72,6 +74,8 @@ class RunRegistry:
         on_done: OnDone | None = None,
     ) -> str:
         """The new run's id. `on_done`, sync or async, is called once, after the final status."""
+        if self._closed:
+            raise RuntimeError("the registry is closed, and nothing would stop a new run")
         work = pipeline if callable(pipeline) else _in_order(tuple(pipeline))
         run_id = uuid.uuid4().hex[:12]
         events = EventStream(run_id, self._events_kept)
