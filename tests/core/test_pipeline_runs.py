@@ -303,3 +303,25 @@ async def test_a_callback_cannot_start_a_run_that_outlives_the_registry(caplog):
         runs.start(steps, on_done=lambda _: runs.start(steps))
     assert [report.status for report in runs.runs()] == ["cancelled"]
     assert "the registry is closed" in caplog.text
+
+
+EXITS_WHILE_STARTING = """
+import asyncio
+from simkit.core import PipelineStep, RunRegistry, SubprocessRunner
+
+async def main(turns):
+    runs = RunRegistry(SubprocessRunner(), grace_s=0.2)
+    runs.start([PipelineStep("work", ("sleep", "60"))])
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    return runs
+
+print(*{asyncio.run(main(turns)).runs()[0].status for turns in range(9)})
+"""
+
+
+async def test_a_program_that_ends_while_a_child_is_starting_does_not_hang():
+    argv = (sys.executable, "-c", EXITS_WHILE_STARTING)
+    report, _ = await finished([PipelineStep("program", argv, capture=True, timeout_s=40)])
+    assert report.status == "succeeded"
+    assert "cancelled" in report.outputs["program"].splitlines()

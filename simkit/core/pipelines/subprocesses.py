@@ -78,18 +78,14 @@ class SubprocessRunner:
         self._numbers = itertools.count(1)
 
     async def start(self, command: Command) -> str:
+        spawning = asyncio.create_task(_spawn(command))
         try:
-            _, child = await asyncio.get_running_loop().subprocess_exec(
-                _Child,
-                *command.argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env={**(os.environ if command.inherit_env else {}), **command.env},
-                cwd=command.cwd,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            await asyncio.wait([spawning])
+        except asyncio.CancelledError:
+            await _abandon(spawning)
+            raise
+        try:
+            child = spawning.result()
         except (OSError, ValueError) as error:
             place = f" in {command.cwd}" if command.cwd else ""
             cause = getattr(error, "strerror", None) or error
@@ -128,6 +124,33 @@ class SubprocessRunner:
                 await _within(child.exited, _REAP_S)
             finally:
                 child.transport.close()
+
+
+async def _spawn(command: Command) -> _Child:
+    _, child = await asyncio.get_running_loop().subprocess_exec(
+        _Child,
+        *command.argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={**(os.environ if command.inherit_env else {}), **command.env},
+        cwd=command.cwd,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    return child
+
+
+async def _abandon(spawning: asyncio.Task[_Child]) -> None:
+    # A loop that shuts down in mid-spawn kills the child, and then waits for its pipes for ever.
+    await asyncio.wait([spawning], timeout=_DRAIN_S)
+    while spawning.cancel():
+        await asyncio.wait([spawning], timeout=_DRAIN_S)
+    if not spawning.cancelled() and spawning.exception() is None:
+        child = spawning.result()
+        _kill_group(child)
+        await _within(child.exited, _REAP_S)
+        child.transport.close()
 
 
 async def _within(event: asyncio.Event, seconds: float) -> None:
