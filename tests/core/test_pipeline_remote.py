@@ -169,8 +169,9 @@ def test_real_ssh_accepts_the_options_and_the_users_own_win():
     assert {"user me", "port 2222", "connecttimeout 9", "batchmode yes"} <= set(shown.splitlines())
 
 
-def test_sync_does_not_mirror_an_empty_folder_over_a_machine(tmp_path, workload):
-    (tmp_path / "tree").mkdir()
+@pytest.mark.parametrize("inside", ["", ".git", "build"])
+def test_sync_does_not_mirror_an_empty_folder_over_a_machine(tmp_path, workload, inside):
+    (tmp_path / "tree" / inside).mkdir(parents=True)
     _, report = finished(SyncPipeline(tmp_path / "tree", "gpu.test", workload))
     assert (report.status, report.exit_codes) == ("failed", {})
 

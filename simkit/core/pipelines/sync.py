@@ -1,5 +1,6 @@
 """Mirror a working tree to a machine that already exists."""
 
+import fnmatch
 import os
 import shlex
 from dataclasses import KW_ONLY, dataclass, field
@@ -32,11 +33,14 @@ class SyncPipeline:
 
     async def __call__(self, run: PipelineRun) -> None:
         source = Path(self.source)
-        if not source.is_dir() or not any(source.iterdir()):
+        if not source.is_dir() or all(map(self._is_left_out, source.iterdir())):
             raise PipelineError(f"{source} is not a folder with files in it; nothing was mirrored")
         if self.plan_to is not None:
             Path(self.plan_to).parent.mkdir(parents=True, exist_ok=True)
         await run.steps(self.steps())
+
+    def _is_left_out(self, entry: Path) -> bool:
+        return any(fnmatch.fnmatchcase(entry.name, pattern.strip("/")) for pattern in self.exclude)
 
     def steps(self) -> list[PipelineStep]:
         ssh, host, workload = self.ssh, self.host, self.workload
