@@ -1,9 +1,12 @@
 """drift-redeploy: the cloud ends up matching the config, with no write more than that takes."""
 
+from collections.abc import Sequence
+
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from resource_steps import (
     FIELDS,
+    NAMES,
     Crash,
     Deploy,
     OnServer,
@@ -100,6 +103,22 @@ async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> No
     ),
 )
 async def test_an_upgrade_changes_nothing(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+def fill_a_page_then_crash(order: Sequence[str]) -> list[Step]:
+    *earlier, last = order
+    return [*map(Deploy, earlier), Crash(last), Deploy(last)]
+
+
+# The endpoint that the crash leaves behind is on the second page of the default model's listing.
+@simkit.scenario(
+    runs=24,
+    faults=("empty-list", "shifted-page", "reordered-list"),
+    subject=ManagerSubject,
+    steps=st.permutations(NAMES).map(fill_a_page_then_crash),
+)
+async def test_listings_can_mislead(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 

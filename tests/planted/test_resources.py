@@ -197,6 +197,15 @@ def test_one_empty_listing_taken_for_a_deletion(monkeypatch):
     caught(ManagerSubject, DRIFT, "one-live-per-name:empty-list@endpoints.list:1p", EVERY_CALL)
 
 
+def test_only_the_first_page_is_read(monkeypatch):
+    async def first_page(self):
+        return (await self._cloud.list()).items
+
+    monkeypatch.setattr(Lookout, "_list", first_page)
+    finding = caught(ManagerSubject, DRIFT, "one-live-per-name", "test_listings_can_mislead")
+    assert finding.id == "one-live-per-name:kill-after@endpoints.create:1p"
+
+
 class InPlace(FileStore):
     async def write(self, document):
         Path(str(self)).write_bytes(document)
