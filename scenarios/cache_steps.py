@@ -146,6 +146,8 @@ async def play(sim: simkit.Sim, steps: Iterable[Step]) -> CacheDriver:
     stage = Stage(sim)
     for step in steps:
         await step.take(stage)
-    await asyncio.gather(*stage.calls)
+    # Not gather: from Python 3.12 it takes fewer steps over finished tasks, changing digests.
+    for call in stage.calls:
+        await call
     await stage.driver.settle()
     return stage.driver

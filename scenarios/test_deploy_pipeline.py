@@ -202,7 +202,7 @@ async def test_days_of_training(sim: simkit.Sim, steps: list[Arrival]) -> None:
 
     sim.env.process(people())
     began = [asyncio.create_task((await due.get()).take(team)) for _ in range(len(steps))]
-    endings = await asyncio.gather(*began)
+    endings = [await task for task in began]
     await team.driver.audit()
     await team.driver.settle()
     if team.driver.provisions:
