@@ -22,11 +22,13 @@ lint: $(VENV)/ready
 planted: $(VENV)/ready
 	$(BIN)/pytest -n auto tests/planted
 
-public: $(TETRA_VERSIONS:%=.venv-tetra-%/ready) .venv-modelexpress/ready
+public:: $(TETRA_VERSIONS:%=.venv-tetra-%/ready) .venv-modelexpress/ready
 	.venv-modelexpress/bin/pytest tests/public/test_modelexpress.py
 	for version in $(TETRA_VERSIONS); do \
 		.venv-tetra-$$version/bin/pytest tests/public/test_tetra_rp.py || exit 1; \
 	done
+
+-include make/*.mk
 
 soak: $(VENV)/ready
 	$(BIN)/python benchmarks/soak.py --runs $(SOAK_RUNS)

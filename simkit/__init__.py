@@ -38,7 +38,17 @@ _HOMES = {
     "replay": "search.api",
     "scenario": "search.api",
 }
-_PACKAGES = ("core", "fakes", "faults", "invariants", "ports", "subjects")
+_PACKAGES = (
+    "adapters",
+    "core",
+    "fakes",
+    "faults",
+    "invariants",
+    "ports",
+    "subjects",
+    "whatif",
+    "wire",
+)
 
 
 def __getattr__(name: str) -> object:

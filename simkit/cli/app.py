@@ -1,18 +1,15 @@
 """Commands and options. Each command imports its work late, so that --help is quick."""
 
 import importlib.metadata
+import importlib.util
 import io
 import os
 import sys
-import traceback
-from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from simkit.cli.exit_codes import ExitCode
-from simkit.errors import InputError
 from simkit.suites import SUITES
 
 app = typer.Typer(
@@ -21,17 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_DEFAULT_OUT = Path("reports/latest")
-
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where report.json and junit.xml go.")]
-Json = Annotated[bool, typer.Option("--json", help="Print only the JSON report on stdout.")]
-Subject = Annotated[
-    str | None,
-    typer.Option(metavar="M:C", help="Your controller, as module:Class or path.py:Class."),
-]
-Model = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A model file, or a shipped model's name.")
-]
+# Each is a function in the module of the same name.
+_COMMANDS = ("check", "replay", "whatif", "certify", "cleanup", "serve", "probe", "list")
+_EPILOGS = {"check": f"Suites: {', '.join(SUITES)}."}
 
 
 def _print_version(asked: bool) -> None:
@@ -49,83 +38,10 @@ def simkit(
     """Find the bugs that leak GPUs, by running control-plane code against simulated vendors."""
 
 
-@app.command(epilog=f"Suites: {', '.join(SUITES)}.")
-def check(
-    targets: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[SUITE|PATH]...", help="With none, every suite that applies."),
-    ] = None,
-    subject: Subject = None,
-    runs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Runs for each scenario.")
-    ] = None,
-    time: Annotated[
-        str | None, typer.Option(metavar="10m", help="Search this long in all: 30s, 10m, 2h.")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="S", help="The same seed gives the same runs.")
-    ] = None,
-    jobs: Annotated[
-        int | None,
-        typer.Option(
-            min=1, max=256, metavar="N", help="Scenarios at once. Stock suites use all cores."
-        ),
-    ] = None,
-    model: Model = None,
-    out: Out = _DEFAULT_OUT,
-    json: Json = False,
-) -> None:
-    """Search stock suites or your own scenarios for broken rules."""
-    _pin_hash_seed(0)
-    from simkit.cli import commands
-    from simkit.cli.output import Output
-
-    output = Output(out, json)
-    _finish(lambda: commands.check(targets or [], subject, runs, time, seed, jobs, model, output))
-
-
-@app.command()
-def replay(
-    token: Annotated[str, typer.Argument(help="From a failure's last line.")],
-    subject: Subject = None,
-    model: Model = None,
-    out: Out = _DEFAULT_OUT,
-    json: Json = False,
-) -> None:
-    """Run one failure again. On changed code, this checks the fix."""
-    from simkit.cli import commands
-    from simkit.cli.output import Output
-    from simkit.search.token import decode
-
-    def work() -> ExitCode:
-        _pin_hash_seed(decode(token).hash_seed or 0)
-        return commands.replay(token, subject, model, Output(out, json))
-
-    _finish(work)
-
-
-def _pin_hash_seed(seed: int) -> None:
-    """Start again under a fixed hash seed: the user's code may iterate over sets."""
-    if not os.environ.get("PYTHONHASHSEED") and not sys.flags.ignore_environment:
-        environ = os.environ | {"PYTHONHASHSEED": str(seed)}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)
-
-
-def _finish(work: Callable[[], ExitCode]) -> None:
-    try:
-        code = work()
-    except InputError as error:
-        print(f"simkit: {error}", file=sys.stderr)
-        code = ExitCode.BAD_INPUT
-    except KeyboardInterrupt:
-        code = ExitCode.INTERRUPTED
-    except BrokenPipeError:
-        raise
-    except Exception:
-        traceback.print_exc()
-        print("simkit: this is a fault in simkit itself, not in your code", file=sys.stderr)
-        code = ExitCode.KIT_FAULT
-    raise typer.Exit(code)
+for _name in _COMMANDS:
+    if importlib.util.find_spec(f"simkit.cli.{_name}"):
+        _command = getattr(importlib.import_module(f"simkit.cli.{_name}"), _name)
+        app.command(_name, epilog=_EPILOGS.get(_name))(_command)
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from simkit.fakes.snapshots.model import SnapshotsModel
 from simkit.fakes.tasks.model import TasksModel
 from simkit.fakes.weights.model import WeightsModel
 from simkit.faults.kinds import Bounds
-from simkit.faults.proxy import Latency
+from simkit.faults.link import Latency
 from simkit.text_files import UnreadableText, read_text
 
 FORMAT = 1

@@ -10,8 +10,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from simkit.fakes.model import Model
+from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
-from simkit.faults.proxy import Call
 from simkit.invariants.base import Invariant, Request
 from simkit.kernel.history import Event
 from simkit.ports import Snapshot

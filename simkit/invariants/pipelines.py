@@ -9,8 +9,8 @@ from simkit.fakes.commands.model import CommandsModel
 from simkit.fakes.commands.remote import phase_followed
 from simkit.fakes.commands.runner import FakeCommands
 from simkit.fakes.machines import FakeMachines
+from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
-from simkit.faults.proxy import Call
 from simkit.invariants.base import Invariant, Request
 from simkit.invariants.machines import BillingAudit, NoBillingLeak
 from simkit.invariants.pipeline_jobs import (

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from simkit.fakes import FakeEndpoints
+from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
-from simkit.faults.proxy import Call
 from simkit.invariants.base import Request
 from simkit.invariants.resources import CloudRule
 from simkit.kernel.history import Event

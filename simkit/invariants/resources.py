@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from simkit.fakes import FakeEndpoints
+from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
-from simkit.faults.proxy import Call
 from simkit.invariants.base import Invariant, Request
 from simkit.kernel.history import Event
 from simkit.ports import Endpoint, EndpointConfig

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from simkit.core.runners import RunnerJob, RunnerPool
 from simkit.fakes.pods import FakePods
-from simkit.faults.proxy import Call
+from simkit.faults.exchange import Call
 from simkit.invariants.base import Invariant, Request
 from simkit.kernel.history import Event
 from simkit.ports.pods import GPU, Pod

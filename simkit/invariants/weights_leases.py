@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
-from simkit.faults.proxy import Call
 from simkit.invariants.base import Request
 from simkit.invariants.weights import Fleet, Generator, WeightRule, ends_update, failed
 from simkit.kernel.history import Event

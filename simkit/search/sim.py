@@ -13,11 +13,9 @@ import simpy
 
 from simkit.errors import InputError
 from simkit.fakes.model import Model
-from simkit.fakes.registry import FAKES
-from simkit.fakes.world import World
+from simkit.fakes.services import Services
 from simkit.faults.injector import Injector
-from simkit.faults.kinds import UNAIMED, Injection, parse_fault
-from simkit.faults.proxy import AsyncProxy, BlockingProxy, Link
+from simkit.faults.proxy import AsyncProxy, BlockingProxy
 from simkit.invariants.base import Invariant, kinds_heard_by
 from simkit.kernel import sources
 from simkit.kernel.context import running
@@ -40,7 +38,7 @@ class Sim:
         self._injector = injector
         self._model = model
         self._subject = subject
-        self._links: dict[Any, Link] = {}
+        self._services = Services(injector, model)
         self._marks: dict[str, bool] = {}
 
     @property
@@ -108,15 +106,15 @@ class Sim:
 
     def port(self, protocol: Callable[..., T]) -> T:
         """The run's service for a port, such as `EndpointPort`, with latency and faults."""
-        return cast(T, AsyncProxy(self._link(protocol)))
+        return cast(T, AsyncProxy(self._services.link(protocol)))
 
     def blocking_port(self, protocol: Callable[..., object]) -> Any:
         """The same service for synchronous code: the same methods, with no `await`."""
-        return BlockingProxy(self._link(protocol))
+        return BlockingProxy(self._services.link(protocol))
 
     def truth(self, protocol: Callable[..., object]) -> Any:
         """What is really so behind a port. Looking takes no time and meets no fault."""
-        return self._link(protocol).backend
+        return self._services.truth(protocol)
 
     def check(self, *invariants: Invariant) -> None:
         """Hold the run to these rules, from now on."""
@@ -155,16 +153,7 @@ class Sim:
 
         A change on the server needs no `at`: it happens now, to the resource `target` if given.
         """
-        kind = parse_fault(fault)
-        length_s = self._model.bounds.longest_s(kind) if seconds is None else seconds
-        able = [link for link in self._links.values() if kind in link.backend.disturbances]
-        if at:
-            self._injector.arm(kind, at, length_s)
-        elif kind in UNAIMED and able:
-            for link in able:
-                link.disturb(Injection(kind, -1, "", 0), target)
-        else:
-            raise InputError(f"say where {kind} should strike, as in at='endpoints.create'")
+        self._services.inject(fault, at, seconds, target)
 
     def calm(self) -> None:
         """End the stormy phase: no more faults, and a fair schedule."""
@@ -199,17 +188,6 @@ class Sim:
                 return False
             await asyncio.sleep(min(poll_s, deadline_s - self.now))
             poll_s = min(2 * poll_s, max(within_s / _POLLS_PER_DEADLINE, _FIRST_POLL_S))
-
-    def _link(self, protocol: Any) -> Link:
-        if protocol not in self._links:
-            if protocol not in FAKES:
-                known = ", ".join(port.__name__ for port in FAKES)
-                raise InputError(f"{protocol!r} is not a port with a fake. These are: {known}")
-            world = World(self._model, lambda: self.now, self._kernel.choices.choose, self.truth)
-            fake = FAKES[protocol](world)
-            self._kernel.secrets += fake.secrets
-            self._links[protocol] = Link(protocol, fake, self._injector, self._model.latency)
-        return self._links[protocol]
 
 
 class Steps(list[T], Generic[T]):

@@ -1,0 +1,59 @@
+"""What every adapter declares."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+_KEPT_EXCHANGES = 50
+
+
+class AdapterError(Exception):
+    """An adapter cannot be set up: a setting is wrong, or an extra is not installed."""
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    url: str | None = None  # None means the vendor's own address.
+    token: str | None = field(default=None, repr=False)
+    timeout_s: float = 30.0  # For one request.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # The adapter's own.
+
+
+class Adapter:
+    """A port implemented against a real service. It has the port's methods and `capabilities`.
+
+    It sorts each failure into `Rejected` or `OutcomeUnknown`, and never resends a create.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[str] = "1"
+    ports: ClassVar[tuple[Any, ...]] = ()
+    # The extended clauses of the ports' contracts that it claims. They then cannot be skipped.
+    features: ClassVar[frozenset[str]] = frozenset()
+    # How what one run made can be told from everything else. With None, --live is refused.
+    ownership: ClassVar[Literal["name-prefix", "tag", "label"] | None] = None
+    max_name_length: ClassVar[int] = 63
+    visibility_delay_s: float = 0.0  # Reads show every write that is older than this.
+    # Where the token comes from if the settings have none.
+    token_variable: ClassVar[str | None] = None
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        self.settings = settings or AdapterSettings()
+        # The last requests and replies, redacted, for a certificate to show beside a failure.
+        self.exchanges: deque[str] = deque(maxlen=_KEPT_EXCHANGES)
+
+    def port(self, protocol: Any) -> Any:
+        """What implements one of `ports`. Override it if that is not the adapter itself."""
+        return self
+
+    async def aclose(self) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()

@@ -1,0 +1,125 @@
+"""What adapters for HTTP services share: one attempt for each request, and its failure sorted."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+import httpx
+
+from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.ports import (
+    InvalidRequest,
+    NotFound,
+    OutcomeUnknown,
+    PortError,
+    RateLimited,
+    Unauthorized,
+    Unavailable,
+)
+
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_SHOWN_CHARACTERS = 300
+_DEFAULT_RETRY_AFTER_S = 1.0
+
+
+class HttpAdapter(Adapter):
+    """Give `default_url`, and call `request` from the port's methods."""
+
+    default_url: ClassVar[str | None] = None
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        super().__init__(settings)
+        url = self.settings.url or self.default_url
+        if not url or not url.startswith(("http://", "https://")):
+            raise AdapterError(f"the {self.name} adapter needs a url that begins with http(s)://")
+        self.url = url.rstrip("/")
+        self.token = (self.settings.token or os.environ.get(self.token_variable or "", "")).strip()
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise AdapterError(f"the token for {self.name} has characters that no header can hold")
+        self.secrets = {self.token}  # Kept out of errors and exchanges.
+        self._client: httpx.AsyncClient | None = None
+        self._held_until_s = 0.0
+
+    def make_client(self) -> httpx.AsyncClient:
+        """Override it for other credentials or certificates."""
+        headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        return httpx.AsyncClient(headers=headers, timeout=self.settings.timeout_s)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: Any = None,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> httpx.Response:
+        """A 2xx response, or a `PortError`. Nothing is sent while a Retry-After runs."""
+        if (left_s := self._held_until_s - time.monotonic()) > 1e-6:
+            raise RateLimited("the service's Retry-After has not run out", left_s)
+        self._client = client = self._client or self.make_client()
+        said = f"{method} {path}"
+        try:
+            # httpx limits each read, so a reply that trickles in would never time out.
+            async with asyncio.timeout(self.settings.timeout_s):
+                response = await client.request(
+                    method, self.url + path, json=json, params=params, headers=headers
+                )
+        except (httpx.HTTPError, TimeoutError) as error:
+            text = self.redacted(f"{said}: {type(error).__name__} {error}".strip())
+            self.exchanges.append(text)
+            kind = Unavailable if isinstance(error, _NEVER_SENT) else OutcomeUnknown
+            raise kind(text) from None
+        if response.is_success:
+            # A successful body may repeat a resource's secrets, such as its environment.
+            self.exchanges.append(self.redacted(f"{said}: {response.status_code}"))
+            return response
+        text = self.redacted(f"{said}: {response.status_code} {response.text}")[:_SHOWN_CHARACTERS]
+        self.exchanges.append(text)
+        failure = self.failure(response, text)
+        if isinstance(failure, RateLimited):
+            self._held_until_s = time.monotonic() + failure.retry_after_s
+        raise failure
+
+    def failure(self, response: httpx.Response, text: str) -> PortError:
+        """The error for a status other than 2xx. Override it for the vendor's own cases."""
+        status = response.status_code
+        if status == 429:
+            return RateLimited(text, _retry_after_s(response.headers.get("retry-after", "")))
+        if status in (401, 403):
+            return Unauthorized(text)
+        if status == 404:
+            return NotFound(text)
+        if 400 <= status < 500 and status != 408:
+            return InvalidRequest(text)
+        # Even a 503 may come from a gateway that had passed the request on.
+        return OutcomeUnknown(text)
+
+    def redacted(self, text: str) -> str:
+        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
+            text = text.replace(secret, "<secret>").replace(quote(secret, safe=""), "<secret>")
+        return text
+
+    async def aclose(self) -> None:
+        if self._client is not None:
+            client, self._client = self._client, None
+            await client.aclose()
+
+
+def _retry_after_s(header: str) -> float:
+    """The header holds either seconds or a date."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return _DEFAULT_RETRY_AFTER_S
+    return max(seconds, 0.0) if math.isfinite(seconds) else _DEFAULT_RETRY_AFTER_S

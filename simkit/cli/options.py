@@ -1,0 +1,49 @@
+"""The options and the ending that commands share."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simkit.cli.exit_codes import ExitCode
+from simkit.errors import InputError
+
+DEFAULT_OUT = Path("reports/latest")
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where report.json and junit.xml go.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only the JSON report on stdout.")]
+Subject = Annotated[
+    str | None,
+    typer.Option(metavar="M:C", help="Your controller, as module:Class or path.py:Class."),
+]
+Model = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A model file, or a shipped model's name.")
+]
+
+
+def pin_hash_seed(seed: int) -> None:
+    """Start again under a fixed hash seed: the user's code may iterate over sets."""
+    if not os.environ.get("PYTHONHASHSEED") and not sys.flags.ignore_environment:
+        environ = os.environ | {"PYTHONHASHSEED": str(seed)}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)
+
+
+def finish(work: Callable[[], ExitCode]) -> None:
+    try:
+        code = work()
+    except InputError as error:
+        print(f"simkit: {error}", file=sys.stderr)
+        code = ExitCode.BAD_INPUT
+    except KeyboardInterrupt:
+        code = ExitCode.INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except Exception:
+        traceback.print_exc()
+        print("simkit: this is a fault in simkit itself, not in your code", file=sys.stderr)
+        code = ExitCode.KIT_FAULT
+    raise typer.Exit(code)

@@ -1,0 +1,72 @@
+"""Who makes a call, and what faults can do to them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from simkit.faults.injector import PROCESS_FAULTS, Injector
+from simkit.faults.kinds import Fault, Injection
+from simkit.kernel.strand import Strand
+
+BEFORE_A_CALL = PROCESS_FAULTS | {Fault.CLOCK_STEP}
+_NONE: frozenset[Fault] = frozenset()
+_OF_A_PROCESS = BEFORE_A_CALL | {Fault.KILL_AFTER}
+_OF_A_TASK = frozenset({Fault.CANCEL})
+
+
+class Caller:
+    """A client outside the simulation. Faults reach its calls, and not the client itself."""
+
+    where = ""  # The user's file and line.
+    exempt = False  # One that only looks on, for a suite's audit, meets no faults.
+    faults = _NONE
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.on_death: list[Callable[[], object]] = []
+
+    @property
+    def dead(self) -> bool:
+        return False
+
+    def suffer(self, injector: Injector, injection: Injection, about_to: str) -> None:
+        """Take one of `faults`, other than a kill after the effect."""
+        raise NotImplementedError
+
+    def kill(self) -> None:
+        raise NotImplementedError
+
+    def step_back(self) -> None:
+        """The calls from here on are the server's, made while the caller waits."""
+        self.faults -= BEFORE_A_CALL
+
+
+class SimulatedCaller(Caller):
+    """A thread of a simulated process. `scope` is the task that a cancellation would hit."""
+
+    def __init__(self, strand: Strand, scope: asyncio.Task[Any] | None = None) -> None:
+        process = strand.process
+        self.name = process.name
+        self.on_death = process.on_death
+        self.where = strand.kernel.where()
+        self.exempt = process.handle is not None and not process.faultable
+        self.faults = _OF_A_PROCESS if process.faultable else _NONE
+        if scope is not None:
+            self.faults |= _OF_A_TASK
+        self._strand = strand
+        self._scope = scope
+
+    @property
+    def dead(self) -> bool:
+        return self._strand.process.dead
+
+    def suffer(self, injector: Injector, injection: Injection, about_to: str) -> None:
+        if injection.fault is not Fault.CANCEL:
+            injector.strike_process(self._strand, injection, about_to)
+        elif self._scope is not None:
+            injector.cancel(injection, self.name, self._scope)
+
+    def kill(self) -> None:
+        self._strand.process.kill()

@@ -1,0 +1,84 @@
+"""HTTP requests and responses, as a vendor's routes see them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+T = TypeVar("T")
+MAX_BODY_BYTES = 2**20
+MAX_JSON_DEPTH = 64
+
+
+class HttpError(Exception):
+    """Raised by a route to refuse a request. The vendor puts it into its own error body."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = dict(headers or {})
+
+
+class Unsupported(HttpError):
+    """The real service may well offer this, and the fake does not. It is never the client's bug."""
+
+    def __init__(self, what: str) -> None:
+        # Not a 404, which a client that deletes would take for success.
+        super().__init__(400, f"simkit does not support {what}")
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str  # Below the vendor's root, and still percent-encoded.
+    query_string: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # Names in lower case.
+    body: bytes = field(default=b"", repr=False)
+    url: str = ""  # As the client gave it, less the query: for links to further pages.
+
+    @property
+    def query(self) -> dict[str, str]:
+        """The last value of each parameter."""
+        return dict(parse_qsl(self.query_string, keep_blank_values=True))
+
+    def json(self, shape: type[T] | Any = dict) -> T | Any:
+        """The body, checked against a type that msgspec knows. Anything else is a 400."""
+        try:
+            value = msgspec.json.decode(self.body)
+            if _is_deeper(value, MAX_JSON_DEPTH):
+                raise RecursionError
+            return msgspec.convert(value, shape)
+        except RecursionError:
+            raise HttpError(400, f"the body is nested over {MAX_JSON_DEPTH} deep") from None
+        except msgspec.ValidationError as error:
+            raise HttpError(400, f"the body is not as expected: {error}") from None
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise HttpError(400, f"the body is not JSON: {error}") from None
+
+
+@dataclass
+class Response:
+    status: int = 200
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+    # Sent after `body`, piece by piece. It may await what a route may.
+    stream: AsyncIterator[bytes] | None = None
+
+    @classmethod
+    def json(
+        cls, value: object, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> Response:
+        body = json.dumps(value, separators=(",", ":")).encode()
+        return cls(status, body, {"content-type": "application/json", **(headers or {})})
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in inner)

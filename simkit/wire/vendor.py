@@ -1,0 +1,172 @@
+"""A vendor's HTTP protocol, as routes over the ports."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeVar, cast
+from urllib.parse import unquote
+
+from simkit.fakes.model import Model
+from simkit.ports import (
+    NoCapacity,
+    NotFound,
+    OutcomeUnknown,
+    PortError,
+    QuotaExceeded,
+    RateLimited,
+    Unauthorized,
+    Unavailable,
+)
+from simkit.wire.messages import HttpError, Request, Response, Unsupported
+
+T = TypeVar("T")
+_STATUSES = (
+    (RateLimited, 429),
+    (Unavailable, 503),
+    (NotFound, 404),
+    (Unauthorized, 401),
+    (QuotaExceeded, 403),
+    (NoCapacity, 409),
+    (OutcomeUnknown, 500),
+)
+
+
+class Site(Protocol):
+    """The world that a vendor serves."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def now(self) -> float: ...
+
+    def truth(self, protocol: Any) -> Any: ...
+
+
+class _Step:
+    """What a route awaits. Routes run on no event loop: the gateway carries each step out."""
+
+    def __await__(self) -> Generator[_Step, Any, Any]:
+        return (yield self)
+
+
+@dataclass
+class PortCall(_Step):
+    protocol: Any
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass
+class Pause(_Step):
+    seconds: float
+
+
+class _Port:
+    def __init__(self, protocol: Any) -> None:
+        self._protocol = protocol
+
+    def __getattr__(self, method: str) -> Callable[..., PortCall]:
+        getattr(self._protocol, method)
+        return lambda *args, **kwargs: PortCall(self._protocol, method, args, kwargs)
+
+
+def route(method: str, path: str) -> Callable[[T], T]:
+    """Marks a method of a `Vendor`, sync or async. Each `{name}` in the path is an argument.
+
+    It takes the `Request` first. It returns a `Response`, a value for JSON, or None for a 204.
+    """
+    pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(path.rstrip("/")))
+
+    def mark(handler: T) -> T:
+        vars(handler).setdefault("simkit_routes", []).append((method.upper(), re.compile(pattern)))
+        return handler
+
+    return mark
+
+
+class Vendor:
+    """Subclass it, give `name` and `urls`, and mark methods with `route`.
+
+    One instance serves one world, so it may keep what the port has no field for.
+    """
+
+    name: ClassVar[str]  # `simkit serve` offers the routes below /NAME.
+    # Each real base URL. As a mapping, with the path at which the routes have it.
+    urls: ClassVar[tuple[str, ...] | Mapping[str, str]] = ()
+    # What points the vendor's own clients at `simkit serve`, whose address replaces {url}.
+    environment: ClassVar[Mapping[str, str]] = {}
+    # Vendor rules that the fake assumes and nobody has confirmed, by the invariant they bear on.
+    assumptions: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    @property
+    def model(self) -> Model:
+        return self._site.model
+
+    @property
+    def now(self) -> float:
+        """Seconds since the world began."""
+        return self._site.now
+
+    def port(self, protocol: Callable[..., T]) -> T:
+        """The port, for a route to await. Each call has latency, may meet a fault, is recorded."""
+        return cast(T, _Port(protocol))
+
+    def truth(self, protocol: Callable[..., object]) -> Any:
+        """The fake itself, for look-ups that are no call of the client's."""
+        return self._site.truth(protocol)
+
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        return Pause(seconds)
+
+    async def handle(self, request: Request) -> Response:
+        """Override it to check credentials, or to add headers to what the routes return."""
+        path = request.path.rstrip("/")
+        vendor: type = type(self)
+        for method, pattern, name in _routes(vendor):
+            if method == request.method and (match := pattern.fullmatch(path)):
+                parts = {key: unquote(value) for key, value in match.groupdict().items()}
+                answer = getattr(self, name)(request, **parts)
+                answer = await answer if inspect.isawaitable(answer) else answer
+                if isinstance(answer, Response):
+                    return answer
+                return Response(204) if answer is None else Response.json(answer)
+        raise Unsupported(f"the route {request.method} {request.path} of {self.name}")
+
+    def failure(self, request: Request, error: PortError) -> Response:
+        """The response for an error from a port that the route did not catch."""
+        status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 422)
+        response = self.refusal(request, status, str(error))
+        if isinstance(error, RateLimited):
+            response.headers["retry-after"] = str(math.ceil(error.retry_after_s))
+        return response
+
+    def refusal(self, request: Request, status: int, message: str) -> Response:
+        """The vendor's own error body."""
+        return Response.json({"error": message}, status)
+
+    def _refused(self, request: Request, error: HttpError) -> Response:
+        response = self.refusal(request, error.status, str(error))
+        response.headers.update(error.headers)
+        return response
+
+
+@functools.cache
+def _routes(vendor: type) -> list[tuple[str, re.Pattern[str], str]]:
+    """Literal paths come before those with parameters. An override keeps its parent's route."""
+    routes = [
+        (method, pattern, name)
+        for owner in vendor.__mro__
+        for name, member in vars(owner).items()
+        for method, pattern in getattr(member, "simkit_routes", ())
+    ]
+    return sorted(routes, key=lambda entry: entry[1].groups)
