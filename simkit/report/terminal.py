@@ -8,7 +8,7 @@ from rich.text import Text
 from simkit.report.results import ScenarioResult, distinct_findings, verdict
 from simkit.search.outcome import Finding
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _HOURS_PER_MONTH = 730
 
