@@ -64,6 +64,12 @@ def _possible(
     return frozenset(faults) - immune_to
 
 
+def faults_at(link: Link, method: str, on_caller: frozenset[Fault]) -> frozenset[Fault]:
+    """What can strike a call of `method`, given what can happen to its caller."""
+    backend = link.backend
+    return _possible(link.operations[method][0], backend.disturbances, backend.immune_to, on_caller)
+
+
 class Exchange:
     """One call, from the caller's hands to the service and back."""
 
@@ -80,6 +86,7 @@ class Exchange:
         self._caller = caller
         self._kernel = link.injector.kernel
         self._link = link
+        self._method_name = method
         self._method = getattr(link.backend, method)
         self.call = Call(f"{link.name}.{method}", arguments, caller.name, self._operation.writes)
         self._text = self._operation.phrase.format(**arguments)
@@ -95,10 +102,7 @@ class Exchange:
         self._deliver = deliver
         kernel.touched = True
         if not caller.exempt:
-            backend = link.backend
-            possible = _possible(
-                self._operation, backend.disturbances, backend.immune_to, caller.faults
-            )
+            possible = faults_at(link, self._method_name, caller.faults)
             self._injection = link.injector.reach(self.call.operation, possible)
         if (injection := self._injection) is None:
             pass
@@ -149,7 +153,7 @@ class Exchange:
         else:
             self._apply()
             if call.error is None:
-                reply_s += link.backend.duration_s(self._method.__name__, call.arguments)
+                reply_s += link.backend.duration_s(self._method_name, call.arguments)
             reply_s += self._after_effect()
         self._kernel.clock.after(reply_s, self._reply)
 

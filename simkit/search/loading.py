@@ -13,6 +13,8 @@ from typing import Any
 from simkit.data import SCENARIOS
 from simkit.errors import InputError, suggestion
 from simkit.kernel import sources
+from simkit.wire.builtin import builtin_vendors
+from simkit.wire.vendor import Vendor
 
 
 def load(reference: str, what: str) -> Any:
@@ -38,6 +40,19 @@ def load(reference: str, what: str) -> Any:
         raise InputError(
             f"{place} has no {name!r}. {(own and suggestion(name, own)) or ''}"
         ) from None
+
+
+def load_vendor(name: str) -> type[Vendor]:
+    """A shipped vendor by name, or the user's as "module:Class" or "path.py:Class"."""
+    if ":" not in name:
+        shipped = {vendor.name: vendor for vendor in builtin_vendors()}
+        if name not in shipped:
+            raise InputError(f"unknown vendor {name!r}. {suggestion(name, shipped)}")
+        return shipped[name]
+    vendor = load(name, "vendor")
+    if not (isinstance(vendor, type) and issubclass(vendor, Vendor) and hasattr(vendor, "name")):
+        raise InputError(f"{name} is not a subclass of simkit.wire.Vendor that has a name")
+    return vendor
 
 
 def reference_to(target: Any) -> str:

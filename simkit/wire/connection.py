@@ -41,6 +41,10 @@ class Connection:
         self._flight: Flight | None = None
         self._closed = False
 
+    @property
+    def is_busy(self) -> bool:
+        return self._head is not None
+
     def received(self, data: bytes) -> None:
         if self._closed or not data:
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from simkit.errors import InputError
@@ -11,6 +12,7 @@ from simkit.fakes.model import Model
 from simkit.fakes.services import Services
 from simkit.faults.caller import Caller
 from simkit.faults.exchange import Exchange
+from simkit.kernel.wallclock import START
 from simkit.ports import PortError
 from simkit.wire.messages import MAX_BODY_BYTES, HttpError, Request, Response, Unsupported
 from simkit.wire.vendor import Pause, PortCall, Vendor
@@ -36,8 +38,11 @@ class Receiver(Protocol):
 class Gateway:
     """The vendors of one world. It is their `Site`."""
 
-    def __init__(self, services: Services, vendors: Iterable[type[Vendor]]) -> None:
+    def __init__(
+        self, services: Services, vendors: Iterable[type[Vendor]], began: datetime = START
+    ) -> None:
         self.services = services
+        self.began = began
         self.on_unsupported: Callable[[Unsupported], object] = bool
         self.on_route_error: Callable[[Exception], object] = _raise
         self._classes = {vendor.name: vendor for vendor in vendors}

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 from urllib.parse import unquote
 
@@ -38,6 +39,8 @@ _STATUSES = (
 
 class Site(Protocol):
     """The world that a vendor serves."""
+
+    began: datetime
 
     @property
     def model(self) -> Model: ...
@@ -116,6 +119,10 @@ class Vendor:
     def now(self) -> float:
         """Seconds since the world began."""
         return self._site.now
+
+    def date_at(self, seconds: float) -> datetime:
+        """That time of the world's, in UTC, as the client's own clock would have shown it."""
+        return self._site.began + timedelta(seconds=seconds)
 
     def port(self, protocol: Callable[..., T]) -> T:
         """The port, for a route to await. Each call has latency, may meet a fault, is recorded."""

@@ -1,0 +1,50 @@
+"""`simkit serve`."""
+
+import contextlib
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import Model, finish
+
+DEFAULT_PORT = 8642
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks one.")] = DEFAULT_PORT,
+    model: Model = None,
+    time_scale: Annotated[
+        float, typer.Option(metavar="X", help="Seconds in the world for each real one.")
+    ] = 1.0,
+    seed: Annotated[int, typer.Option(help="For latencies and the targets of faults.")] = 0,
+    vendor: Annotated[
+        list[str] | None,
+        typer.Option(metavar="M:C", help="Also serve your Vendor: module:Class or path.py:Class."),
+    ] = None,
+) -> None:
+    """Serve the vendors' protocols on loopback, for a client in any language."""
+    from simkit.fakes.model import load_model
+    from simkit.search.loading import load_vendor
+    from simkit.wire.server import Server
+
+    def work() -> ExitCode:
+        vendors = [load_vendor(name) for name in vendor or ()]
+        server = Server(
+            load_model(model or "default"),
+            vendors=vendors,
+            time_scale=time_scale,
+            seed=seed,
+            port=port,
+        )
+        terminated = threading.Event()
+        signal.signal(signal.SIGTERM, lambda number, frame: terminated.set())
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(server)
+            print(f"listening on {server.url}", flush=True)
+            terminated.wait()
+        return ExitCode.PASS
+
+    finish(work)

@@ -1,0 +1,101 @@
+"""The control API of `simkit serve`. Its answers take no time and meet no fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from simkit.errors import InputError
+from simkit.faults.kinds import Seconds
+from simkit.ports import EndpointPort, MachinePort, PodPort, TaskPort, WeightRegistryPort
+from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.world import ServedWorld
+
+PREFIX = "/_simkit"
+FORMAT = 1
+EVENTS_PER_PAGE = 1000
+
+
+class _Fault(msgspec.Struct, forbid_unknown_fields=True):
+    fault: str
+    at: str = ""
+    seconds: Seconds | None = None
+    target: str | None = None
+
+
+class _Advance(msgspec.Struct, forbid_unknown_fields=True):
+    seconds: Seconds
+
+
+def control(world: ServedWorld, request: Request, reset: Callable[[], object]) -> Response:
+    routes: dict[str, Callable[[], Mapping[str, Any]]] = {
+        "GET ": lambda: {"time_scale": world.time_scale, "vendors": world.gateway.names},
+        "GET /truth": lambda: _truth(world),
+        "GET /bill": lambda: _bill(world),
+        "GET /history": lambda: _history(world, request.query.get("after", "0")),
+        "POST /faults": lambda: _inject(world, request.json(_Fault)),
+        "POST /advance": lambda: _advance(world, request.json(_Advance)),
+        "POST /reset": lambda: (reset(), {"now_s": 0.0})[1],
+    }
+    try:
+        # A page in a browser can reach loopback too, and only a browser sends this header.
+        if "origin" in request.headers:
+            raise HttpError(403, "the control API does not answer web pages")
+        key = f"{request.method} {request.path.removeprefix(PREFIX).rstrip('/')}"
+        if key not in routes:
+            known = ", ".join(name.replace(" ", f" {PREFIX}") for name in routes)
+            raise HttpError(404, f"no such control route. These exist: {known}")
+        answer = routes[key]()
+    except (HttpError, InputError) as error:
+        return Response.json({"error": str(error)}, getattr(error, "status", 400))
+    return Response.json({"format": FORMAT, "now_s": world.gateway.now, **answer})
+
+
+def _truth(world: ServedWorld) -> dict[str, Any]:
+    truth, now_s = world.services.truth, world.gateway.now
+    things = {
+        "endpoints": truth(EndpointPort).live(),
+        "machines": truth(MachinePort).live(),
+        "pods": truth(PodPort).live(),
+        "tasks": [task.seen_at(now_s) for task in truth(TaskPort).tasks],
+        "weight_leases": truth(WeightRegistryPort).leases(),
+    }
+    return dict(msgspec.to_builtins(things, enc_hook=dict))
+
+
+def _bill(world: ServedWorld) -> dict[str, Any]:
+    ports = {}
+    for protocol in (EndpointPort, MachinePort, PodPort):
+        link = world.services.link(protocol)
+        fake: Any = link.backend
+        rates = [fake.usd_per_hour(it if protocol is PodPort else it.id) for it in fake.live()]
+        ports[link.name] = {"usd": fake.bill_usd(), "usd_per_hour": sum(rates)}
+    totals = {key: sum(bill[key] for bill in ports.values()) for key in ("usd", "usd_per_hour")}
+    return {**totals, "ports": ports}
+
+
+def _history(world: ServedWorld, after: str) -> dict[str, Any]:
+    if not (after.isascii() and after.isdigit() and len(after) < 20):
+        raise HttpError(400, "after must be the number of an event")
+    start = max(0, int(after) - world.dropped_events)
+    events = world.kernel.history[start : start + EVENTS_PER_PAGE]
+    return {
+        "events": [
+            {"number": number, "time_s": event.time_s, "kind": event.kind, "text": event.text}
+            for number, event in enumerate(events, world.dropped_events + start + 1)
+        ]
+    }
+
+
+def _inject(world: ServedWorld, asked: _Fault) -> dict[str, Any]:
+    before = len(world.kernel.history)
+    world.inject(asked.fault, asked.at, asked.seconds, asked.target)
+    struck = [event.text for event in world.kernel.history[before:] if event.kind == "fault"]
+    return {"armed": bool(asked.at), "struck": struck}
+
+
+def _advance(world: ServedWorld, asked: _Advance) -> dict[str, Any]:
+    world.skip(asked.seconds)
+    return {}

@@ -1,0 +1,201 @@
+"""The fakes on a loopback port, for a client in any language."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import math
+import os
+import socket
+import struct
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any, Self, TypeVar, cast
+
+from simkit.errors import InputError
+from simkit.fakes.model import Model, load_model
+from simkit.faults.exchange import Exchange
+from simkit.faults.kinds import Injection
+from simkit.wire.builtin import builtin_vendors
+from simkit.wire.connection import Connection
+from simkit.wire.control import PREFIX, control
+from simkit.wire.gateway import Breakage, Flight, Receiver
+from simkit.wire.messages import Request, Response
+from simkit.wire.vendor import Vendor
+from simkit.wire.world import ServedWorld
+
+T = TypeVar("T")
+HOST = "127.0.0.1"
+MAX_TIME_SCALE = 100_000.0
+MAX_UNREAD_BYTES = 2**24
+# Closing on unread input sends a reset, which would destroy the refusal on its way out.
+_LINGER_S = 2.0
+
+
+class Server:
+    """Serves from a thread of its own while the `with` block lasts.
+
+    `time_scale` is how many of the world's seconds pass in a real one.
+    """
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        vendors: Iterable[type[Vendor]] = (),
+        time_scale: float = 1.0,
+        seed: int = 0,
+        port: int = 0,
+    ) -> None:
+        if not 1 / MAX_TIME_SCALE <= time_scale <= MAX_TIME_SCALE:
+            limits = f"{1 / MAX_TIME_SCALE:.5f} and {MAX_TIME_SCALE:,.0f}"
+            raise InputError(f"the time scale must be between {limits}, not {time_scale:g}")
+        self._settings = (model or load_model(), (*builtin_vendors(), *vendors), time_scale, seed)
+        self._port = port
+        self._world = ServedWorld(*self._settings)
+        self._sockets: set[_Socket] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self._port}"
+
+    def __enter__(self) -> Self:
+        try:
+            listening = socket.create_server((HOST, self._port), backlog=1024)
+        except (OSError, OverflowError) as error:
+            cause = os.strerror(getattr(error, "errno", None) or errno.EINVAL)
+            raise InputError(f"cannot listen on {HOST}:{self._port}: {cause}") from None
+        self._port = listening.getsockname()[1]
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="simkit-server", daemon=True
+        )
+        self._thread.start()
+        self._listener = self.wait(self._loop.create_server(lambda: _Socket(self), sock=listening))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.wait(self._close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def inject(
+        self, fault: str, *, at: str = "", seconds: float | None = None, target: str | None = None
+    ) -> None:
+        """As `Sim.inject`."""
+        self.run(lambda world: world.inject(fault, at, seconds, target))
+
+    def reset(self, plan: Sequence[Injection] = ()) -> None:
+        """Begin again with an empty world. Requests still under way are cut off."""
+        self.run(lambda world: self._begin_again(plan))
+
+    def run(self, action: Callable[[ServedWorld], T]) -> T:
+        """Call `action` on the server's thread, the only one that may touch the world."""
+
+        async def act() -> T:
+            return self._in_world(action)
+
+        return self.wait(act())
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` on the server's event loop, from another thread."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def call(self, protocol: Any, method: str, *args: Any, **kwargs: Any) -> Exchange:
+        """One port call, answered, for a protocol other than HTTP that shares the server's loop."""
+        answered = asyncio.Event()
+
+        def send(world: ServedWorld) -> Exchange:
+            caller = world.caller_for(Request("POST", f"/{method}"))
+            exchange = Exchange(world.services.link(protocol), caller, method, args, kwargs)
+            exchange.send(answered.set)
+            return exchange
+
+        exchange = self._in_world(send)
+        try:
+            await answered.wait()
+        finally:
+            exchange.call.abandoned |= not exchange.answered
+        return exchange
+
+    def _in_world(self, action: Callable[[ServedWorld], T]) -> T:
+        try:
+            self._world.catch_up()
+            return action(self._world)
+        finally:
+            if self._timer is not None:
+                self._timer.cancel()
+            if (wait_s := self._world.real_wait_s()) != math.inf:
+                self._timer = self._loop.call_later(wait_s, self._in_world, bool)
+
+    def _begin_again(self, plan: Sequence[Injection] = (), keep: Receiver | None = None) -> None:
+        for client in list(self._sockets):
+            if client.connection.is_busy and client.connection is not keep:
+                client.connection.broken("reset")
+        self._world = ServedWorld(*self._settings, plan)
+
+    def _dispatch(self, request: Request, receiver: Receiver) -> Flight | None:
+        gateway = self._world.gateway
+        if f"{request.path}/".startswith(f"{PREFIX}/"):
+            response = control(self._world, request, lambda: self._begin_again(keep=receiver))
+        elif found := gateway.by_prefix(request):
+            return gateway.send(*found, self._world.caller_for(request), receiver)
+        else:
+            known = ", ".join([*(f"/{name}" for name in gateway.names), PREFIX])
+            message = f"simkit serves nothing at {request.path[:200]}. Paths begin with {known}"
+            # Not a 404, which a client that deletes would take for success.
+            response = Response.json({"error": message}, 400)
+        receiver.head(response)
+        receiver.end()
+        return None
+
+    async def _close(self) -> None:
+        self._listener.close()
+        if self._timer is not None:
+            self._timer.cancel()
+        for client in list(self._sockets):
+            client.connection.lost()
+            client.transport.abort()
+        await asyncio.sleep(0)
+
+
+class _Socket(asyncio.Protocol):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self.connection = Connection(server.url, server._dispatch, self._write, self._close)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.get_extra_info("socket").setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+        )
+        self._server._sockets.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._server._in_world(lambda world: self.connection.received(data))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._server._sockets.discard(self)
+        self.connection.lost()
+
+    def _write(self, data: bytes) -> None:
+        if self.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+            self.connection.broken("reset")
+        elif not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _close(self, how: Breakage | None) -> None:
+        with contextlib.suppress(OSError):
+            if how is None:
+                self._server._loop.call_later(_LINGER_S, self.transport.close)
+                self.transport.write_eof()
+            else:
+                # The connection is open already, so a refusal too reaches the client as a reset.
+                self.transport.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                )
+        if how is not None:
+            self.transport.abort()

@@ -1,0 +1,94 @@
+"""A world of fakes for clients outside the simulation. Its clock follows the real one."""
+
+from __future__ import annotations
+
+import datetime
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+
+from simkit.errors import InputError, suggestion
+from simkit.fakes.model import Model
+from simkit.fakes.services import Services
+from simkit.faults.caller import Caller
+from simkit.faults.exchange import faults_at
+from simkit.faults.injector import Injector
+from simkit.faults.kinds import Injection, parse_fault
+from simkit.kernel.choices import UniformChoices
+from simkit.kernel.scheduler import Kernel
+from simkit.kernel.wallclock import Real
+from simkit.ports import EndpointPort, MachinePort, PodPort, TaskPort, WeightRegistryPort
+from simkit.wire.gateway import Gateway
+from simkit.wire.messages import Request
+from simkit.wire.vendor import Vendor
+
+SERVED_PORTS = (EndpointPort, MachinePort, PodPort, TaskPort, WeightRegistryPort)
+KEPT_EVENTS = 50_000
+
+
+class _Unrecorded(UniformChoices):
+    """Real clients cannot be rescheduled, so a recording would only grow."""
+
+    def choose(self, count: int) -> int:
+        return self._decide(count)
+
+
+class ServedWorld:
+    def __init__(
+        self,
+        model: Model,
+        vendors: Iterable[type[Vendor]],
+        time_scale: float,
+        seed: int,
+        plan: Sequence[Injection] = (),
+    ) -> None:
+        self.time_scale = time_scale
+        self.kernel = Kernel("/no-disk", _Unrecorded(seed), seed)
+        self.injector = Injector(self.kernel, plan, model.bounds)
+        self.services = Services(self.injector, model)
+        self.gateway = Gateway(self.services, vendors, datetime.datetime.now(datetime.UTC))
+        self.gateway.on_route_error = traceback.print_exception
+        self.caller_for: Callable[[Request], Caller] = lambda request: Caller("client")
+        self.dropped_events = 0
+        self._origin_s = Real.monotonic()
+        for protocol in SERVED_PORTS:
+            self.services.link(protocol)
+
+    def catch_up(self) -> None:
+        """Fire what has fallen due, and move the clock to the present."""
+        clock = self.kernel.clock
+        present_s = round((Real.monotonic() - self._origin_s) * self.time_scale, 6)
+        if present_s > clock.now:
+            clock.after(present_s - clock.now, bool)
+        while round(clock.next_due_s(), 6) <= max(present_s, clock.now):
+            clock.advance()
+        self._forget()
+
+    def real_wait_s(self) -> float:
+        """Until the next timer, which may be for ever."""
+        due_s = self._origin_s + self.kernel.clock.next_due_s() / self.time_scale
+        return max(0.0, due_s - Real.monotonic())
+
+    def skip(self, seconds: float) -> None:
+        self._origin_s -= seconds / self.time_scale
+        self.catch_up()
+
+    def inject(self, fault: str, at: str, seconds: float | None, target: str | None) -> None:
+        """As `Sim.inject`, but a fault that could never strike is an error."""
+        if at:
+            possible = {
+                f"{link.name}.{method}": faults_at(link, method, Caller.faults)
+                for link in self.services.links.values()
+                for method in link.operations
+            }
+            if at not in possible:
+                raise InputError(f"unknown operation {at!r}. {suggestion(at, possible)}")
+            if parse_fault(fault) not in possible[at]:
+                able = ", ".join(sorted(possible[at]))
+                raise InputError(f"{fault} cannot strike {at} here. These can: {able}")
+        self.services.inject(fault, at, seconds, target)
+
+    def _forget(self) -> None:
+        history = self.kernel.history
+        if len(history) > 2 * KEPT_EVENTS:
+            self.dropped_events += len(history) - KEPT_EVENTS
+            del history[:-KEPT_EVENTS], self.injector.points[:-KEPT_EVENTS]
