@@ -6,7 +6,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar
 from urllib.parse import quote
@@ -60,18 +60,25 @@ class HttpAdapter(Adapter):
         json: Any = None,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        until: Callable[[str], bool] | None = None,
     ) -> httpx.Response:
-        """A 2xx response, or a `PortError`. Nothing is sent while a Retry-After runs."""
+        """A 2xx response, or a `PortError`. Nothing is sent while a Retry-After runs.
+
+        For a reply that streams, `until` gets each line of it, and returns True to read no more.
+        """
         if (left_s := self._held_until_s - time.monotonic()) > 1e-6:
             raise RateLimited("the service's Retry-After has not run out", left_s)
         self._client = client = self._client or self.make_client()
         said = f"{method} {path}"
         try:
             # httpx limits each read, so a reply that trickles in would never time out.
-            async with asyncio.timeout(self.settings.timeout_s):
-                response = await client.request(
+            async with (
+                asyncio.timeout(self.settings.timeout_s),
+                client.stream(
                     method, self.url + path, json=json, params=params, headers=headers
-                )
+                ) as response,
+            ):
+                await _read(response, until)
         except (httpx.HTTPError, TimeoutError) as error:
             text = self.redacted(f"{said}: {type(error).__name__} {error}".strip())
             self.exchanges.append(text)
@@ -111,6 +118,20 @@ class HttpAdapter(Adapter):
         if self._client is not None:
             client, self._client = self._client, None
             await client.aclose()
+
+
+async def _read(response: httpx.Response, until: Callable[[str], bool] | None) -> None:
+    if until is None or not response.is_success:
+        await response.aread()
+        return
+    # Not aiter_lines, which also splits at characters that JSON may hold unescaped.
+    rest = b""
+    async for data in response.aiter_bytes():
+        *lines, rest = (rest + data).split(b"\n")
+        if any(until(line.decode(errors="replace")) for line in lines if line.strip()):
+            return
+    if rest.strip():
+        until(rest.decode(errors="replace"))
 
 
 def _retry_after_s(header: str) -> float:

@@ -155,7 +155,10 @@ class PodCapabilities:
 
 @port("pods")
 class PodPort(Protocol):
-    """A selector is in Kubernetes syntax, such as "pool=gpu,tier in (a,b),!draining"."""
+    """A selector is in Kubernetes syntax, such as "pool=gpu,tier in (a,b),!draining".
+
+    `list` and `watch` read the namespace "" as all of them.
+    """
 
     @property
     def capabilities(self) -> PodCapabilities: ...
@@ -216,3 +219,13 @@ class PodPort(Protocol):
     @operation("write", "update lease {lease.name}")
     async def update_lease(self, lease: LeaderLease) -> LeaderLease:
         """Replace the record, if it is still at `lease.resource_version`."""
+
+    @operation("write", "delete lease {name}")
+    async def delete_lease(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+    ) -> None: ...

@@ -173,6 +173,16 @@ class FakePods(Backend):
     def update_lease(self, lease: LeaderLease) -> LeaderLease:
         return self._leases.update(lease)
 
+    def delete_lease(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+    ) -> None:
+        self._leases.delete((namespace, name), uid, resource_version)
+
     @contextmanager
     def lagging(self, seconds: float) -> Iterator[None]:
         self._lag_s, usual_s = seconds, self._lag_s

@@ -16,20 +16,21 @@ class Leases:
     def __init__(self, now: Callable[[], float]) -> None:
         self.current: dict[Key, LeaderLease] = {}
         self._now = now
-        self._past: dict[Key, list[tuple[float, LeaderLease]]] = {}
+        self._past: dict[Key, list[tuple[float, LeaderLease | None]]] = {}
         self._versions = itertools.count(1)
+        self._uids = itertools.count(1)
         self._cut_off_until_s: dict[str, float] = {}
 
     def get(self, key: Key, lag_s: float) -> LeaderLease:
-        for since_s, lease in reversed(self._past.get(key, ())):
-            if since_s <= self._now() - lag_s + 1e-9:
-                return lease
+        past = reversed(self._past.get(key, ()))
+        if lease := next((then for at_s, then in past if at_s <= self._now() - lag_s + 1e-9), None):
+            return lease
         raise NotFound(f"lease {key[1]} was not found")
 
     def create(self, lease: LeaderLease) -> LeaderLease:
         if (lease.namespace, lease.name) in self.current:
             raise NameTaken(f"lease {lease.name} already exists")
-        return self._store(replace(lease, uid=f"lease-{len(self.current) + 1}"))
+        return self._store(replace(lease, uid=f"lease-{next(self._uids)}"))
 
     def update(self, lease: LeaderLease) -> LeaderLease:
         if self._now() < self._cut_off_until_s.get(lease.holder, 0):
@@ -42,6 +43,13 @@ class Leases:
         if old is None or old.resource_version != lease.resource_version:
             raise VersionConflict(f"lease {lease.name} has been modified")
         return self._store(replace(lease, uid=old.uid))
+
+    def delete(self, key: Key, uid: str | None, version: str | None) -> None:
+        lease = self.get(key, lag_s=0)
+        if uid not in (None, lease.uid) or version not in (None, lease.resource_version):
+            raise VersionConflict(f"lease {lease.name} has been modified")
+        del self.current[key]
+        self._past[key].append((self._now(), None))
 
     def cut_off(self, lease: LeaderLease) -> float:
         """Fail the holder's renewals until a rival has had time to take over. Returns how long."""

@@ -1,0 +1,138 @@
+"""Where a cluster is and how to sign in: given outright, in a kubeconfig, or from inside a pod."""
+
+import os
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from simkit.adapters.base import AdapterError, AdapterSettings
+
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=3600)]
+
+
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    kubeconfig: str | None = None
+    context: str | None = None
+    in_cluster: bool = False
+    service_account_dir: str = "/var/run/secrets/kubernetes.io/serviceaccount"
+    ca_file: str | None = None
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 500
+    visibility_delay_s: _Seconds = 2.0
+    late_apply_s: _Seconds = 60.0  # The API server's own limit on a request, unless it is changed.
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str
+    tls: ssl.SSLContext | bool = True
+    # The Authorization header. Tokens expire, so each request asks again, and that may block.
+    authorization: Callable[[], str | None] | None = None
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+
+
+def read_options(settings: AdapterSettings) -> Options:
+    try:
+        return msgspec.convert(dict(settings.options), Options)
+    except msgspec.ValidationError as error:
+        known = ", ".join(Options.__struct_fields__)
+        raise AdapterError(f"kubernetes options: {error}. The options are: {known}") from None
+
+
+def find_access(settings: AdapterSettings, options: Options) -> Access:
+    """There is no default, since whichever context happens to be current may be production."""
+    if bool(settings.url) + bool(options.kubeconfig) + options.in_cluster != 1:
+        raise AdapterError(
+            "the kubernetes adapter needs exactly one of: a url, the option "
+            'kubeconfig = "~/.kube/config", or the option in_cluster = true'
+        )
+    if options.context and not options.kubeconfig:
+        raise AdapterError("the kubernetes option context needs the option kubeconfig")
+    if settings.url:
+        return Access(settings.url, _tls(options.ca_file) if options.ca_file else True)
+    if options.ca_file or settings.token:
+        raise AdapterError("a token and ca_file go with a url; kubeconfig and in_cluster have both")
+    if options.kubeconfig:
+        return _from_kubeconfig(options.kubeconfig, options.context)
+    return _from_pod(Path(options.service_account_dir))
+
+
+def _from_pod(folder: Path) -> Access:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    if not (host and port):
+        raise AdapterError(
+            "in_cluster is set, but this is no pod: KUBERNETES_SERVICE_HOST or "
+            "KUBERNETES_SERVICE_PORT is missing"
+        )
+
+    def authorization() -> str:
+        try:
+            return f"Bearer {(folder / 'token').read_text(errors='replace').strip()}"
+        except OSError as error:
+            raise AdapterError(f"cannot read {folder / 'token'}: {error.strerror}") from None
+
+    authorization()
+    url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Access(url, _tls(str(folder / "ca.crt")), authorization)
+
+
+def _from_kubeconfig(path: str, context: str | None) -> Access:
+    try:
+        from kubernetes import client, config
+    except ImportError:
+        raise AdapterError(
+            "reading a kubeconfig needs an extra; in simkit's folder: pip install '.[kubernetes]'"
+        ) from None
+    if not any(Path(part).expanduser().is_file() for part in path.split(os.pathsep)):
+        raise AdapterError(f"the kubeconfig {path} is not a file")
+    load: Callable[..., None] = config.load_kube_config
+    found = client.Configuration()
+    found.host = ""  # Or a cluster with no server would mean localhost.
+    try:
+        load(path, context, found, persist_config=False)
+    except Exception as error:
+        raise AdapterError(f"cannot use the kubeconfig {path}: {_cause(error)}") from None
+    if not str(found.host).startswith(("http://", "https://")):
+        raise AdapterError(f"the cluster in {path} needs a server that begins with http(s)://")
+    tls = _tls(found.ssl_ca_cert, found.cert_file, found.key_file)
+    if not found.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+
+    def authorization() -> str | None:
+        # The key has had both names.
+        header: str | None = found.get_api_key_with_prefix("BearerToken")
+        return header or found.get_api_key_with_prefix("authorization")
+
+    return Access(found.host, tls, authorization, found.tls_server_name, found.proxy)
+
+
+def _cause(error: Exception) -> str:
+    """A parser's own message may quote the line, and so a token."""
+    if mark := getattr(error, "problem_mark", None):
+        return f"it is not YAML at line {mark.line + 1}, column {mark.column + 1}"
+    if type(error).__name__ == "ConfigException":
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return "it is not text in UTF-8"
+    if isinstance(error, OSError):
+        return str(error.strerror)
+    return "it does not have the form of a kubeconfig"
+
+
+def _tls(ca: str | None, certificate: str | None = None, key: str | None = None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca and os.path.expanduser(ca))
+    except OSError as error:
+        raise AdapterError(f"cannot load the cluster's CA from {ca}: {error.strerror}") from None
+    # Python 3.13 turned this on, and the CAs of older clusters lack the key ids that it demands.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    try:
+        if certificate:
+            context.load_cert_chain(certificate, key)
+    except OSError as error:
+        raise AdapterError(f"cannot load the client certificate: {error.strerror}") from None
+    return context

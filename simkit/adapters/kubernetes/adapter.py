@@ -1,0 +1,295 @@
+"""The pod port's methods as requests, and the server's Status replies as the port's errors."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import contextlib
+import json
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import httpx
+
+from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.http import HttpAdapter
+from simkit.adapters.kubernetes.access import Access, find_access, read_options
+from simkit.adapters.kubernetes.documents import (
+    LEASE_API,
+    Document,
+    lease_document,
+    pod_document,
+    read_lease,
+    read_pod,
+)
+from simkit.ports import (
+    InvalidRequest,
+    NotFound,
+    OutcomeUnknown,
+    PortError,
+    QuotaExceeded,
+    Rejected,
+    Unauthorized,
+    read_all,
+)
+from simkit.ports.pods import (
+    LeaderLease,
+    NameTaken,
+    Pod,
+    PodCapabilities,
+    PodChanges,
+    PodEvent,
+    PodPage,
+    PodPort,
+    VersionConflict,
+    VersionExpired,
+    is_dns_label,
+    is_dns_name,
+)
+
+T = TypeVar("T")
+_ROOTS = {"pods": "/api/v1", "leases": f"/apis/{LEASE_API}"}
+_MERGE_PATCH = {"content-type": "application/merge-patch+json"}
+_SHORTEST_WATCH_S = 1
+
+
+class KubernetesAdapter(HttpAdapter):
+    """Give it a `url`, or one of the options `kubeconfig` and `in_cluster`."""
+
+    name = "kubernetes"
+    ports = (PodPort,)
+    ownership = "label"
+    max_name_length = 253
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        settings = settings or AdapterSettings()
+        self._options = options = read_options(settings)
+        self._access = find_access(settings, options)
+        super().__init__(replace(settings, url=self._access.url))
+        self.visibility_delay_s = options.visibility_delay_s
+        self.capabilities = PodCapabilities(options.visibility_delay_s, options.late_apply_s)
+
+    def make_client(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            auth=_Credentials(self._access, self.token, self.secrets),
+            verify=self._access.tls,
+            proxy=self._access.proxy,
+            timeout=self.settings.timeout_s,
+        )
+
+    async def create(self, pod: Pod) -> Pod:
+        path = _path("pods", pod.namespace)
+        return await self._call(read_pod, "POST", path, json=pod_document(pod))
+
+    async def get(self, namespace: str, name: str) -> Pod:
+        return await self._call(read_pod, "GET", _path("pods", namespace, name))
+
+    async def list(
+        self,
+        namespace: str,
+        selector: str = "",
+        cursor: str | None = None,
+        resource_version: str | None = None,
+    ) -> PodPage:
+        query: dict[str, object] = {"labelSelector": selector, "limit": self._options.page_size}
+        if cursor is not None:
+            query["continue"] = cursor
+        elif resource_version is not None:
+            query |= {"resourceVersion": resource_version, "resourceVersionMatch": "Exact"}
+        return await self._call(_read_page, "GET", _pods_in(namespace), params=query)
+
+    async def watch(
+        self, namespace: str, selector: str = "", resource_version: str | None = None
+    ) -> PodChanges:
+        """A stream never says that it has caught up, so this first asks how far it has to go.
+
+        It reads up to that version or, if the last change was to something else, for one second.
+        """
+        if resource_version is None:
+            return await self._everything(namespace, selector)
+        path, query = _pods_in(namespace), {"labelSelector": selector}
+        latest = await self._call(_read_page, "GET", path, params={**query, "limit": 1})
+        events: builtins.list[PodEvent] = []
+        reached = resource_version
+
+        def take(line: str) -> bool:
+            nonlocal reached
+            with _reading(f"a watch of {path}"):
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise self._watch_failure(path, event["object"])
+                reached = str(event["object"]["metadata"]["resourceVersion"])
+                if event["type"] != "BOOKMARK":
+                    events.append(PodEvent(event["type"], read_pod(event["object"])))
+            return reached == latest.resource_version
+
+        if reached != latest.resource_version:
+            query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": reached}
+            params = {**query, "timeoutSeconds": _SHORTEST_WATCH_S}
+            await self.request("GET", path, params=params, until=take)
+        return PodChanges(tuple(events), reached)
+
+    async def patch(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        labels: Mapping[str, str | None] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        finalizers: tuple[str, ...] | None = None,
+        resource_version: str | None = None,
+    ) -> Pod:
+        metadata = _given(
+            labels=dict(labels) if labels else None,
+            annotations=dict(annotations) if annotations else None,
+            finalizers=finalizers,
+            resourceVersion=resource_version,
+        )
+        path, body = _path("pods", namespace, name), {"metadata": metadata}
+        return await self._call(read_pod, "PATCH", path, json=body, headers=_MERGE_PATCH)
+
+    async def delete(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        grace_s: int | None = None,
+    ) -> Pod:
+        body = _delete_options(uid, resource_version) | _given(gracePeriodSeconds=grace_s)
+        return await self._call(read_pod, "DELETE", _path("pods", namespace, name), json=body)
+
+    async def get_lease(self, namespace: str, name: str) -> LeaderLease:
+        return await self._call(read_lease, "GET", _path("leases", namespace, name))
+
+    async def create_lease(self, lease: LeaderLease) -> LeaderLease:
+        body = lease_document(replace(lease, uid="", resource_version=""))
+        return await self._call(read_lease, "POST", _path("leases", lease.namespace), json=body)
+
+    async def update_lease(self, lease: LeaderLease) -> LeaderLease:
+        if not is_dns_name(lease.name):
+            raise InvalidRequest(f"{lease.name!r} is not a valid name for a Lease")
+        path = _path("leases", lease.namespace, lease.name)
+        return await self._call(read_lease, "PUT", path, json=lease_document(lease))
+
+    async def delete_lease(
+        self,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+    ) -> None:
+        body = _delete_options(uid, resource_version)
+        await self.request("DELETE", _path("leases", namespace, name), json=body)
+
+    def failure(self, response: httpx.Response, text: str) -> PortError:
+        code, status = response.status_code, _status_of(response)
+        message = str(status.get("message", ""))
+        if code == 409:
+            return (NameTaken if status.get("reason") == "AlreadyExists" else VersionConflict)(text)
+        if code == 410:
+            return VersionExpired(text)
+        # A quota and a missing permission differ only in their words.
+        if code == 403 and "exceeded quota" in message:
+            return QuotaExceeded(text)
+        if code == 403 and message and " cannot " not in message:
+            return Rejected(text)
+        if code == 404 and not status:
+            return InvalidRequest(f"{text} (this is not an API server's answer; check the url)")
+        return super().failure(response, text)
+
+    def _watch_failure(self, path: str, status: Document) -> PortError:
+        """It comes inside a reply whose own status is 200."""
+        text = self.redacted(f"GET {path}: {status['code']} {status.get('message', '')}")
+        self.exchanges.append(text)
+        return self.failure(httpx.Response(status["code"], json=status), text)
+
+    async def _everything(self, namespace: str, selector: str) -> PodChanges:
+        versions = []
+
+        async def read_page(cursor: str | None) -> PodPage:
+            page = await self.list(namespace, selector, cursor)
+            versions.append(page.resource_version)
+            return page
+
+        pods = await read_all(read_page)
+        return PodChanges(tuple(PodEvent("ADDED", pod) for pod in pods), versions[0])
+
+    async def _call(self, read: Callable[[Any], T], method: str, path: str, **parts: Any) -> T:
+        response = await self.request(method, path, **parts)
+        with _reading(f"{method} {path}"):
+            return read(response.json())
+
+
+class _Credentials(httpx.Auth):
+    def __init__(self, access: Access, token: str, secrets: set[str]) -> None:
+        self._access = access
+        self._token = token
+        self._secrets = secrets
+
+    async def async_auth_flow(
+        self, request: httpx.Request
+    ) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        if header := await self._header():
+            if not (header.isascii() and header.isprintable()):
+                raise Unauthorized("the cluster's token has characters that no header can hold")
+            self._secrets.add(header.partition(" ")[2])
+            request.headers["authorization"] = header
+        if self._access.server_name:
+            request.extensions["sni_hostname"] = self._access.server_name
+        yield request
+
+    async def _header(self) -> str:
+        if self._access.authorization is None:
+            return self._token and f"Bearer {self._token}"
+        try:
+            return (await asyncio.to_thread(self._access.authorization) or "").strip()
+        except AdapterError as error:
+            raise Unauthorized(str(error)) from None
+        except Exception as error:
+            raise Unauthorized(f"cannot renew the token: {type(error).__name__}") from None
+
+
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise OutcomeUnknown(f"the reply to {what} is not what an API server sends") from None
+
+
+def _path(resource: str, namespace: str, name: str | None = None) -> str:
+    """Only valid names go into a path: a delete of the name "" would take every pod."""
+    if not is_dns_label(namespace):
+        raise NotFound(f"no namespace can have the name {namespace!r}")
+    if name is not None and not is_dns_name(name):
+        raise NotFound(f"no {resource} can have the name {name!r}")
+    path = f"{_ROOTS[resource]}/namespaces/{namespace}/{resource}"
+    return path if name is None else f"{path}/{name}"
+
+
+def _pods_in(namespace: str) -> str:
+    return _path("pods", namespace) if namespace else "/api/v1/pods"
+
+
+def _read_page(listing: Document) -> PodPage:
+    metadata, pods = listing["metadata"], tuple(map(read_pod, listing["items"] or ()))
+    return PodPage(pods, metadata.get("continue") or None, metadata["resourceVersion"])
+
+
+def _status_of(response: httpx.Response) -> Document:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(body := response.json(), dict) and body.get("kind") == "Status":
+            return body
+    return {}
+
+
+def _delete_options(uid: str | None, resource_version: str | None) -> Document:
+    return {"preconditions": _given(uid=uid, resourceVersion=resource_version)}
+
+
+def _given(**values: object) -> Document:
+    return {key: value for key, value in values.items() if value is not None}

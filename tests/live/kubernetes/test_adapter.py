@@ -1,0 +1,100 @@
+"""What only a real server can show of the adapter: TLS, credentials, RBAC, quotas, compaction."""
+
+import base64
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from simkit.adapters import AdapterSettings, KubernetesAdapter
+from simkit.ports import (
+    Pod,
+    PodSpec,
+    QuotaExceeded,
+    Rejected,
+    Unauthorized,
+    Unavailable,
+    VersionExpired,
+)
+
+pytestmark = pytest.mark.asyncio
+SPEC = PodSpec(
+    "example.com/runner:1",
+    "builder",
+    {"PRICE": "$(HOME) costs $$5 \u2028"},
+    {"nvidia.com/gpu": "1"},
+    {"nvidia.com/gpu": "1"},
+    "data",
+    "/data",
+    "/etc/runner/annotations",
+)
+
+
+async def test_a_kubeconfig_signs_in_and_a_pod_comes_back_whole(api_server, tmp_path):
+    ca = base64.b64encode(api_server.ca_file.read_bytes()).decode()
+    cluster = {"server": api_server.url, "certificate-authority-data": ca}
+    config = {
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": {"token": api_server.token}}],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    options = {"kubeconfig": str(tmp_path / "config"), "context": "x"}
+    async with KubernetesAdapter(AdapterSettings(options=options)) as pods:
+        namespace = api_server.namespace()
+        since = (await pods.list(namespace)).resource_version
+        made = await pods.create(Pod(namespace, "a", SPEC))
+        assert made.spec == SPEC
+        assert [event.pod for event in (await pods.watch(namespace, "", since)).events] == [made]
+
+
+async def test_in_a_pod_a_rotated_token_is_picked_up(api_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", api_server.url.rpartition(":")[2])
+    shutil.copy(api_server.ca_file, tmp_path / "ca.crt")
+    (tmp_path / "token").write_text("expired-token")
+    options = {"in_cluster": True, "service_account_dir": str(tmp_path)}
+    async with KubernetesAdapter(AdapterSettings(options=options)) as pods:
+        with pytest.raises(Unauthorized, match="401"):
+            await pods.list("empty")
+        (tmp_path / "token").write_text(f"{api_server.token}\n")
+        assert (await pods.list("empty")).items == ()
+
+
+async def test_an_untrusted_certificate_is_refused_before_anything_is_sent(api_server):
+    async with KubernetesAdapter(AdapterSettings(api_server.url, api_server.token)) as pods:
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            await pods.list("default")
+
+
+async def test_the_three_kinds_of_403_are_told_apart(api_server):
+    full, closing = api_server.namespace(), api_server.namespace()
+    quotas, hard = f"/api/v1/namespaces/{full}/resourcequotas", {"requests.nvidia.com/gpu": "1"}
+    with api_server.client() as client:
+        quota = client.post(quotas, json={"metadata": {"name": "q"}, "spec": {"hard": hard}}).json()
+        client.put(f"{quotas}/q/status", json=quota | {"status": {"hard": hard, "used": hard}})
+        client.delete(f"/api/v1/namespaces/{closing}")
+    guest = replace(api_server.settings(), token=api_server.powerless_token)
+    for settings, namespace, error in [
+        (guest, "default", Unauthorized),
+        (api_server.settings(), full, QuotaExceeded),
+        (api_server.settings(), closing, Rejected),
+    ]:
+        async with KubernetesAdapter(settings) as pods:
+            with pytest.raises(error, match="403") as caught:
+                await pods.create(Pod(namespace, "a", SPEC))
+        assert caught.type is error
+
+
+async def test_compaction_expires_watches_and_cursors(api_server):
+    namespace = api_server.namespace()
+    async with KubernetesAdapter(api_server.settings(page_size=1)) as pods:
+        for name in "ab":
+            await pods.create(Pod(namespace, name, SPEC))
+        page = await pods.list(namespace)
+        api_server.compact()
+        with pytest.raises(VersionExpired):
+            await pods.watch(namespace, "", page.resource_version)
+        with pytest.raises(VersionExpired):
+            await pods.list(namespace, cursor=page.next_cursor)
