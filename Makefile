@@ -11,7 +11,7 @@ run: $(VENV)/ready
 	$(BIN)/simkit check
 
 test: $(VENV)/ready
-	$(BIN)/pytest -n auto --ignore tests/planted --ignore tests/public
+	$(BIN)/pytest -n auto --ignore tests/planted --ignore tests/public --ignore tests/live
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
