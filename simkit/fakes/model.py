@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
-import tomllib
-import typing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +21,9 @@ from simkit.fakes.tasks.model import TasksModel
 from simkit.fakes.weights.model import WeightsModel
 from simkit.faults.kinds import Bounds
 from simkit.faults.link import Latency
-from simkit.text_files import UnreadableText, read_text
+from simkit.toml_files import convert, read_toml, spelled_right
 
 FORMAT = 1
-MAX_BYTES = 2**20
 # Together these give every key its default.
 _BASE_FILES = ("default", "weights", "tasks", "pods", "snapshots", "machines", "commands")
 
@@ -67,7 +63,7 @@ def load(source: str | os.PathLike[str] | dict[str, Any]) -> LoadedModel:
         return _load_shipped(name)
     if not os.path.lexists(name) and not name.lower().endswith(".toml"):
         raise InputError(f"{name!r} is not a model file or name. {suggestion(name, shipped)}")
-    content = _parse(Path(name))
+    content = read_toml(Path(name))
     if not content:
         raise InputError(f"{name} sets nothing. For the default model, name no file")
     return LoadedModel(_build(content, name), content)
@@ -75,62 +71,20 @@ def load(source: str | os.PathLike[str] | dict[str, Any]) -> LoadedModel:
 
 @functools.cache
 def _load_shipped(name: str) -> LoadedModel:
-    return LoadedModel(_build(_parse(MODELS / f"{name}.toml"), name), name)
+    return LoadedModel(_build(read_toml(MODELS / f"{name}.toml"), name), name)
 
 
 @functools.cache
 def _base() -> dict[str, Any]:
-    files = [_parse(MODELS / f"{name}.toml") for name in _BASE_FILES]
+    files = [read_toml(MODELS / f"{name}.toml") for name in _BASE_FILES]
     return functools.reduce(_merged, reversed(files))
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, MAX_BYTES))
-    except UnreadableText as error:
-        raise InputError(str(error)) from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply") from None
-
-
 def _build(content: dict[str, Any], origin: str) -> Model:
-    content = _spelled_right(content, Model, origin, "")
+    content = spelled_right(content, Model, origin)
     if type(version := content.get("format")) is int and version != FORMAT:
         raise InputError(f"{origin} has format {version}; this simkit reads {FORMAT}")
-    try:
-        return msgspec.convert(_merged(_base(), content), Model)
-    except msgspec.ValidationError as error:
-        cause, _, place = str(error).partition(" - at `$.")
-        cause = re.sub(r"`(float|int|str|bool|array|object)`", _type_in_words, cause)
-        raise InputError(f"{origin}: {place.rstrip('`') or 'top level'}: {cause}") from None
-
-
-def _type_in_words(match: re.Match[str]) -> str:
-    words = {"float": "a number", "int": "a whole number", "str": "text", "bool": "true or false"}
-    return (words | {"array": "a list", "object": "a table"})[match[1]]
-
-
-def _spelled_right(value: Any, shape: Any, origin: str, place: str) -> Any:
-    """Keys in the shape's own spelling. Letter case, and dashes for underscores, are forgiven."""
-    if typing.get_origin(shape) is typing.Annotated:
-        shape = typing.get_args(shape)[0]
-    if isinstance(value, list) and typing.get_origin(shape) is list:
-        item = typing.get_args(shape)[0]
-        return [_spelled_right(v, item, origin, f"{place[:-1]}[{i}].") for i, v in enumerate(value)]
-    if not (isinstance(value, dict) and hasattr(shape, "__struct_fields__")):
-        return value
-    known = {field.name: field.type for field in msgspec.structs.fields(shape)}
-    result: dict[str, Any] = {}
-    for written, inner in value.items():
-        key = written.strip().lower().replace("-", "_")
-        if key not in known:
-            raise InputError(f"{origin}: unknown key {place}{written}. {suggestion(key, known)}")
-        if key in result:
-            raise InputError(f"{origin}: {place}{key} is given twice, in different spellings")
-        result[key] = _spelled_right(inner, known[key], origin, f"{place}{key}.")
-    return result
+    return convert(_merged(_base(), content), Model, origin)
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
