@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
+from urllib.parse import quote
 
 _KEPT_EXCHANGES = 50
 
@@ -39,15 +41,30 @@ class Adapter:
     visibility_delay_s: float = 0.0  # Reads show every write that is older than this.
     # Where the token comes from if the settings have none.
     token_variable: ClassVar[str | None] = None
+    # Whether the contract's http clauses apply. With None, they do if its url is an HTTP one.
+    speaks_http: ClassVar[bool | None] = None
+    # A `simkit.wire.Vendor` that plays the service, so that it can be certified without --live.
+    simulated_by: ClassVar[Any] = None
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         self.settings = settings or AdapterSettings()
+        self.token = (self.settings.token or os.environ.get(self.token_variable or "", "")).strip()
+        self.secrets = {self.token}  # Kept out of errors and exchanges.
         # The last requests and replies, redacted, for a certificate to show beside a failure.
         self.exchanges: deque[str] = deque(maxlen=_KEPT_EXCHANGES)
 
     def port(self, protocol: Any) -> Any:
         """What implements one of `ports`. Override it if that is not the adapter itself."""
         return self
+
+    def diverted(self, url: str, token: str) -> Adapter:
+        """A new adapter like this one, that sends every request to `url`, with `token`."""
+        return type(self)(replace(self.settings, url=url, token=token))
+
+    def redacted(self, text: str) -> str:
+        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
+            text = text.replace(secret, "<secret>").replace(quote(secret, safe=""), "<secret>")
+        return text
 
     async def aclose(self) -> None:
         pass

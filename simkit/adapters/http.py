@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any, ClassVar
-from urllib.parse import quote
+from typing import Any, ClassVar, TypeVar
 
 import httpx
 
@@ -24,6 +22,7 @@ from simkit.ports import (
     Unavailable,
 )
 
+T = TypeVar("T")
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _SHOWN_CHARACTERS = 300
 _DEFAULT_RETRY_AFTER_S = 1.0
@@ -33,6 +32,7 @@ class HttpAdapter(Adapter):
     """Give `default_url`, and call `request` from the port's methods."""
 
     default_url: ClassVar[str | None] = None
+    speaks_http = True
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
@@ -40,10 +40,8 @@ class HttpAdapter(Adapter):
         if not url or not url.startswith(("http://", "https://")):
             raise AdapterError(f"the {self.name} adapter needs a url that begins with http(s)://")
         self.url = url.rstrip("/")
-        self.token = (self.settings.token or os.environ.get(self.token_variable or "", "")).strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise AdapterError(f"the token for {self.name} has characters that no header can hold")
-        self.secrets = {self.token}  # Kept out of errors and exchanges.
         self._client: httpx.AsyncClient | None = None
         self._held_until_s = 0.0
 
@@ -109,10 +107,14 @@ class HttpAdapter(Adapter):
         # Even a 503 may come from a gateway that had passed the request on.
         return OutcomeUnknown(text)
 
-    def redacted(self, text: str) -> str:
-        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
-            text = text.replace(secret, "<secret>").replace(quote(secret, safe=""), "<secret>")
-        return text
+    def parsed(self, response: httpx.Response, convert: Callable[[Any], T]) -> T:
+        """`convert` of the JSON body. A reply that it cannot read proves nothing about the call."""
+        try:
+            return convert(response.json())
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            said = f"{response.request.method} {response.request.url.path}"
+            text = f"{said}: cannot read the reply: {type(error).__name__} {error}"
+            raise OutcomeUnknown(self.redacted(text)[:_SHOWN_CHARACTERS]) from None
 
     async def aclose(self) -> None:
         if self._client is not None:

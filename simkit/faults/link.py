@@ -44,7 +44,7 @@ class Link:
         self.protocol = protocol
         self.backend = backend
         self.injector = injector
-        self.operations = _operations(protocol)
+        self.operations = operations_of(protocol)
         self._legs_s = (latency.typical_s, latency.fastest_s, latency.slowest_s)
         self.longest_leg_s = latency.slowest_s
         self._spells_until_s: dict[Fault, float] = {}
@@ -91,6 +91,6 @@ class Link:
 
 
 @functools.cache
-def _operations(protocol: type) -> dict[str, tuple[Operation, inspect.Signature]]:
+def operations_of(protocol: type) -> dict[str, tuple[Operation, inspect.Signature]]:
     methods = inspect.getmembers(protocol, inspect.isfunction)
     return {name: (OPERATIONS[m], inspect.signature(m)) for name, m in methods if m in OPERATIONS}

@@ -1,0 +1,83 @@
+"""A port's contract: clauses with stable ids, and the ways in which one can end."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from simkit.ports.operations import PORT_NAMES
+
+if TYPE_CHECKING:
+    from simkit.certify.keeper import Keeper
+    from simkit.certify.trial import Trial
+
+# It passes by returning, perhaps with a note for the certificate.
+Check = Callable[["Trial"], Awaitable[str | None]]
+Sample = Callable[["Trial", Any], Awaitable[object]]
+
+
+class Broken(AssertionError):
+    """The adapter, or the service behind it, did not keep the clause."""
+
+
+class Inconclusive(Exception):
+    """The clause was tried, and what happened proves nothing either way."""
+
+
+class Skipped(Exception):
+    """The clause applies, and was not tried."""
+
+
+class NotApplicable(Exception):
+    """The clause is about something that this adapter does not have."""
+
+
+@dataclass(frozen=True)
+class Clause:
+    id: str
+    text: str
+    check: Check
+    feature: str | None = None  # An extended clause binds only an adapter that declares this.
+    creates: int = 0  # At most, in all.
+    at_once: int | None = None  # At most, alive together. None means all of them.
+    kind: Literal["contract", "scenario"] = "contract"
+    simulation_only: str = ""  # Why it cannot run on top of an adapter.
+
+    @property
+    def most_alive(self) -> int:
+        return self.creates if self.at_once is None else self.at_once
+
+
+@dataclass
+class Contract:
+    """`read` and `create` each make one ordinary call, for the clauses that all ports share."""
+
+    protocol: Any
+    version: int
+    keeper: Keeper
+    read: Sample
+    create: Sample
+    needs: tuple[str, ...] = ()  # Keys of [resource] that a config must give.
+    # The features that follow from a port's capabilities.
+    implied: Callable[[Any], set[str]] = lambda capabilities: set()
+    clauses: list[Clause] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return PORT_NAMES[self.protocol]
+
+    def clause(
+        self, name: str, *, feature: str | None = None, creates: int = 0, at_once: int | None = None
+    ) -> Callable[[Check], Check]:
+        """Marks a check. Its docstring is the clause's text."""
+
+        def add(check: Check) -> Check:
+            text = " ".join((inspect.getdoc(check) or name).split())
+            self.clauses.append(
+                Clause(f"{self.name}.{name}", text, check, feature, creates, at_once)
+            )
+            return check
+
+        return add

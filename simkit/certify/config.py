@@ -1,0 +1,81 @@
+"""The file given as --config: where the service is, what to make there, and the limits."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from simkit.errors import InputError
+from simkit.faults.kinds import Seconds
+from simkit.toml_files import convert, read_toml, spelled_right
+
+FORMAT = 1
+_Span = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
+_Usd = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
+_Text = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
+
+
+class TargetConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: _Text | None = None  # None means the vendor's own address.
+    name: _Text | None = None  # What the certificate calls it.
+    token_variable: _Text | None = None  # None means the adapter's own.
+    timeout_s: _Span = 30.0
+    options: dict[str, Any] = {}  # For the adapter.
+
+
+class ResourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    size: _Text | None = None
+    image: _Text | None = None
+    region: _Text | None = None
+    namespace: _Text = "default"
+    usd_per_hour: _Usd | None = None
+    minimum_billed_s: Seconds = 0.0
+    options: dict[str, Any] = {}  # For the contract.
+
+
+class Deadlines(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    ready_s: _Span = 600.0
+    gone_s: _Span = 120.0
+    cleanup_s: _Span = 300.0
+    poll_s: _Span = 2.0
+    # These two take the place of what the adapter declares.
+    visibility_s: Seconds | None = None
+    late_apply_s: Seconds | None = None
+
+
+class Caps(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    resources: _Count = 6  # Alive at once.
+    creates: _Count = 200  # In all.
+    time_s: _Span = 1800.0  # Cleanup comes on top.
+    usd: _Usd = 10.0
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int = FORMAT
+    target: TargetConfig = TargetConfig()
+    resource: ResourceConfig = ResourceConfig()
+    deadlines: Deadlines = Deadlines()
+    caps: Caps = Caps()
+
+
+def load_config(path: Path, base: Config | None = None) -> Config:
+    """The file's settings, each in place of the one in `base`."""
+    content = read_toml(path)
+    if not content:
+        raise InputError(f"{path} sets nothing")
+    if isinstance(target := content.get("target"), dict) and "token" in target:
+        raise InputError(
+            f"{path}: target.token: keep the token in an environment variable, "
+            "and name that as target.token_variable"
+        )
+    content = spelled_right(content, Config, str(path))
+    if type(version := content.get("format")) is int and version != FORMAT:
+        raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
+    merged = msgspec.to_builtins(base or Config())
+    for key, value in content.items():
+        is_section = isinstance(value, dict) and isinstance(merged[key], dict)
+        merged[key] = merged[key] | value if is_section else value
+    return convert(merged, Config, str(path))

@@ -1,0 +1,184 @@
+"""Stands between a certification and an account. Every call to an adapter goes through it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from simkit.adapters import Adapter
+from simkit.certify.budget import Budget, CapReached
+from simkit.certify.clause import Contract, Skipped
+from simkit.certify.config import Deadlines
+from simkit.certify.keeper import Resource
+from simkit.certify.ledger import Entry, Ledger
+from simkit.faults.link import operations_of
+from simkit.ports import Rejected
+
+__all__ = ["CapReached", "Forbidden", "Guard"]
+
+_KEPT_CALLS = 30
+_SHOWN_CHARACTERS = 300
+
+
+class Forbidden(Exception):
+    """The call could touch something that is not the run's own. It was not sent."""
+
+
+class Guard:
+    """`port` is the adapter's port, less whatever is not this run's to do. It never retries."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        contract: Contract,
+        ledger: Ledger,
+        budget: Budget,
+        deadlines: Deadlines,
+        *,
+        allow_permanent: bool = False,
+    ) -> None:
+        self.contract = contract
+        self.keeper = contract.keeper
+        self.ledger = ledger
+        self.prefix = ledger.header.prefix
+        self.port: Any = _GuardedPort(self)
+        self.unguarded = adapter.port(contract.protocol)
+        self.operations = operations_of(contract.protocol)
+        self.calls: deque[str] = deque(maxlen=_KEPT_CALLS)  # The latest, redacted.
+        # The first cap that refused a call, even if the caller swallowed the refusal.
+        self.cap_reached: CapReached | None = None
+        self.allows_faults = not self.keeper.permanent
+        self._adapter = adapter
+        self._budget = budget
+        self._allow_permanent = allow_permanent
+        self._numbers = itertools.count(1)
+        self._own_ids: dict[str, Resource] = {}
+        declared = getattr(self.unguarded, "capabilities", None)
+        self.visibility_s: float = _given(
+            deadlines.visibility_s,
+            max(adapter.visibility_delay_s, getattr(declared, "visibility_delay_s", 0.0)),
+        )
+        self.late_apply_s: float = _given(
+            deadlines.late_apply_s, getattr(declared, "late_apply_s", adapter.settings.timeout_s)
+        )
+        self.capabilities = declared and dataclasses.replace(
+            declared, visibility_delay_s=self.visibility_s, late_apply_s=self.late_apply_s
+        )
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self.ledger.entries if entry.port == self.contract.name]
+
+    def name(self, stem: str = "r") -> str:
+        """One that nothing has had before."""
+        return f"{self.prefix}{stem}{next(self._numbers)}"
+
+    def owns(self, name: str) -> bool:
+        return self.prefix in name
+
+    async def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        operation, signature = self.operations[method]
+        bound = signature.bind(None, *args, **kwargs)
+        bound.apply_defaults()
+        arguments = bound.arguments
+        made = self.keeper.made_by(method, arguments) if operation.writes else None
+        entry = self._enter(made) if made else None
+        changed = self._own(method, arguments) if operation.writes and not made else None
+        said = operation.phrase.format(**arguments)
+        try:
+            result = await getattr(self.unguarded, method)(*args, **kwargs)
+        except BaseException as error:
+            self._note(f"{said}: {type(error).__name__} {error}")
+            if entry is not None:
+                entry.answered_s = time.monotonic()
+                if isinstance(error, Rejected):
+                    self.ledger.mark(entry, "refused")
+            raise
+        self._note(f"{said}: {'done' if result is None else result}")
+        self._learn(result, entry)
+        if changed is not None and method in self.keeper.removals:
+            self.mark_removed(changed)
+        return result
+
+    def mark_removed(self, gone: Resource) -> None:
+        for entry in self.entries:
+            known = entry.resource
+            is_it = known.id == gone.id if gone.id else known.place == gone.place
+            if is_it and entry.state == "made":
+                entry.removed_s = time.monotonic()
+                self.ledger.mark(entry, "removed")
+
+    def _enter(self, resource: Resource) -> Entry:
+        if not self.owns(resource.name):
+            raise Forbidden(f"the name {resource.name!r} lacks the run's prefix, {self.prefix}")
+        if self.keeper.permanent and not self._allow_permanent:
+            raise Skipped("it makes what cannot be deleted; --allow-permanent opts in")
+        if not (self.keeper.permanent or self.keeper.can_remove(self.unguarded, resource)):
+            raise Skipped(f"the adapter has no way to remove {resource}")
+        is_repeat = self.keeper.unique_names and any(
+            entry.may_exist and entry.resource.place == resource.place for entry in self.entries
+        )
+        try:
+            self._budget.admit(resource, is_repeat=is_repeat)
+        except CapReached as error:
+            self.cap_reached = self.cap_reached or error
+            raise
+        if is_repeat:
+            resource = dataclasses.replace(resource, counted=False, units=0)
+        return self.ledger.add(self.contract.name, resource, time.monotonic())
+
+    def _own(self, method: str, arguments: Mapping[str, Any]) -> Resource:
+        resource = self.keeper.changed_by(method, arguments)
+        if resource is None or not (resource.id or resource.name):
+            raise Forbidden(f"nothing says what {self.contract.name}.{method} would change")
+        known = self._own_ids.get(resource.id)
+        if (resource.id and not known) or (resource.name and not self.owns(resource.name)):
+            raise Forbidden(f"{resource} was not made by this run")
+        # Cleanup looks for the name in the ledger, and the budget has the price in it.
+        if (
+            known
+            and resource.name
+            and (resource.name != known.name or resource.units > known.units)
+        ):
+            raise Forbidden(f"{known} may not be renamed or made dearer")
+        return resource
+
+    def _learn(self, result: Any, entry: Entry | None) -> None:
+        if entry is not None:
+            entry.answered_s = time.monotonic()
+        shown = list(self.keeper.shown_in(result))
+        if entry is not None:
+            # A reply that shows somebody else's resource does not make that ours.
+            if shown and shown[0].name and not self.owns(shown[0].name):
+                return
+            self.ledger.mark(entry, "made", shown[0].id if shown else "")
+            self._own_ids[entry.resource.id] = entry.resource
+        if new := [r for r in shown if r.id and r.id not in self._own_ids and self.owns(r.name)]:
+            asked = {known.resource.place: known.resource for known in self.entries}
+            self._own_ids.update((r.id, asked[r.place]) for r in new if r.place in asked)
+
+    def _note(self, text: str) -> None:
+        self.calls.append(self._adapter.redacted(text)[:_SHOWN_CHARACTERS])
+
+
+class _GuardedPort:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    @property
+    def capabilities(self) -> Any:
+        return self._guard.capabilities
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._guard.operations:
+            raise AttributeError(f"the port has no operation {name!r}")
+        return functools.partial(self._guard.call, name)
+
+
+def _given(override_s: float | None, declared_s: float) -> float:
+    return declared_s if override_s is None else override_s

@@ -1,0 +1,50 @@
+"""What an adapter is certified against: a real endpoint, or a stand-in that simkit starts."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from simkit.certify.config import Config, ResourceConfig, TargetConfig
+from simkit.fakes import load_model
+from simkit.wire import Vendor
+from simkit.wire.server import Server
+
+TIME_SCALE = 50.0
+
+
+@dataclass(frozen=True)
+class Target:
+    config: Config
+    description: str
+    token: str | None = field(default=None, repr=False)
+    time_scale: float = 1.0
+    server: Server | None = None
+    # Jumps a simulated service's clock. It blocks.
+    skip: Callable[[float], None] | None = None
+
+
+@contextlib.contextmanager
+def served(
+    vendor: str | type[Vendor],
+    *,
+    resource: ResourceConfig,
+    path: str = "",
+    model: str = "default",
+    options: Mapping[str, Any] | None = None,
+    token: str = "simulated-token-5f0c9a",
+) -> Iterator[Target]:
+    """A built-in vendor by name, or a `Vendor` class, on a loopback server of its own."""
+    name = vendor if isinstance(vendor, str) else vendor.name
+    vendors = () if isinstance(vendor, str) else (vendor,)
+    with Server(load_model(model), vendors=vendors, time_scale=TIME_SCALE) as server:
+        target = TargetConfig(f"{server.url}/{name}{path}", options=dict(options or {}))
+        description = f"simkit's fake of the {name} protocol"
+
+        def skip(seconds: float) -> None:
+            server.run(lambda world: world.skip(seconds))
+
+        config = Config(target=target, resource=resource)
+        yield Target(config, description, token, TIME_SCALE, server, skip)
