@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import TROUBLES, Rental
+from simkit.fakes.machines.window import Window
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault
 from simkit.ports import InvalidRequest, NoCapacity, NotFound, Page, QuotaExceeded, Unavailable
@@ -76,15 +77,14 @@ class FakeMachines(Backend):
         return self._found(machine_id, at_s).seen(at_s)
 
     def list(self, cursor: str | None = None) -> Page[Machine]:
-        if cursor is not None and cursor not in self.rentals:
-            raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
-        after = self.rentals[cursor].number if cursor else 0
         at_s = self._now() - self._lag_s
-        shown = [
-            rental
-            for rental in self.rentals.values()
-            if rental.number > after and _exists(rental, at_s) and self._is_indexed(rental)
-        ]
+        shown = [r for r in self.rentals.values() if _exists(r, at_s) and self._is_indexed(r)]
+        if isinstance(cursor, Window):
+            return cursor.over([rental.seen(at_s) for rental in shown])
+        if cursor is not None:
+            if cursor not in self.rentals:
+                raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
+            shown = [rental for rental in shown if rental.number > self.rentals[cursor].number]
         items = tuple(rental.seen(at_s) for rental in shown[: self._model.page_size])
         return Page(items, items[-1].id if len(shown) > len(items) else None)
 
@@ -137,7 +137,7 @@ class FakeMachines(Backend):
         if not spec.image:
             raise InvalidRequest("an image is required")
         if spec.region not in (None, *model.regions):
-            raise InvalidRequest(f"no region {spec.region!r}")
+            raise InvalidRequest(f"no region {spec.region!r}; there are {', '.join(model.regions)}")
         if spec.tags and not model.tags:
             raise InvalidRequest("this cloud has no tags")
         if not all(_TAG.fullmatch(tag) for tag in spec.tags):

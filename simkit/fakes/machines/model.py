@@ -23,6 +23,7 @@ class MachinesModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tags: bool
     hidden_from_get: bool
     locked_while_booting: bool
+    request_limits: bool
 
     def __post_init__(self) -> None:
         if len({size.name for size in self.sizes}) < len(self.sizes):
