@@ -1,0 +1,227 @@
+"""Machines as DigitalOcean droplets. AMD Developer Cloud has the same API at another host."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import time
+from typing import Any, ClassVar, Literal, TypeVar
+
+import httpx
+import msgspec
+
+from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.http import HttpAdapter
+from simkit.ports import (
+    InvalidRequest,
+    Machine,
+    MachineCapabilities,
+    MachinePort,
+    MachineSpec,
+    NoCapacity,
+    NotFound,
+    OutcomeUnknown,
+    Page,
+    PortError,
+    QuotaExceeded,
+    RateLimited,
+    Unavailable,
+)
+
+T = TypeVar("T")
+_Status = Literal["booting", "active", "off", "failed"]
+_STATUSES: dict[str, _Status] = {"active": "active", "off": "off", "archive": "failed"}
+# All of these are a 422, which only its message tells apart.
+_BY_MESSAGE: dict[str, type[PortError]] = {
+    "droplet limit": QuotaExceeded,
+    "size is unavailable": NoCapacity,
+    "size is not available": NoCapacity,
+    "pending event": Unavailable,
+}
+_MAX_PAGES = 10_000
+_LISTING_TRIES = 3
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    page_size: int = 200
+    # The vendor states neither. Users report a few seconds before a listing shows a new droplet.
+    visibility_delay_s: float = 10.0
+    late_apply_s: float = 30.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.page_size <= 200:
+            raise ValueError("page_size must be from 1 to 200")
+        if not all(0 <= s < math.inf for s in (self.visibility_delay_s, self.late_apply_s)):
+            raise ValueError("a delay must be 0 or more")
+
+
+class _Address(msgspec.Struct):
+    type: str
+    ip_address: str
+
+
+class _Networks(msgspec.Struct):
+    v4: list[_Address] = []
+
+
+class _Region(msgspec.Struct):
+    slug: str = ""
+
+
+class _Droplet(msgspec.Struct):
+    id: int
+    name: str
+    status: str
+    size_slug: str
+    region: _Region
+    networks: _Networks
+    tags: list[str] | None = None
+
+    def machine(self) -> Machine:
+        addresses = {entry.type: entry.ip_address for entry in reversed(self.networks.v4)}
+        return Machine(
+            str(self.id),
+            self.name,
+            self.size_slug,
+            self.region.slug,
+            _STATUSES.get(self.status, "booting"),
+            addresses.get("public"),
+            addresses.get("private"),
+            tuple(self.tags or ()),
+        )
+
+
+class _One(msgspec.Struct):
+    droplet: _Droplet
+
+
+class _Meta(msgspec.Struct):
+    total: int | None = None
+
+
+class _Links(msgspec.Struct):
+    pages: dict[str, Any] = {}
+
+
+class _Listing(msgspec.Struct):
+    droplets: list[_Droplet]
+    links: _Links | None = None
+    meta: _Meta = msgspec.field(default_factory=_Meta)
+
+
+class DigitalOceanAdapter(HttpAdapter):
+    """Options: `page_size`, `visibility_delay_s` and `late_apply_s`."""
+
+    name = "digitalocean"
+    ports = (MachinePort,)
+    ownership = "name-prefix"
+    max_name_length = 255
+    token_variable = "DIGITALOCEAN_TOKEN"
+    default_url: ClassVar[str | None] = "https://api.digitalocean.com"
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        super().__init__(settings)
+        try:
+            self._options = options = msgspec.convert(dict(self.settings.options), _Options)
+        except msgspec.ValidationError as error:
+            raise AdapterError(f"the options of the {self.name} adapter: {error}") from None
+        self.visibility_delay_s = options.visibility_delay_s
+
+    @property
+    def capabilities(self) -> MachineCapabilities:
+        late_apply_s = self._options.late_apply_s
+        return MachineCapabilities(self.visibility_delay_s, late_apply_s, self.max_name_length)
+
+    async def create(self, spec: MachineSpec) -> Machine:
+        body = {
+            "name": spec.name,
+            "size": spec.size,
+            "image": _id_or_slug(spec.image),
+            "ssh_keys": [_id_or_slug(key) for key in spec.ssh_keys],
+            "tags": spec.tags,
+            **({"region": spec.region} if spec.region else {}),
+            **({"user_data": spec.user_data} if spec.user_data else {}),
+        }
+        return _decoded(
+            await self.request("POST", "/v2/droplets", json=body), _One
+        ).droplet.machine()
+
+    async def get(self, machine_id: str) -> Machine:
+        return _decoded(await self.request("GET", _path(machine_id)), _One).droplet.machine()
+
+    async def list(self, cursor: str | None = None) -> Page[Machine]:
+        """The whole account as one page: the API's own pages shift when a droplet is destroyed."""
+        if cursor is not None:
+            raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
+        # With no type, GPU droplets are left out.
+        found = {d.id: d for kind in ("gpus", "droplets") for d in await self._all(kind)}
+        return Page(tuple(found[number].machine() for number in sorted(found)))
+
+    async def power_off(self, machine_id: str) -> None:
+        await self.request("POST", f"{_path(machine_id)}/actions", json={"type": "power_off"})
+
+    async def power_on(self, machine_id: str) -> None:
+        await self.request("POST", f"{_path(machine_id)}/actions", json={"type": "power_on"})
+
+    async def destroy(self, machine_id: str) -> None:
+        await self.request("DELETE", _path(machine_id))
+
+    def failure(self, response: httpx.Response, text: str) -> PortError:
+        headers = response.headers
+        if response.status_code == 422:
+            for words, kind in _BY_MESSAGE.items():
+                if words in response.text.lower():
+                    return kind(text)
+        # Past the hourly limit there is no Retry-After.
+        reset = headers.get("ratelimit-reset", "")
+        if response.status_code == 429 and "retry-after" not in headers and _is_number(reset):
+            return RateLimited(text, min(max(int(reset) - time.time(), 1.0), 3600.0))
+        return super().failure(response, text)
+
+    async def _all(self, kind: str) -> builtins.list[_Droplet]:
+        for _ in range(_LISTING_TRIES):
+            droplets, totals = [], []
+            for page in range(1, _MAX_PAGES + 1):
+                params = {"type": kind, "page": page, "per_page": self._options.page_size}
+                reply = _decoded(await self.request("GET", "/v2/droplets", params=params), _Listing)
+                droplets += reply.droplets
+                totals.append(reply.meta.total or 0)
+                if not (reply.links and reply.links.pages.get("next")):
+                    break
+            else:
+                raise OutcomeUnknown(f"the listing had not ended after {_MAX_PAGES:,} pages")
+            # A droplet that goes while we read moves another onto a page that we have passed.
+            if totals == sorted(totals):
+                return droplets
+        raise OutcomeUnknown("droplets were destroyed during each attempt to list them")
+
+
+class AmdDeveloperCloudAdapter(DigitalOceanAdapter):
+    """AMD publishes no specification, and more than one host is in use: `url` selects it."""
+
+    name = "amd"
+    token_variable = "AMD_DEV_CLOUD_TOKEN"
+    default_url = "https://api.devcloud.amd.com"
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
+def _id_or_slug(text: str) -> int | str:
+    return int(text) if _is_number(text) else text
+
+
+def _path(machine_id: str) -> str:
+    # Anything else could name another route: "?tag_name=x" would destroy by tag.
+    if not _is_number(machine_id):
+        raise NotFound(f"{machine_id!r} is not a droplet's id")
+    return f"/v2/droplets/{machine_id}"
+
+
+def _decoded(response: httpx.Response, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(response.content, type=shape)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        said = f"{response.request.method} {response.request.url.path}"
+        raise OutcomeUnknown(f"{said}: the reply cannot be read: {error}") from None
