@@ -187,7 +187,7 @@ class PrivateModules:
         namespace[name] = value
 
 
-def _find_and_load(strand: Strand, real: Any, name: str, import_: Any) -> Any:
+def _find_and_load(patches: Patches, strand: Strand, real: Any, name: str, import_: Any) -> Any:
     if name in sys.modules:
         return real(name, import_)
     parent = name.rpartition(".")[0]
@@ -208,13 +208,15 @@ def _find_and_load(strand: Strand, real: Any, name: str, import_: Any) -> Any:
         if _has_source(spec) and sources.is_local(_origin(spec)):
             return real(name, import_)
         with real_world():
-            return real(name, import_)
+            module = real(name, import_)
+        patches.catch_up()
+        return module
     finally:
         kernel.observing -= 1
 
 
 def install(patches: Patches) -> None:
-    patches.seam(bootstrap, "_find_and_load", _find_and_load)
+    patches.seam(bootstrap, "_find_and_load", functools.partial(_find_and_load, patches))
     patches.set(sys, "dont_write_bytecode", True)
     # Entries such as "" would otherwise follow each process's working directory.
     patches.set(sys, "path", [os.path.abspath(entry) for entry in sys.path])

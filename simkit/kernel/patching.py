@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from simkit.kernel.context import local
+from simkit.kernel.context import local, real_world
 
 
 def foreign_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -33,6 +33,17 @@ class Patches:
         self._replacements: dict[int, object] = {}
         # Built-in functions and their stand-ins, for code that captured one; see captures.py.
         self.captured: dict[object, object] = {}
+        self._awaited: dict[str, Callable[[], object]] = {}
+
+    def when_imported(self, module: str, install: Callable[[], object]) -> None:
+        """Put off a library's seams until something imports it."""
+        self._awaited[module] = install
+
+    def catch_up(self) -> None:
+        """Install the seams of the libraries that have been imported since the last call."""
+        while loaded := next((name for name in self._awaited if name in sys.modules), None):
+            with real_world():
+                self._awaited.pop(loaded)()
 
     def set(self, owner: object, name: str, value: object) -> None:
         if name in vars(owner):

@@ -45,6 +45,9 @@ _one_at_a_time = _thread.allocate_lock()
 class Machine:
     """Runs simulations one after another. Setting it up costs about as much as ten runs."""
 
+    def __init__(self, *more_seams: Callable[[Patches], object]) -> None:
+        self._more_seams = more_seams
+
     def __enter__(self) -> Self:
         if not _one_at_a_time.acquire(False):
             raise InputError("a search is already under way here; searches cannot be nested")
@@ -78,6 +81,8 @@ class Machine:
         patches.set(sys, "unraisablehook", lambda lost: _from_the_dead(lost) or report(lost))
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
+        for install in self._more_seams:
+            install(patches)
         patches.follow_aliases()
         captures.install(patches)
 
@@ -90,6 +95,7 @@ class Machine:
         traced: bool = False,
     ) -> Kernel:
         """Run the coroutine function that `prepare` returns. The kernel holds what happened."""
+        self._patches.catch_up()
         kernel = Kernel(self._root, choices, entropy)
         kernel.tracer = Tracer(kernel.describe) if traced else None
         scenario = prepare(kernel)
@@ -98,7 +104,7 @@ class Machine:
             numpy_random.seed(entropy % 2**32)
         outside = _Outside()
         home = os.fsencode(self._root)
-        environ = {k: v for k, v in outside.environ.items() if not k.startswith(b"XDG_")}
+        environ = {k: v for k, v in outside.environ.items() if _is_inherited(k)}
         environ |= {b"HOME": home, b"TMPDIR": home}
         process = Incarnation(kernel, SCENARIO, environ, self._root, modules.PrivateModules())
         strand = kernel.main = kernel.current = Strand(process, SCENARIO)
@@ -132,6 +138,11 @@ class Machine:
                 shutil.rmtree(entry.path)
             else:
                 os.unlink(entry.path)
+
+
+def _is_inherited(variable: bytes) -> bool:
+    """This machine's folders and proxies are no part of a run."""
+    return not (variable.startswith(b"XDG_") or variable.lower().endswith(b"_proxy"))
 
 
 class _Outside:

@@ -41,6 +41,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 class Kernel:
     main: Strand
     current: Strand
+    network: Any  # Where the seams of HTTP libraries send requests.
 
     def __init__(self, root: str, choices: Choices, entropy: int) -> None:
         self.clock = Clock()

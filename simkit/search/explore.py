@@ -15,6 +15,7 @@ from simkit.search.outcome import Finding, Outcome
 from simkit.search.planner import Planner
 from simkit.search.runner import Case, Job, Runner, Trial
 from simkit.search.shrink import Shrinker
+from simkit.wire import intercept
 
 _RUNS_PER_EXAMPLE = 4
 _RUNS_PER_EXAMPLE_WITH_FAULTS = 8
@@ -59,7 +60,7 @@ class Search:
     def run(self) -> Outcome:
         budget = self._budget
         deadline = Real.monotonic() + (math.inf if budget.seconds is None else budget.seconds)
-        with Machine() as machine:
+        with Machine(intercept.install) as machine:
             runner = Runner(machine, self._job)
             for example, trial in self._trials(runner):
                 self._count(trial)

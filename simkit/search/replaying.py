@@ -9,6 +9,7 @@ from simkit.search import plain, story
 from simkit.search.outcome import Outcome
 from simkit.search.runner import Case, Job, Runner
 from simkit.search.token import Token, hash_seed
+from simkit.wire import intercept
 
 FURTHER_SCHEDULES = 50
 
@@ -17,7 +18,7 @@ def replay_token(job: Job, token: Token) -> Outcome:
     _check_inputs(job, token)
     case = Case(token.inputs, token.faults, token.choices, token.entropy)
     notes = _hash_seed_note(token)
-    with Machine() as machine:
+    with Machine(intercept.install) as machine:
         runner = Runner(machine, job)
         trial = runner.run(case, traced=True)
         runs, most_struck = 1, len(trial.case.faults)

@@ -115,6 +115,9 @@ class Runner:
         discarded = isinstance(cause, UnsatisfiedAssumption)
         if isinstance(cause, HypothesisException) and not discarded:
             raise InputError(f"of Hypothesis, a scenario's body can use only assume(): {cause}")
+        if violation := kernel.violation:
+            caveats = sims[0]._network.assumptions(violation.invariant)
+            violation.message = "\n".join([violation.message, *caveats])
         injector = sims[0]._injector
         return Trial(
             replace(case, faults=tuple(injector.fired), choices=choices.recording()),

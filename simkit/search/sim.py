@@ -24,8 +24,11 @@ from simkit.kernel.modules import PrivateModules
 from simkit.kernel.process import Process
 from simkit.kernel.waits import who_waits
 from simkit.kernel.watch import watched
+from simkit.wire import Vendor
+from simkit.wire.intercept.network import Network
 
 T = TypeVar("T")
+V = TypeVar("V", bound=Vendor)
 _FIRST_POLL_S = 0.01
 _POLLS_PER_DEADLINE = 600
 
@@ -39,6 +42,7 @@ class Sim:
         self._model = model
         self._subject = subject
         self._services = Services(injector, model)
+        self._network = self._kernel.network = Network(self._services)
         self._marks: dict[str, bool] = {}
 
     @property
@@ -115,6 +119,18 @@ class Sim:
     def truth(self, protocol: Callable[..., object]) -> Any:
         """What is really so behind a port. Looking takes no time and meets no fault."""
         return self._services.truth(protocol)
+
+    def vendor(self, vendor: type[V]) -> V:
+        """Serve a vendor at its URLs, and return it. Those that ship with simkit need no call."""
+        return cast(V, self._network.vendor(vendor))
+
+    def stub(self, method: str, url: str, answer: object = None) -> None:
+        """Answer requests for `url`, in which `*` matches anything. A stub meets no faults.
+
+        `answer` is a value for JSON, a `Response`, None for a 204, or a function that takes the
+        `Request` and returns one of those. The latest stub comes first, and before any vendor.
+        """
+        self._network.stub(method, url, answer)
 
     def check(self, *invariants: Invariant) -> None:
         """Hold the run to these rules, from now on."""

@@ -128,6 +128,7 @@ class Flight:
         self._exchange: Exchange | None = None
         self._abandoned = False
         self._answered = False
+        self._has_written = False
 
     def start(self) -> None:
         self._work: Coroutine[Any, Any, None] = self._serve()
@@ -198,7 +199,8 @@ class Flight:
         if self._answered:
             self._tell(self._receiver.broken, "reset")
             return
-        if self._exchange.broken_by == "refusal":
+        # A client takes a refused connection to mean that nothing was done.
+        if self._exchange.broken_by == "refusal" and not self._has_written:
             self._tell(self._receiver.broken, "refused")
             return
         silence = SILENCES[self._kernel.choices.choose(len(SILENCES))]
@@ -241,6 +243,7 @@ class Flight:
         exchange.send(lambda: self._on_reply(exchange))
 
     def _on_reply(self, exchange: Exchange) -> None:
+        self._has_written |= exchange.call.writes and exchange.call.error is None
         try:
             value = None if exchange.broken_by else exchange.outcome()
         except PortError as error:

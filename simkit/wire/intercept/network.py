@@ -1,0 +1,160 @@
+"""The network of one run: which vendor or stub is at which URL, and what is refused."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from simkit.errors import InputError, KitError
+from simkit.fakes.services import Services
+from simkit.faults.caller import SimulatedCaller
+from simkit.kernel import sources
+from simkit.kernel.context import living, running
+from simkit.kernel.history import Violation
+from simkit.wire.builtin import builtin_vendors
+from simkit.wire.gateway import Flight, Gateway, Receiver
+from simkit.wire.messages import Request, Response, Unsupported
+from simkit.wire.vendor import Vendor
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def origin_of(scheme: str, host: str, port: int | None) -> str:
+    host = host.lower().rstrip(".").strip("[]")
+    host = f"[{host}]" if ":" in host else host
+    usual = port is None or port == _DEFAULT_PORTS.get(scheme)
+    return f"{scheme}://{host}" if usual else f"{scheme}://{host}:{port}"
+
+
+class Client(SimulatedCaller):
+    """Make it where the user's code is on the stack: a library may send from another task."""
+
+    def __init__(self, scope: asyncio.Task[Any] | None = None) -> None:
+        strand = running()
+        super().__init__(strand, scope)
+        self.place = sources.called_at()
+        self.network: Network = strand.kernel.network
+
+    def send(self, request: Request, receiver: Receiver) -> Flight:
+        return self.network.send(request, self, receiver)
+
+
+@dataclass(frozen=True)
+class _Stub:
+    method: str
+    url: re.Pattern[str]
+    answer: Any
+
+
+class _Stubs(Vendor):
+    name = "stubs"
+
+    def __init__(self, site: Gateway, stub: _Stub) -> None:
+        super().__init__(site)
+        self._answer = stub.answer
+
+    async def handle(self, request: Request) -> Response:
+        answer = self._answer(request) if callable(self._answer) else self._answer
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, Response):
+            return answer
+        try:
+            return Response(204) if answer is None else Response.json(answer)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the stub for {request.url} must give JSON: {error}") from None
+
+
+class Network:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._kernel = services.kernel
+        self._stubs: list[_Stub] = []
+        self._sending: Client | None = None
+        # What a seam keeps for the length of the run.
+        self.state: dict[object, Any] = {}
+
+    @functools.cached_property
+    def _gateway(self) -> Gateway:
+        gateway = Gateway(self._services, builtin_vendors())
+        gateway.on_unsupported = self._unsupported
+        gateway.on_route_error = self._route_failed
+        return gateway
+
+    def vendor(self, vendor: Any) -> Vendor:
+        if not (isinstance(vendor, type) and issubclass(vendor, Vendor)):
+            raise InputError(f"sim.vendor takes a subclass of simkit.wire.Vendor, not {vendor!r}")
+        if not getattr(vendor, "name", "") or not vendor.urls:
+            raise InputError(f"the vendor {vendor.__name__} must set `name` and `urls`")
+        for url in (vendor.urls,) if isinstance(vendor.urls, str) else vendor.urls:
+            if url.rstrip("/") != _canonical(url):
+                raise InputError(f"in {vendor.__name__}.urls, write {url!r} as {_canonical(url)!r}")
+        present = (known for known in self._gateway.in_use if type(known) is vendor)
+        return next(present, None) or self._gateway.add(vendor)
+
+    def stub(self, method: str, url: str, answer: object) -> None:
+        if not (isinstance(method, str) and method.isalpha()):
+            raise InputError(f"sim.stub takes a method first, such as 'GET', not {method!r}")
+        pattern = re.escape(_canonical(url)).replace(r"\*", ".*")
+        self._stubs.insert(0, _Stub(method.upper(), re.compile(f"{pattern}/?"), answer))
+
+    def assumptions(self, invariant: str) -> list[str]:
+        """The unconfirmed rules of the vendors that were called, which bear on `invariant`."""
+        vendors = self._gateway.in_use if "_gateway" in vars(self) else ()
+        return [text for vendor in vendors if (text := vendor.assumptions.get(invariant))]
+
+    def find(self, request: Request) -> tuple[Vendor, Request] | None:
+        for stub in self._stubs:
+            if stub.method == request.method and stub.url.fullmatch(request.url):
+                return _Stubs(self._gateway, stub), request
+        return self._gateway.by_url(request)
+
+    def send(self, request: Request, client: Client, receiver: Receiver) -> Flight:
+        strand = running()
+        if (found := self.find(request)) is None:
+            known = ", ".join(sorted(url for url, _, _ in self._gateway.base_urls())) or "none"
+            self._refuse(
+                f"{client.name} sent {request.method} {request.url}{client.place}, and nothing is "
+                f"simulated there. Answer it with sim.stub({request.method!r}, URL, ANSWER), or "
+                f"add a vendor with sim.vendor. The vendors' URLs are: {known}"
+            )
+            strand.unwind()
+        self._sending = client
+        try:
+            flight = self._gateway.send(*found, client, receiver)
+        finally:
+            self._sending = None
+        living()
+        return flight
+
+    def _refuse(self, message: str) -> None:
+        """It ends the search with no verdict, whatever the client would have caught."""
+        self._kernel.abort(InputError(self._kernel.portable(message)))
+
+    def _unsupported(self, error: Unsupported) -> None:
+        place = self._sending.place if self._sending else ""
+        self._refuse(f"{error}{place}. Answer it with sim.stub, or in a subclass of the vendor")
+
+    def _route_failed(self, error: Exception) -> None:
+        kernel, place = self._kernel, sources.raised_at(error)
+        if isinstance(error, InputError | Violation) or (place and type(error) is AssertionError):
+            kernel.fail_with(error, "a route or stub")
+            return
+        message = f"a route or stub raised {kernel.describe(error)}{place}"
+        problem = InputError(message) if place else KitError(message)
+        problem.__cause__ = error
+        kernel.abort(problem)
+
+
+def _canonical(url: str) -> str:
+    try:
+        parts = urlsplit(str(url))
+        if parts.scheme in _DEFAULT_PORTS and parts.hostname and not parts.query:
+            return origin_of(parts.scheme, parts.hostname, parts.port) + parts.path.rstrip("/")
+    except ValueError:
+        pass
+    raise InputError(f"{url!r} must be a URL that starts with http:// or https://, with no query")
