@@ -24,10 +24,15 @@ def serve(
         list[str] | None,
         typer.Option(metavar="M:C", help="Also serve your Vendor: module:Class or path.py:Class."),
     ] = None,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65_535, help="Also serve ModelExpress over gRPC. 0 picks a port."),
+    ] = None,
 ) -> None:
     """Serve the vendors' protocols on loopback, for a client in any language."""
     from simkit.fakes.model import load_model
     from simkit.search.loading import load_vendor
+    from simkit.wire.modelexpress import listen
     from simkit.wire.server import Server
 
     def work() -> ExitCode:
@@ -43,7 +48,11 @@ def serve(
         signal.signal(signal.SIGTERM, lambda number, frame: terminated.set())
         with contextlib.ExitStack() as stack:
             stack.enter_context(server)
-            print(f"listening on {server.url}", flush=True)
+            lines = [f"listening on {server.url}"]
+            if grpc_port is not None:
+                refit = stack.enter_context(listen(server, grpc_port))
+                lines.append(f"modelexpress gRPC on {refit.address}")
+            print("\n".join(lines), flush=True)
             terminated.wait()
         return ExitCode.PASS
 

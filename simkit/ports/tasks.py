@@ -120,5 +120,9 @@ class TaskPort(Protocol):
         *,
         status: str | None = None,
         model_id: str | None = None,
+        page_size: int | None = None,
     ) -> TaskPage:
-        """The account's tasks, finished ones too. Pages go by number, so a change shifts them."""
+        """The account's tasks, finished ones too. Pages go by number, so a change shifts them.
+
+        A page has at most `page_size` tasks. With none given, the size is the platform's choice.
+        """

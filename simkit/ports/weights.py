@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from simkit.ports.errors import PortError, Rejected
+from simkit.ports.errors import InvalidRequest, PortError, Rejected
 from simkit.ports.operations import Page, operation, port
 
 if TYPE_CHECKING:
@@ -33,6 +34,20 @@ Payload = Literal["shards", "checkpoint", "delta"]
 VersionState = Literal["staging", "ready", "releasing"]
 Role = Literal["trainer", "generator"]
 InstallMode = Literal["staged", "direct"]
+_URI = re.compile(r"s3://([\w.-]{1,255})/(?!/)([^?#\x00-\x1f\ud800-\udfff]+)", re.ASCII)
+_MAX_KEY_BYTES = 1024
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """The bucket and the key. The key is taken as written: nothing in it is an escape."""
+    match = _URI.fullmatch(uri)
+    if match is None or not match[2].strip() or len(match[2].encode()) > _MAX_KEY_BYTES:
+        # The text is left out, since a URL's query may hold a signature.
+        raise InvalidRequest(
+            "a uri must look like s3://bucket/key, with no query or fragment "
+            f"and a key of at most {_MAX_KEY_BYTES:,} bytes"
+        )
+    return match[1], match[2]
 
 
 class WeightStateError(Rejected):

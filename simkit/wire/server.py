@@ -15,7 +15,6 @@ from typing import Any, Self, TypeVar, cast
 
 from simkit.errors import InputError
 from simkit.fakes.model import Model, load_model
-from simkit.faults.exchange import Exchange
 from simkit.faults.kinds import Injection
 from simkit.wire.builtin import builtin_vendors
 from simkit.wire.connection import Connection
@@ -56,6 +55,7 @@ class Server:
         self._world = ServedWorld(*self._settings)
         self._sockets: set[_Socket] = set()
         self._timer: asyncio.TimerHandle | None = None
+        self.on_reset: list[Callable[[], object]] = []
 
     @property
     def url(self) -> str:
@@ -104,22 +104,15 @@ class Server:
         """Run `work` on the server's event loop, from another thread."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def call(self, protocol: Any, method: str, *args: Any, **kwargs: Any) -> Exchange:
-        """One port call, answered, for a protocol other than HTTP that shares the server's loop."""
-        answered = asyncio.Event()
-
-        def send(world: ServedWorld) -> Exchange:
-            caller = world.caller_for(Request("POST", f"/{method}"))
-            exchange = Exchange(world.services.link(protocol), caller, method, args, kwargs)
-            exchange.send(answered.set)
-            return exchange
-
-        exchange = self._in_world(send)
-        try:
-            await answered.wait()
-        finally:
-            exchange.call.abandoned |= not exchange.answered
-        return exchange
+    def send(
+        self, vendor_in: Callable[[ServedWorld], Vendor], request: Request, receiver: Receiver
+    ) -> Flight:
+        """A request that came by a protocol other than HTTP/1.1. Call it on the server's loop."""
+        return self._in_world(
+            lambda world: world.gateway.send(
+                vendor_in(world), request, world.caller_for(request), receiver
+            )
+        )
 
     def _in_world(self, action: Callable[[ServedWorld], T]) -> T:
         try:
@@ -136,6 +129,8 @@ class Server:
             if client.connection.is_busy and client.connection is not keep:
                 client.connection.broken("reset")
         self._world = ServedWorld(*self._settings, plan)
+        for forget in self.on_reset:
+            forget()
 
     def _dispatch(self, request: Request, receiver: Receiver) -> Flight | None:
         gateway = self._world.gateway

@@ -209,13 +209,6 @@ def test_damaged_requests_never_get_a_500(server, client):
     assert client.post("/tiny/vms", json={}).status_code == 200
 
 
-def test_another_protocol_can_call_a_port(server):
-    server.inject("lost-reply", at="machines.create")
-    spec = MachineSpec("a", "gpu-h100x1-80gb", "ubuntu")
-    assert server.wait(server.call(MachinePort, "create", spec)).broken_by == "silence"
-    assert server.wait(server.call(MachinePort, "create", spec)).outcome().name == "a"
-
-
 @pytest.mark.parametrize("scale", [0, -1, 1e9, float("nan")])
 def test_a_senseless_time_scale_is_refused(scale):
     with pytest.raises(InputError, match="time scale"):

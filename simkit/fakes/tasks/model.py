@@ -16,6 +16,7 @@ class TasksModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     run_s: Annotated[list[Seconds], msgspec.Meta(min_length=1)]
     visibility_delay_s: Seconds
     page_size: Annotated[int, msgspec.Meta(ge=1)]
+    max_page_size: Annotated[int, msgspec.Meta(ge=1)]
     order: Literal["newest-first", "oldest-first", "last-updated-first"]
     queue_limit: Annotated[int, msgspec.Meta(ge=0)]
     rejects_duplicates: bool

@@ -126,6 +126,7 @@ class FakeTasks(Backend):
         *,
         status: str | None = None,
         model_id: str | None = None,
+        page_size: int | None = None,
     ) -> TaskPage:
         bad_reply = self._admit(token)
         _spoil(bad_reply, token)
@@ -134,7 +135,9 @@ class FakeTasks(Backend):
             return TaskPage(())
         if cursor is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", cursor):
             raise InvalidRequest(f"{cursor!r} is not a page number")
-        number, size = int(cursor or 1), self._model.page_size
+        if page_size is not None and page_size < 1:
+            raise InvalidRequest("a page holds at least one task")
+        number, size = int(cursor or 1), page_size or self._model.page_size
         shown = [
             task
             for task in self._listed()

@@ -1,7 +1,6 @@
 """The registry of weight versions, workers and leases."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -16,9 +15,8 @@ from simkit.ports.weights import (
     WeightShard,
     WeightStateError,
     WeightVersion,
+    split_uri,
 )
-
-_URI = re.compile(r"s3://[^/?#]+/[^?#]+")
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,9 @@ class FakeWeightRegistry(Backend):
         lease = self._leases.get((version_id, worker_id))
         return lease is not None and lease.expires_s > self._now()
 
+    def has_version(self, version_id: str) -> bool:
+        return version_id in self._versions
+
     def has_shard(self, shard: WeightShard) -> bool:
         return (shard.slot, shard.worker_id) in self._shards.get(shard.version_id, {})
 
@@ -77,6 +78,7 @@ class FakeWeightRegistry(Backend):
         return version
 
     def get_version(self, version_id: str) -> WeightVersion:
+        _require_filled(version_id=version_id)
         if version_id not in self._versions:
             raise NotFound(f"version {version_id} was not found")
         return self._versions[version_id]
@@ -90,6 +92,7 @@ class FakeWeightRegistry(Backend):
         return self._versions[version_id]
 
     def add_shard(self, shard: WeightShard) -> WeightVersion:
+        _require_filled(slot=shard.slot, worker_id=shard.worker_id, sha256=shard.sha256)
         version = self.get_version(shard.version_id)
         if shard.slot not in version.slots:
             raise InvalidRequest(f"{version.id} has no slot {shard.slot!r}")
@@ -111,6 +114,7 @@ class FakeWeightRegistry(Backend):
         return Page(items, str(items[-1]) if len(rest) > len(items) else None)
 
     def delete_shard(self, shard: WeightShard) -> None:
+        _require_filled(slot=shard.slot, worker_id=shard.worker_id)
         version = self.get_version(shard.version_id)
         if not self.has_shard(shard):
             raise NotFound(f"{shard} was not found")
@@ -132,6 +136,7 @@ class FakeWeightRegistry(Backend):
         return lease
 
     def return_lease(self, version_id: str, worker_id: str) -> bool:
+        _require_filled(version_id=version_id, worker_id=worker_id)
         was_live = self.is_leased(version_id, worker_id)
         self._leases.pop((version_id, worker_id), None)
         return was_live
@@ -169,9 +174,12 @@ def _require_well_formed(version: WeightVersion) -> None:
         slots = version.slots
         if not slots or len(set(slots)) < len(slots) or version.uri or version.state != "staging":
             raise InvalidRequest("trainers' shards need distinct slots, no uri, and start staging")
+        _require_filled(slot=min(slots, key=str.strip))
     elif version.payload not in ("checkpoint", "delta"):
         raise InvalidRequest(f"{version.payload!r} is not a payload")
-    elif version.slots or not _URI.fullmatch(version.uri or ""):
+    elif version.slots or version.uri is None:
         raise InvalidRequest("a stored version needs a uri like s3://bucket/key, and no slots")
     elif version.state not in ("staging", "ready"):
         raise InvalidRequest("a stored version starts staging or ready")
+    else:
+        split_uri(version.uri)

@@ -7,7 +7,7 @@ from simkit.fakes.weights.wire import Wire
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault
 from simkit.ports import NotFound
-from simkit.ports.weights import WeightBytes, WeightConflict
+from simkit.ports.weights import WeightBytes, WeightConflict, split_uri
 
 
 class FakeObjectStorage(Backend):
@@ -19,16 +19,19 @@ class FakeObjectStorage(Backend):
         self._wire = Wire()
 
     def get(self, uri: str) -> WeightBytes:
+        split_uri(uri)
         if uri not in self.objects:
             raise NotFound(f"{uri} was not found")
         has_tensors = uri.endswith(".safetensors")
         return WeightBytes(self._wire.carry(self.objects[uri], has_tensors=has_tensors))
 
     def put(self, uri: str, data: bytes) -> None:
+        split_uri(uri)
         if self.objects.setdefault(uri, data) != data:
             raise WeightConflict(f"{uri} exists with other content")
 
     def delete(self, uri: str) -> None:
+        split_uri(uri)
         self.objects.pop(uri, None)
 
     def duration_s(self, method: str, arguments: Mapping[str, Any]) -> float:

@@ -1,0 +1,198 @@
+"""The object-storage port over S3, or any server that speaks it and honours If-None-Match."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.adapters.extras import missing_extra
+from simkit.adapters.http import _retry_after_s
+from simkit.adapters.options import read_options
+from simkit.adapters.retry_after import RetryAfter
+from simkit.ports import (
+    InvalidRequest,
+    NotFound,
+    OutcomeUnknown,
+    PortError,
+    QuotaExceeded,
+    RateLimited,
+    Unauthorized,
+    Unavailable,
+)
+from simkit.ports.weights import ObjectStoragePort, WeightBytes, WeightConflict, split_uri
+
+T = TypeVar("T")
+MAX_OBJECT_BYTES = 5 * 2**30  # S3's limit for one PUT.
+_SHOWN_CHARACTERS = 300
+_BY_CODE: dict[str, type[PortError]] = {
+    "ConditionalRequestConflict": Unavailable,  # Another write to the key was under way.
+    "ExpiredToken": Unauthorized,
+    "InvalidToken": Unauthorized,
+    "PermanentRedirect": InvalidRequest,
+    "QuotaExceeded": QuotaExceeded,
+    "RequestTimeout": Unavailable,  # S3 gave up on the body, and so stored nothing.
+}
+_BY_STATUS: dict[int, type[PortError]] = {
+    401: Unauthorized,
+    403: Unauthorized,
+    404: NotFound,
+    408: OutcomeUnknown,
+    412: WeightConflict,
+}
+# botocore's settings, as (name in a config file, variable, default, conversion).
+_NO_FILES = {
+    "profile": (None, None, None, None),
+    "config_file": (None, None, os.devnull, None),
+    "credentials_file": (None, None, os.devnull, None),
+}
+
+
+class _Options(msgspec.Struct, frozen=True):
+    region: str = "us-east-1"
+    access_key_id: str = ""
+    # "default-chain" lets boto3 look in ~/.aws and ask the instance's metadata service.
+    credentials: Literal["keys", "default-chain"] = "keys"
+
+
+class S3Adapter(Adapter):
+    """The token is the secret access key. Each call is one attempt: boto3's retries are off."""
+
+    name = "s3"
+    ports = (ObjectStoragePort,)
+    ownership = "name-prefix"
+    token_variable = "AWS_SECRET_ACCESS_KEY"
+    speaks_http = True
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        super().__init__(settings)
+        options = read_options(self, _Options)
+        keys = self._keys(options) if options.credentials == "keys" else {}
+        self.secrets.update(keys.values())
+        self._retry_after = RetryAfter()
+        self._client = _make_client(self.settings, options.region, keys)
+
+    def diverted(self, url: str, token: str) -> Adapter:
+        options = {**self.settings.options, "credentials": "keys", "access_key_id": "diverted"}
+        return type(self)(replace(self.settings, url=url, token=token, options=options))
+
+    async def get(self, uri: str) -> WeightBytes:
+        def download(**place: str) -> bytes:
+            with self._client.get_object(**place)["Body"] as body:
+                return bytes(body.read())
+
+        return WeightBytes(await self._call("GET", uri, download))
+
+    async def put(self, uri: str, data: bytes) -> None:
+        if len(data) > MAX_OBJECT_BYTES:
+            raise InvalidRequest(f"an object may have {MAX_OBJECT_BYTES >> 30} GiB at most")
+        try:
+            await self._call("PUT", uri, self._client.put_object, Body=data, IfNoneMatch="*")
+        except WeightConflict:
+            if await self._existing(uri) != data:
+                raise WeightConflict(f"{uri} exists with other content") from None
+
+    async def delete(self, uri: str) -> None:
+        await self._call("DELETE", uri, self._client.delete_object)
+
+    async def aclose(self) -> None:
+        self._client.close()
+
+    async def _existing(self, uri: str) -> bytes:
+        try:
+            return (await self.get(uri)).data
+        except (NotFound, OutcomeUnknown) as error:
+            raise Unavailable(f"{uri} was taken, and could not be compared: {error}") from None
+
+    def _keys(self, options: _Options) -> dict[str, str]:
+        environ = os.environ
+        keys = {
+            "aws_access_key_id": options.access_key_id or environ.get("AWS_ACCESS_KEY_ID", ""),
+            "aws_secret_access_key": self.token,
+        }
+        if not all(keys.values()):
+            raise AdapterError(
+                "the s3 adapter needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the option "
+                'access_key_id and a token, or the option credentials = "default-chain"'
+            )
+        # A session token is valid only with the keys that it came with.
+        is_from_environment = self.token == environ.get("AWS_SECRET_ACCESS_KEY", "").strip()
+        if is_from_environment and environ.get("AWS_SESSION_TOKEN"):
+            keys["aws_session_token"] = environ["AWS_SESSION_TOKEN"]
+        keys = {name: value.strip() for name, value in keys.items()}
+        if not all(value.isascii() and value.isprintable() for value in keys.values()):
+            raise AdapterError("the keys for s3 have characters that no header can hold")
+        return keys
+
+    async def _call(self, verb: str, uri: str, send: Callable[..., T], **more: Any) -> T:
+        from botocore.exceptions import BotoCoreError, ClientError
+        from urllib3.exceptions import HTTPError
+
+        bucket, key = split_uri(uri)
+        self._retry_after.require_over()
+        try:
+            result = await asyncio.to_thread(send, Bucket=bucket, Key=key, **more)
+        except ClientError as error:
+            failure = self._refusal(f"{verb} {uri}", error.response)
+        except (BotoCoreError, HTTPError, OSError) as error:
+            text = self.redacted(f"{verb} {uri}: {type(error).__name__} {error}")
+            failure = _kind_of_breakage(error)(text[:_SHOWN_CHARACTERS])
+        else:
+            self.exchanges.append(f"{verb} {uri}: done")
+            return result
+        self.exchanges.append(str(failure))
+        raise failure
+
+    def _refusal(self, said: str, response: dict[str, Any]) -> PortError:
+        about, error = response.get("ResponseMetadata", {}), response.get("Error", {})
+        status, code = about.get("HTTPStatusCode", 500), error.get("Code", "")
+        kind = _BY_CODE.get(code) or _BY_STATUS.get(status)
+        # A message about credentials may quote ones that the default chain found.
+        message = "" if kind is Unauthorized else error.get("Message") or ""
+        text = self.redacted(f"{said}: {status} {code} {message}".strip())[:_SHOWN_CHARACTERS]
+        if status == 429 or code == "SlowDown":
+            wait_s = _retry_after_s(about.get("HTTPHeaders", {}).get("retry-after", ""))
+            return self._retry_after.begin(RateLimited(text, wait_s))
+        return (kind or (InvalidRequest if 400 <= status < 500 else OutcomeUnknown))(text)
+
+
+def _kind_of_breakage(error: Exception) -> type[PortError]:
+    from botocore import exceptions as boto
+
+    if isinstance(error, boto.EndpointConnectionError | boto.ConnectTimeoutError):
+        return Unavailable
+    if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError):
+        return Unauthorized
+    return InvalidRequest if isinstance(error, boto.ParamValidationError) else OutcomeUnknown
+
+
+def _make_client(settings: AdapterSettings, region: str, keys: dict[str, str]) -> Any:
+    try:
+        import boto3
+        import botocore.config
+        import botocore.exceptions
+        import botocore.session
+    except ImportError:
+        raise AdapterError(missing_extra("the s3 adapter", "s3")) from None
+    if settings.url is not None and not settings.url.startswith(("http://", "https://")):
+        raise AdapterError("the s3 adapter needs a url that begins with http(s)://, or none")
+    config = botocore.config.Config(
+        retries={"total_max_attempts": 1, "mode": "standard"},
+        connect_timeout=settings.timeout_s,
+        read_timeout=settings.timeout_s,
+        defaults_mode="legacy",  # "auto" would ask the metadata service for the region.
+        ignore_configured_endpoint_urls=True,
+        s3={"addressing_style": "path" if settings.url else "auto"},
+    )
+    try:
+        core = botocore.session.Session(session_vars=_NO_FILES if keys else None)
+        return boto3.Session(botocore_session=core, region_name=region, **keys).client(
+            "s3", endpoint_url=settings.url, config=config
+        )
+    except (botocore.exceptions.BotoCoreError, ValueError) as error:
+        raise AdapterError(f"the s3 adapter cannot be set up: {error}") from None
