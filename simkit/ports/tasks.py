@@ -104,7 +104,10 @@ class MalformedTaskReply(OutcomeUnknown):
 
 @port("tasks")
 class TaskPort(Protocol):
-    """There is no idempotency key: each add that arrives starts a job."""
+    """There is no idempotency key: each add that arrives starts a job.
+
+    An adapter that was set up with a token uses that one when a call's token is empty.
+    """
 
     @property
     def capabilities(self) -> TaskCapabilities: ...

@@ -47,6 +47,8 @@ def registry(clock):
         stored("x", "v1", payload="checkpoint"),
         stored("x", uri="s3://bucket/key?x=1"),
         stored("x", uri="s3://bucket"),
+        stored("x", uri="s3://bucket//key"),
+        replace(HELD, id="x", slots=("0", " ")),
         stored("x", slots=("0",)),
         stored("x", state="releasing"),
         replace(HELD, id="x", slots=()),
@@ -155,9 +157,10 @@ def test_objects_are_written_once():
 
 def test_corruption_waits_for_tensor_data_and_strikes_one_read():
     storage = FakeObjectStorage()
-    storage.objects = {"index.json": b"{}", "a.safetensors": b"\0\0"}
+    index, shard = "s3://b/index.json", "s3://b/a.safetensors"
+    storage.objects = {index: b"{}", shard: b"\0\0"}
     storage.disturb(Fault.CORRUPTION, lambda _: 0, None)
-    reads = [storage.get(uri).data for uri in ("index.json", "a.safetensors", "a.safetensors")]
+    reads = [storage.get(uri).data for uri in (index, shard, shard)]
     assert reads == [b"{}", b"\0\1", b"\0\0"]
 
 

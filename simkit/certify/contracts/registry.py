@@ -1,0 +1,279 @@
+"""The contract of the registry of weight versions, shards and leases."""
+
+from dataclasses import replace
+
+from simkit.certify.clause import Broken, Contract
+from simkit.certify.contracts.registry_parts import Parts, VersionKeeper, leased
+from simkit.certify.trial import Trial, expect, expect_equal, raises
+from simkit.ports import InvalidRequest, NotFound, read_all
+from simkit.ports.weights import WeightConflict, WeightRegistryPort, WeightStateError
+
+_MANY_SLOTS = 8
+_BRIEF_TTL_S = 1
+
+CONTRACT = Contract(
+    WeightRegistryPort,
+    version=1,
+    keeper=VersionKeeper(),
+    read=lambda trial, port: port.get_version(trial.name()),
+    create=lambda trial, port: port.create_version(Parts(trial).checkpoint()),
+)
+
+
+@CONTRACT.clause("version.round-trip", creates=3, at_once=0)
+async def _round_trip(trial: Trial) -> None:
+    """A version of each payload keeps the id that the client chose, and every other field."""
+    parts = Parts(trial)
+    base = parts.checkpoint()
+    for version in (base, parts.delta(base, state="staging"), parts.held(("b", "a"))):
+        expect_equal(await trial.port.create_version(version), version, "the reply")
+        await parts.expect_shown(version)
+
+
+@CONTRACT.clause("version.layout", feature="layout", creates=1, at_once=0)
+async def _layout(trial: Trial) -> None:
+    """A version keeps its layout."""
+    parts = Parts(trial)
+    await parts.expect_shown(await parts.create(replace(parts.checkpoint(), layout="tp8")))
+
+
+@CONTRACT.clause("version.missing")
+async def _missing(trial: Trial) -> None:
+    """Reading, marking, listing or leasing an unknown version is NotFound."""
+    parts, port, unknown = Parts(trial), trial.port, trial.name()
+    generator = await parts.worker("generator")
+    for call in (
+        lambda: port.get_version(unknown),
+        lambda: port.set_state(unknown, "releasing"),
+        lambda: port.list_shards(unknown),
+        lambda: port.lease(unknown, generator, parts.ttl_s),
+    ):
+        with raises(NotFound):
+            await call()
+
+
+@CONTRACT.clause("version.repeat-is-harmless", creates=3, at_once=0)
+async def _repeat(trial: Trial) -> None:
+    """Creating a version again succeeds, and does not bring back one that was retired."""
+    parts = Parts(trial)
+    version = await parts.create(parts.checkpoint())
+    expect_equal(await trial.port.create_version(version), version, "the second reply")
+    await trial.port.set_state(version.id, "releasing")
+    expect_equal((await trial.port.create_version(version)).state, "releasing", "its state")
+
+
+@CONTRACT.clause("version.id-is-taken", creates=3, at_once=0)
+async def _taken(trial: Trial) -> None:
+    """Other content under an id that is taken is a WeightConflict, and changes nothing."""
+    parts = Parts(trial)
+    version = await parts.create(parts.checkpoint())
+    for other in (replace(version, uri=f"{version.uri}2"), replace(version, model=trial.name())):
+        with raises(WeightConflict):
+            await trial.port.create_version(other)
+    await parts.expect_shown(version)
+
+
+@CONTRACT.clause("version.malformed", creates=4, at_once=0)
+async def _malformed(trial: Trial) -> None:
+    """A delta with no base, a bad URI, and missing or repeated slots are an InvalidRequest."""
+    parts = Parts(trial)
+    for version in (
+        replace(parts.checkpoint(), payload="delta"),
+        replace(parts.checkpoint(), uri="s3://only-a-bucket"),
+        parts.held(()),
+        parts.held(("a", "a")),
+    ):
+        with raises(InvalidRequest):
+            await trial.port.create_version(version)
+
+
+@CONTRACT.clause("version.delta-needs-ready-base", creates=3, at_once=0)
+async def _base(trial: Trial) -> None:
+    """A delta on an unknown base is NotFound, and on one that is staging a WeightStateError."""
+    parts = Parts(trial)
+    base = parts.checkpoint(state="staging")
+    with raises(NotFound):
+        await trial.port.create_version(parts.delta(base))
+    await parts.create(base)
+    with raises(WeightStateError):
+        await trial.port.create_version(parts.delta(base))
+
+
+@CONTRACT.clause("state.only-moves-forward", creates=1, at_once=0)
+async def _states(trial: Trial) -> None:
+    """A stored version goes staging, ready, releasing, and stays readable. Repeats succeed."""
+    parts = Parts(trial)
+    version = await parts.create(parts.checkpoint(state="staging"))
+    for state, back in (("ready", "staging"), ("releasing", "ready")):
+        for _ in range(2):
+            expect_equal((await trial.port.set_state(version.id, state)).state, state, "the state")
+        # ModelExpress's status for this is unconfirmed, so either refusal will do.
+        with raises(WeightStateError, InvalidRequest):
+            await trial.port.set_state(version.id, back)
+    await parts.expect_shown(replace(version, state="releasing"))
+
+
+@CONTRACT.clause("shard.last-slot-makes-ready", creates=1, at_once=0)
+async def _coverage(trial: Trial) -> None:
+    """A version that trainers hold is ready once each slot has a shard, and no sooner."""
+    parts = Parts(trial)
+    version = await parts.create(parts.held(("a", "b")))
+    first, last = parts.shards(version, await parts.worker("trainer"))
+    states = [(await trial.port.add_shard(shard)).state for shard in (first, first, last)]
+    expect_equal(states, ["staging", "staging", "ready"], "the states after shards a, a and b")
+
+
+@CONTRACT.clause("shard.all-pages", creates=1, at_once=0)
+async def _all_pages(trial: Trial) -> None:
+    """The pages of a listing hold each shard once, with its slot, worker and checksum."""
+    parts = Parts(trial)
+    version, shards = await parts.published(tuple(f"slot{n}" for n in range(_MANY_SLOTS)))
+    async for attempt in trial.until_visible():
+        with attempt:
+            found = await read_all(lambda cursor: trial.port.list_shards(version.id, cursor))
+            expect_equal(len(found), len(shards), "the number of shards")
+            expect_equal(sorted(found, key=str), shards, "the shards")
+
+
+@CONTRACT.clause("shard.refusals", creates=1, at_once=0)
+async def _shard_refusals(trial: Trial) -> None:
+    """A shard needs a known slot, a registered worker, its first checksum and a live version."""
+    version, (shard,) = await Parts(trial).published(("a",))
+    for kind, wrong in (
+        (InvalidRequest, replace(shard, slot="other")),
+        (WeightStateError, replace(shard, worker_id=trial.name())),
+        (WeightConflict, replace(shard, sha256="0" * 64)),
+    ):
+        with raises(kind):
+            await trial.port.add_shard(wrong)
+    await trial.port.set_state(version.id, "releasing")
+    with raises(WeightStateError):
+        await trial.port.add_shard(shard)
+
+
+@CONTRACT.clause("shard.delete-needs-retirement", creates=1, at_once=0)
+async def _shard_delete(trial: Trial) -> None:
+    """A shard can be deleted only once its version is retired. The other shards stay."""
+    version, (gone, kept) = await Parts(trial).published(("a", "b"))
+    with raises(WeightStateError):
+        await trial.port.delete_shard(gone)
+    await trial.port.set_state(version.id, "releasing")
+    await trial.port.delete_shard(gone)
+    with raises(NotFound):
+        await trial.port.delete_shard(gone)
+    async for attempt in trial.until_visible():
+        with attempt:
+            found = await read_all(lambda cursor: trial.port.list_shards(version.id, cursor))
+            expect_equal(found, [kept], "the shards left")
+
+
+@CONTRACT.clause("worker.keeps-its-role")
+async def _worker(trial: Trial) -> None:
+    """A live worker may register again, but not in another role."""
+    parts = Parts(trial)
+    worker = await parts.worker("generator")
+    await trial.port.register_worker(worker, "generator", parts.model, parts.ttl_s)
+    with raises(WeightConflict):
+        await trial.port.register_worker(worker, "trainer", parts.model, parts.ttl_s)
+
+
+@CONTRACT.clause("lease.refusals", creates=2, at_once=0)
+async def _lease_refusals(trial: Trial) -> None:
+    """A lease needs a ready version, a registered generator of its model, and a TTL above 0."""
+    parts, port = Parts(trial), trial.port
+    ready = await parts.create(parts.checkpoint())
+    staging = await parts.create(parts.checkpoint(state="staging"))
+    generator = await parts.worker("generator")
+    others = [trial.name(), await parts.worker("trainer"), await Parts(trial).worker("generator")]
+    for version, worker in [(staging, generator), *((ready, other) for other in others)]:
+        with raises(WeightStateError):
+            await port.lease(version.id, worker, parts.ttl_s)
+    with raises(InvalidRequest):
+        await port.lease(ready.id, generator, 0)
+
+
+@CONTRACT.clause("lease.renewal-moves-expiry", creates=1, at_once=0)
+async def _renewal(trial: Trial) -> None:
+    """Each grant names its version and worker, and expires its TTL from then, in seconds."""
+    parts, began_s = Parts(trial), trial.pace.now_s()
+    version, worker = await parts.create(parts.checkpoint()), await parts.worker("generator")
+    async with leased(trial, version.id, worker, parts.ttl_s / 2) as first:
+        second = await trial.port.lease(version.id, worker, parts.ttl_s)
+    expect_equal((second.version_id, second.worker_id), (version.id, worker), "the lease")
+    moved_s, least_s = second.expires_s - first.expires_s, parts.ttl_s / 2
+    most_s = parts.ttl_s + trial.pace.now_s() - began_s
+    expect(
+        least_s - 1 <= moved_s <= most_s,
+        f"a TTL longer by {least_s:g} s moved the expiry by {moved_s:g} s",
+    )
+
+
+@CONTRACT.clause("lease.not-counted", creates=1, at_once=0)
+async def _not_counted(trial: Trial) -> None:
+    """One return undoes two takes, says whether there was a lease, and spares other workers'."""
+    parts, port = Parts(trial), trial.port
+    version = await parts.create(parts.checkpoint())
+    one, other = await parts.worker("generator"), await parts.worker("generator")
+    async with (
+        leased(trial, version.id, one, parts.ttl_s),
+        leased(trial, version.id, other, parts.ttl_s),
+    ):
+        await port.lease(version.id, one, parts.ttl_s)
+        answers = [await port.return_lease(version.id, worker) for worker in (one, one, other)]
+    expect_equal(answers, [True, False, True], "returns by a worker, it again, and another")
+
+
+@CONTRACT.clause("lease.return-after-restart", creates=1, at_once=0)
+async def _restart(trial: Trial) -> None:
+    """A new instance of the adapter can return a lease, as after a restart or a lost reply."""
+    parts = Parts(trial)
+    version, worker = await parts.create(parts.checkpoint()), await parts.worker("generator")
+    async with (
+        leased(trial, version.id, worker, parts.ttl_s),
+        type(trial.adapter)(trial.adapter.settings) as reborn,
+    ):
+        was_held = await reborn.port(WeightRegistryPort).return_lease(version.id, worker)
+        expect(was_held, "the new instance found no lease to return")
+
+
+@CONTRACT.clause("lease.outlives-retirement", creates=1, at_once=0)
+async def _retirement(trial: Trial) -> None:
+    """A leased version can be retired. Its holder may then renew, and nobody may begin."""
+    parts, port = Parts(trial), trial.port
+    version = await parts.create(parts.checkpoint())
+    holder, latecomer = await parts.worker("generator"), await parts.worker("generator")
+    async with leased(trial, version.id, holder, parts.ttl_s):
+        await port.set_state(version.id, "releasing")
+        await port.lease(version.id, holder, parts.ttl_s)
+        with raises(WeightStateError):
+            await port.lease(version.id, latecomer, parts.ttl_s)
+    with raises(WeightStateError):
+        await port.lease(version.id, holder, parts.ttl_s)
+
+
+@CONTRACT.clause("lease.protects-shards", creates=1, at_once=0)
+async def _protects(trial: Trial) -> None:
+    """A retired version's shards cannot be deleted until its lease is returned."""
+    parts = Parts(trial)
+    version, (shard,) = await parts.published(("a",))
+    async with leased(trial, version.id, await parts.worker("generator"), parts.ttl_s):
+        await trial.port.set_state(version.id, "releasing")
+        with raises(WeightStateError):
+            await trial.port.delete_shard(shard)
+    await trial.port.delete_shard(shard)
+
+
+@CONTRACT.clause("lease.expires", creates=1, at_once=0)
+async def _expires(trial: Trial) -> None:
+    """A lease that is not renewed stops protecting shards once its TTL is over."""
+    parts = Parts(trial)
+    version, (shard,) = await parts.published(("a",))
+    async with leased(trial, version.id, await parts.worker("generator"), _BRIEF_TTL_S):
+        await trial.port.set_state(version.id, "releasing")
+        await trial.pace.sleep(_BRIEF_TTL_S)
+        async for attempt in trial.until_visible():
+            with attempt:
+                try:
+                    await trial.port.delete_shard(shard)
+                except WeightStateError as error:
+                    raise Broken(f"a lease of {_BRIEF_TTL_S} s still holds: {error}") from None

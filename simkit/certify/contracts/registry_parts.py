@@ -1,0 +1,129 @@
+"""What the registry's clauses are built from, and how to clear up after them."""
+
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from simkit.certify.keeper import Keeper, Resource
+from simkit.certify.trial import Trial, expect_equal
+from simkit.ports import NotFound, PortError, read_all
+from simkit.ports.weights import (
+    Role,
+    VersionLease,
+    VersionState,
+    WeightShard,
+    WeightVersion,
+)
+
+# In real seconds: longer than any clause, and shorter than cleanup's default deadline.
+_TTL_S = 120
+
+
+class VersionKeeper(Keeper):
+    """No record can be erased. A version is gone once it is retired and has no shards.
+
+    Workers and leases are not in the ledger, since they expire by themselves.
+    """
+
+    billed = False
+    unique_names = True
+
+    def made_by(self, method: str, arguments: Mapping[str, Any]) -> Resource | None:
+        return _version(arguments["version"].id) if method == "create_version" else None
+
+    def changed_by(self, method: str, arguments: Mapping[str, Any]) -> Resource | None:
+        if method == "register_worker":
+            return Resource(arguments["worker_id"], kind="worker")
+        shard = arguments.get("shard")
+        return _version(arguments["version_id"] if shard is None else shard.version_id)
+
+    async def find(self, port: Any, wanted: Sequence[Resource]) -> list[Resource]:
+        found = []
+        for version_id in dict.fromkeys(resource.name for resource in wanted):
+            with contextlib.suppress(NotFound):
+                version = await port.get_version(version_id)
+                if version.state != "releasing" or await _shards_of(port, version):
+                    found.append(_version(version_id))
+        return found
+
+    async def remove(self, port: Any, resource: Resource) -> None:
+        version = await port.set_state(resource.name, "releasing")
+        shards = await _shards_of(port, version)
+        # Only a shard's own worker may delete it, and its registration may have lapsed.
+        for worker_id in {shard.worker_id for shard in shards}:
+            await port.register_worker(worker_id, "trainer", version.model, _TTL_S)
+        for shard in shards:
+            with contextlib.suppress(NotFound):
+                await port.delete_shard(shard)
+
+
+def _version(version_id: str) -> Resource:
+    return Resource(version_id, kind="version", counted=False)
+
+
+async def _shards_of(port: Any, version: WeightVersion) -> list[WeightShard]:
+    if version.payload != "shards":
+        return []
+    return await read_all(lambda cursor: port.list_shards(version.id, cursor))
+
+
+class Parts:
+    """Versions and workers of one model, which is the run's own."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self.model = trial.name("model")
+        self.ttl_s = _TTL_S * trial.pace.scale
+
+    def checkpoint(self, state: VersionState = "ready") -> WeightVersion:
+        """A registry never reads the URI, so nothing is stored there."""
+        name = self._trial.name("v")
+        uri = f"s3://weights/{name}/index.json"
+        return WeightVersion(name, self.model, "checkpoint", uri=uri, state=state)
+
+    def delta(self, base: WeightVersion, state: VersionState = "ready") -> WeightVersion:
+        return replace(self.checkpoint(state), payload="delta", base_id=base.id)
+
+    def held(self, slots: tuple[str, ...]) -> WeightVersion:
+        return WeightVersion(self._trial.name("v"), self.model, "shards", slots=slots)
+
+    def shards(self, version: WeightVersion, trainer: str) -> list[WeightShard]:
+        return [
+            WeightShard(version.id, slot, trainer, hashlib.sha256(slot.encode()).hexdigest())
+            for slot in version.slots
+        ]
+
+    async def create(self, version: WeightVersion) -> WeightVersion:
+        await self._trial.port.create_version(version)
+        return version
+
+    async def worker(self, role: Role) -> str:
+        worker_id = self._trial.name(role)
+        await self._trial.port.register_worker(worker_id, role, self.model, self.ttl_s)
+        return worker_id
+
+    async def published(self, slots: tuple[str, ...]) -> tuple[WeightVersion, list[WeightShard]]:
+        version = await self.create(self.held(slots))
+        shards = self.shards(version, await self.worker("trainer"))
+        for shard in shards:
+            await self._trial.port.add_shard(shard)
+        return version, shards
+
+    async def expect_shown(self, version: WeightVersion) -> None:
+        async for attempt in self._trial.until_visible():
+            with attempt:
+                expect_equal(await self._trial.port.get_version(version.id), version, "the record")
+
+
+@contextlib.asynccontextmanager
+async def leased(
+    trial: Trial, version_id: str, worker_id: str, ttl_s: float
+) -> AsyncIterator[VersionLease]:
+    """Returned however the block ends, or cleanup would have to wait for it to expire."""
+    try:
+        yield await trial.port.lease(version_id, worker_id, ttl_s)
+    finally:
+        with contextlib.suppress(PortError):
+            await trial.port.return_lease(version_id, worker_id)

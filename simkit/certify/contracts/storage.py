@@ -1,0 +1,183 @@
+"""The contract of write-once object storage."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from simkit.certify.clause import Contract
+from simkit.certify.keeper import Keeper, Resource
+from simkit.certify.trial import Trial, expect, expect_equal, raises
+from simkit.ports import InvalidRequest, NotFound
+from simkit.ports.weights import ObjectStoragePort, WeightConflict
+
+_LARGE_BYTES = 9 * 2**20 + 1  # Past the size at which S3 clients begin to work in parts.
+_RIVALS = 4
+# Pairs that a careless translation of a key would take for one.
+_KEYS = ("a b", "a%20b", "a+b", "é/模型.bin", "k=v&x;y,z@1", "in/deep/folders/a.b")
+
+
+class ObjectKeeper(Keeper):
+    removals = frozenset({"delete"})
+    billed = False
+    unique_names = True
+
+    def made_by(self, method: str, arguments: Mapping[str, Any]) -> Resource | None:
+        return _object(arguments["uri"]) if method == "put" else None
+
+    def changed_by(self, method: str, arguments: Mapping[str, Any]) -> Resource | None:
+        return _object(arguments["uri"])
+
+    async def find(self, port: Any, wanted: Sequence[Resource]) -> list[Resource]:
+        found = []
+        for uri in dict.fromkeys(resource.name for resource in wanted):
+            with contextlib.suppress(NotFound, InvalidRequest):
+                await port.get(uri)
+                found.append(_object(uri))
+        return found
+
+    async def remove(self, port: Any, resource: Resource) -> None:
+        await port.delete(resource.name)
+
+
+def _object(uri: str) -> Resource:
+    # One version of a model is many small objects, so they are capped by creates alone.
+    return Resource(uri, kind="object", counted=False)
+
+
+def fresh_uri(trial: Trial) -> str:
+    return f"s3://{trial.config.resource.options['bucket']}/{trial.name()}"
+
+
+CONTRACT = Contract(
+    ObjectStoragePort,
+    version=1,
+    keeper=ObjectKeeper(),
+    read=lambda trial, port: port.get(fresh_uri(trial)),
+    create=lambda trial, port: port.put(fresh_uri(trial), b"weights"),
+    needs=("options.bucket",),
+)
+
+
+async def _expect_stored(trial: Trial, uri: str, data: bytes) -> None:
+    async for attempt in trial.until_visible():
+        with attempt:
+            got = (await trial.port.get(uri)).data
+            expect(isinstance(got, bytes), f"{uri} came back as {type(got).__name__}, not bytes")
+            expect_equal(len(got), len(data), f"the size of {uri}")
+            expect(got == data, f"{uri} came back with other bytes than were put")
+
+
+async def _expect_gone(trial: Trial, uri: str) -> None:
+    async for attempt in trial.until_visible():
+        with attempt, raises(NotFound):
+            await trial.port.get(uri)
+
+
+@CONTRACT.clause("get.returns-what-was-put", creates=2, at_once=0)
+async def _round_trip(trial: Trial) -> None:
+    """An object reads back byte for byte, even an empty one."""
+    for data in (bytes(range(256)) + b"\r\n\0", b""):
+        await trial.port.put(uri := fresh_uri(trial), data)
+        await _expect_stored(trial, uri, data)
+
+
+@CONTRACT.clause("get.large", creates=1, at_once=0)
+async def _large(trial: Trial) -> None:
+    """An object of 9 MiB reads back whole."""
+    data = random.Random(trial.seed).randbytes(_LARGE_BYTES)
+    await trial.port.put(uri := fresh_uri(trial), data)
+    await _expect_stored(trial, uri, data)
+
+
+@CONTRACT.clause("get.missing", creates=1, at_once=0)
+async def _missing(trial: Trial) -> None:
+    """A key that was never put is NotFound, even if other keys begin with it."""
+    await trial.port.put(f"{(folder := fresh_uri(trial))}/inside", b"x")
+    for uri in (fresh_uri(trial), folder, f"{folder}/inside/deeper"):
+        with raises(NotFound):
+            await trial.port.get(uri)
+
+
+@CONTRACT.clause("put.repeat-is-harmless", creates=2, at_once=0)
+async def _repeat(trial: Trial) -> None:
+    """Putting the same bytes again succeeds, so a put whose reply was lost can be repeated."""
+    uri = fresh_uri(trial)
+    for _ in range(2):
+        await trial.port.put(uri, b"same")
+    await _expect_stored(trial, uri, b"same")
+
+
+@CONTRACT.clause("put.write-once", creates=2, at_once=0)
+async def _write_once(trial: Trial) -> None:
+    """Other bytes under a key that is taken are a WeightConflict, and the first bytes stay."""
+    await trial.port.put(uri := fresh_uri(trial), b"first")
+    with raises(WeightConflict):
+        await trial.port.put(uri, b"other")
+    await _expect_stored(trial, uri, b"first")
+
+
+@CONTRACT.clause("put.one-rival-wins", creates=_RIVALS, at_once=0)
+async def _rivals(trial: Trial) -> None:
+    """Of several different puts to one key at once, exactly one succeeds, and its bytes stay."""
+    uri, winners = fresh_uri(trial), []
+
+    async def put(data: bytes) -> None:
+        with contextlib.suppress(WeightConflict):
+            await trial.port.put(uri, data)
+            winners.append(data)
+
+    rivals = (put(bytes([number]) * 65_536) for number in range(_RIVALS))
+    # All of them end before any failure is raised, so that none lands after the cleanup.
+    for ending in await asyncio.gather(*rivals, return_exceptions=True):
+        if ending is not None:
+            raise ending
+    expect_equal(len(winners), 1, "the puts that succeeded")
+    await _expect_stored(trial, uri, winners[0])
+
+
+@CONTRACT.clause("uri.keys-are-literal", creates=len(_KEYS), at_once=0)
+async def _literal_keys(trial: Trial) -> None:
+    """Spaces, %, + and letters outside ASCII are part of a key, and no two keys are merged."""
+    folder = fresh_uri(trial)
+    for key in _KEYS:
+        await trial.port.put(f"{folder}/{key}", key.encode())
+    for key in _KEYS:
+        await _expect_stored(trial, f"{folder}/{key}", key.encode())
+
+
+@CONTRACT.clause("uri.malformed")
+async def _malformed(trial: Trial) -> None:
+    """A URI with no key, no scheme, a query or a fragment is an InvalidRequest."""
+    good = fresh_uri(trial)
+    for uri in (good.rpartition("/")[0], good.removeprefix("s3://"), f"{good}?a=1", f"{good}#a"):
+        with raises(InvalidRequest):
+            await trial.port.get(uri)
+
+
+@CONTRACT.clause("delete.removes-only-that-key", creates=2, at_once=0)
+async def _delete(trial: Trial) -> None:
+    """A deleted object is NotFound. One whose key merely begins the same way stays."""
+    uri = f"{fresh_uri(trial)}/shard"
+    await trial.port.put(uri, b"goes")
+    await trial.port.put(f"{uri}2", b"stays")
+    await trial.port.delete(uri)
+    await _expect_gone(trial, uri)
+    await _expect_stored(trial, f"{uri}2", b"stays")
+
+
+@CONTRACT.clause("delete.absent-is-harmless")
+async def _delete_absent(trial: Trial) -> None:
+    """Deleting what is not there succeeds, so a delete can be repeated."""
+    await trial.port.delete(fresh_uri(trial))
+
+
+@CONTRACT.clause("delete.frees-the-key", creates=2, at_once=0)
+async def _reuse(trial: Trial) -> None:
+    """After a delete, the key takes new bytes."""
+    await trial.port.put(uri := fresh_uri(trial), b"old")
+    await trial.port.delete(uri)
+    await _expect_gone(trial, uri)
+    await trial.port.put(uri, b"new")
+    await _expect_stored(trial, uri, b"new")

@@ -1,0 +1,148 @@
+"""The contract of the task-add port. A task cannot be deleted, so the clauses add few."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from simkit.certify.clause import Broken, Contract
+from simkit.certify.keeper import Keeper, Resource
+from simkit.certify.trial import Trial, expect, expect_equal, raises
+from simkit.fakes.tasks.queue import model_id_of
+from simkit.ports import PortError, Rejected, Unauthorized, read_all
+from simkit.ports.tasks import QueuedTask, TaskPage, TaskPort, TaskRequest
+
+# The rest of a request. Each can be set in [resource.options].
+_DEFAULTS = {
+    "task_type": "text-generation",
+    "framework": "vllm",
+    "strategy_id": "00000000-0000-4000-8000-000000000001",
+    "config_params": "framework: vllm\napi: completion\nlang: en\n",
+}
+_SMALL_PAGE = 2
+
+
+class TaskKeeper(Keeper):
+    billed = False
+    permanent = True
+
+    def made_by(self, method: str, arguments: Mapping[str, Any]) -> Resource | None:
+        return Resource(model_id_of(arguments["request"].model_address), kind="task", counted=False)
+
+    def shown_in(self, result: Any) -> Iterable[Resource]:
+        tasks = result.items if isinstance(result, TaskPage) else (result,)
+        return (Resource(t.model_id, str(t.id), kind="task", counted=False) for t in tasks)
+
+
+def fresh_request(trial: Trial) -> TaskRequest:
+    resource = trial.config.resource
+    rest = {name: str(resource.options.get(name, value)) for name, value in _DEFAULTS.items()}
+    address = f"{str(resource.image).rstrip('/')}/{trial.name('model')}"
+    return TaskRequest(model_address=address, target_gpu=str(resource.size), **rest)
+
+
+CONTRACT = Contract(
+    TaskPort,
+    version=1,
+    keeper=TaskKeeper(),
+    read=lambda trial, port: port.list(""),
+    create=lambda trial, port: port.add("", fresh_request(trial)),
+    needs=("size", "image"),
+)
+
+
+async def add(trial: Trial, request: TaskRequest | None = None) -> QueuedTask:
+    task: QueuedTask = await trial.port.add(trial.adapter.token, request or fresh_request(trial))
+    return task
+
+
+async def listed(trial: Trial, **filters: Any) -> list[QueuedTask]:
+    return await read_all(lambda cursor: trial.port.list(trial.adapter.token, cursor, **filters))
+
+
+@CONTRACT.clause("list.adds-up")
+async def _adds_up(trial: Trial) -> str:
+    """The pages hold as many tasks as `total` says, each once, with a whole number as its id."""
+    # Somebody else's add shifts the pages, so one listing that adds up is enough.
+    async for attempt in trial.until_visible():
+        with attempt:
+            total = (await trial.port.list(trial.adapter.token)).total
+            ids = [task.id for task in await listed(trial)]
+            expect(all(type(each) is int for each in ids), "a task's id is not an int")
+            expect_equal(len(set(ids)), len(ids), "the distinct tasks listed")
+            expect_equal(len(ids), total, "the tasks on all pages")
+    return f"{total} tasks"
+
+
+@CONTRACT.clause("list.unknown-model-is-empty")
+async def _unknown_model(trial: Trial) -> None:
+    """A listing for a model that has no task is empty, has a total of 0, and is not an error."""
+    model_id = model_id_of(fresh_request(trial).model_address)
+    page = await trial.port.list(trial.adapter.token, model_id=model_id)
+    expect_equal((page.items, page.next_cursor, page.total), ((), None, 0), "the page")
+
+
+@CONTRACT.clause("list.wrong-token")
+async def _wrong_token(trial: Trial) -> None:
+    """A wrong token is Unauthorized, never an empty queue, and the error does not repeat it."""
+    token = trial.name("not-a-token")
+    with raises(Unauthorized):
+        try:
+            await trial.port.list(token)
+        except PortError as error:
+            expect(token not in f"{error} {error!r}", "the error repeats the token")
+            raise
+
+
+@CONTRACT.clause("add.is-listed-once", creates=1, at_once=0)
+async def _is_listed(trial: Trial) -> None:
+    """Within the visibility delay, one add is one task, with the id, model and GPU of its reply."""
+    task = await add(trial, request := fresh_request(trial))
+    wanted = (task.id, model_id_of(request.model_address), request.target_gpu)
+    expect_equal((task.id, task.model_id, task.gpu), wanted, "the reply")
+    await trial.pace.sleep(trial.guard.visibility_s)  # A second task would show by then too.
+    async for attempt in trial.until_visible():
+        with attempt:
+            found = [t for t in await listed(trial) if t.model_id == task.model_id]
+            expect_equal([(t.id, t.model_id, t.gpu) for t in found], [wanted], "the model's tasks")
+            expect(found[0].status, "the task has no status")
+
+
+@CONTRACT.clause("add.blank-field", creates=1, at_once=0)
+async def _blank_field(trial: Trial) -> None:
+    """A request with an empty field is refused for certain."""
+    with raises(Rejected):
+        await add(trial, replace(fresh_request(trial), strategy_id=""))
+
+
+@CONTRACT.clause("list.all-pages", creates=_SMALL_PAGE + 1, at_once=0)
+async def _all_pages(trial: Trial) -> None:
+    """With more tasks than fit a page, `next_cursor` leads to every one of them."""
+    added = {(await add(trial)).id for _ in range(_SMALL_PAGE + 1)}
+
+    async def small_page(cursor: str | None) -> TaskPage:
+        page: TaskPage = await trial.port.list(trial.adapter.token, cursor, page_size=_SMALL_PAGE)
+        expect(len(page.items) <= _SMALL_PAGE, f"a page of {_SMALL_PAGE} had {len(page.items)}")
+        expect(page.total >= len(added), f"the total is {page.total}, after {len(added)} adds")
+        return page
+
+    async for attempt in trial.until_visible():
+        with attempt:
+            if missing := added - {task.id for task in await read_all(small_page)}:
+                raise Broken(f"no page has the tasks {sorted(missing)}")
+
+
+@CONTRACT.clause("list.filters", creates=2, at_once=0)
+async def _filters(trial: Trial) -> None:
+    """A filter on the model or the status keeps the tasks that match, and no others."""
+    tasks = [await add(trial), await add(trial)]
+    async for attempt in trial.until_visible():
+        with attempt:
+            for task in tasks:
+                found = await listed(trial, model_id=task.model_id)
+                expect_equal([t.id for t in found], [task.id], f"the tasks of {task.model_id}")
+            now = found[0].status
+            other = "failed" if now != "failed" else "success"
+            same = await listed(trial, model_id=task.model_id, status=now)
+            expect_equal([t.id for t in same], [task.id], f"its tasks with the status {now}")
+            rest = await listed(trial, model_id=task.model_id, status=other)
+            expect_equal(rest, [], f"its tasks with the status {other}")
