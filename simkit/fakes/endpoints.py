@@ -1,9 +1,10 @@
 """A GPU cloud's endpoints, as a plain state machine with a clock handed to it."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -52,6 +53,16 @@ class EndpointsModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("two GPU types have the same name")
 
 
+class RunPodModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What only RunPod's protocol has, and its documentation leaves open."""
+
+    unique_inline_template_names: bool
+    delete_needs_zero_workers: bool
+    job_s: Seconds
+    request_limits: dict[Literal["minute", "hour", "day"], Positive]
+    enforces_request_limits: bool
+
+
 @dataclass(frozen=True)
 class _Version:
     """An endpoint from one moment until the next change. `config` is None once it is deleted."""
@@ -96,6 +107,7 @@ class FakeEndpoints(Backend):
         self._model = model
         self._now = now
         self._gpus = {gpu.name: gpu for gpu in model.gpus}
+        self._regions = [*model.regions]
         self._versions: dict[str, list[_Version]] = {}
         self._live: dict[str, _Version] = {}
         self._echoes_defaults = False
@@ -109,6 +121,23 @@ class FakeEndpoints(Backend):
         """The name, even after deletion."""
         config = self._versions[endpoint_id][0].config if endpoint_id in self._versions else None
         return config.name if config else None
+
+    def current(self, endpoint_id: str) -> Endpoint | None:
+        version = self._live.get(endpoint_id)
+        return _endpoint(endpoint_id, version, self._now()) if version else None
+
+    def created_s(self, endpoint_id: str) -> float:
+        return self._versions[endpoint_id][0].since_s
+
+    def releases(self, endpoint_id: str) -> int:
+        """How many times its image or environment has changed."""
+        containers = [(c.image, c.env) for v in self._versions[endpoint_id] if (c := v.config)]
+        return sum(old != new for old, new in itertools.pairwise(containers))
+
+    def offer(self, gpus: Iterable[GpuType], regions: Iterable[str] = ()) -> None:
+        """Accept a vendor's own names too. The model's come first, and alone count as "any"."""
+        self._gpus = {gpu.name: gpu for gpu in gpus} | self._gpus
+        self._regions += regions
 
     def usd_per_hour(self, endpoint_id: str) -> float:
         """What the endpoint's always-on workers cost once they have booted."""
@@ -210,7 +239,7 @@ class FakeEndpoints(Backend):
             raise InvalidRequest("need 0 <= workers_min <= workers_max, and gpu_count >= 1")
         if unknown := [gpu for gpu in config.gpus if gpu not in self._gpus]:
             raise InvalidRequest(f"no GPU type {unknown[0]!r}; there are {', '.join(self._gpus)}")
-        if config.region not in (None, *model.regions):
+        if config.region not in (None, *self._regions):
             raise InvalidRequest(f"no region {config.region!r}")
         others = [self._config(key) for key in self._live if key != own_id]
         if model.unique_names and any(other.name == config.name for other in others):
@@ -227,7 +256,7 @@ class FakeEndpoints(Backend):
     def _place(self, config: EndpointConfig, own_id: str | None) -> GpuType:
         """The cheapest acceptable GPU type with room for the always-on workers."""
         wanted = config.workers_min * config.gpu_count
-        acceptable = [self._gpus[name] for name in config.gpus or self._gpus]
+        acceptable = [self._gpus[name] for name in config.gpus] or self._model.gpus
         for gpu in sorted(acceptable, key=lambda gpu: (gpu.usd_per_hour, gpu.name)):
             held = (v.gpus_held for key, v in self._live.items() if v.gpu is gpu and key != own_id)
             if gpu.available is None or sum(held) + wanted <= gpu.available:

@@ -13,7 +13,7 @@ import msgspec
 from simkit.data import MODELS
 from simkit.errors import InputError, suggestion
 from simkit.fakes.commands.model import CommandsModel
-from simkit.fakes.endpoints import EndpointsModel
+from simkit.fakes.endpoints import EndpointsModel, RunPodModel
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.pods.model import PodsModel
 from simkit.fakes.snapshots.model import SnapshotsModel
@@ -34,6 +34,7 @@ class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     latency: Latency
     bounds: Bounds
     endpoints: EndpointsModel
+    runpod: RunPodModel
     weights: WeightsModel
     tasks: TasksModel
     pods: PodsModel

@@ -135,6 +135,10 @@ class Vendor:
     def sleep(self, seconds: float) -> Awaitable[None]:
         return Pause(seconds)
 
+    def assumed(self, invariant: str) -> str | None:
+        """The unconfirmed rule behind a finding. Override it if only some runs depend on one."""
+        return self.assumptions.get(invariant)
+
     async def handle(self, request: Request) -> Response:
         """Override it to check credentials, or to add headers to what the routes return."""
         path = request.path.rstrip("/")

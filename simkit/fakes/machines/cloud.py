@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from simkit.fakes.endpoints import GpuType
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.machines.window import Window
@@ -49,6 +50,10 @@ class FakeMachines(Backend):
     def live(self) -> tuple[Machine, ...]:
         """Every machine that is being billed, oldest first, whether or not reads show it yet."""
         return tuple(rental.seen(self._now()) for rental in self._live.values())
+
+    def offer(self, size: GpuType) -> None:
+        """Accept a vendor's own size too, unless the model has one of that name."""
+        self._sizes.setdefault(size.name, size)
 
     def usd_per_hour(self, machine_id: str) -> float:
         return self._live[machine_id].usd_per_hour if machine_id in self._live else 0.0

@@ -105,7 +105,7 @@ class Network:
     def assumptions(self, invariant: str) -> list[str]:
         """The unconfirmed rules of the vendors that were called, which bear on `invariant`."""
         vendors = self._gateway.in_use if "_gateway" in vars(self) else ()
-        return [text for vendor in vendors if (text := vendor.assumptions.get(invariant))]
+        return [text for vendor in vendors if (text := vendor.assumed(invariant))]
 
     def find(self, request: Request) -> tuple[Vendor, Request] | None:
         for stub in self._stubs:

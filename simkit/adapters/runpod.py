@@ -1,0 +1,199 @@
+"""RunPod's serverless endpoints, through its REST API v2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.http import HttpAdapter
+from simkit.ports import (
+    Endpoint,
+    EndpointCapabilities,
+    EndpointConfig,
+    EndpointPort,
+    InvalidRequest,
+    NoCapacity,
+    NotFound,
+    OutcomeUnknown,
+    Page,
+    PortError,
+    QuotaExceeded,
+    Unavailable,
+)
+
+T = TypeVar("T")
+_TYPES = {"queue": "QUEUE", "load-balancer": "LOAD_BALANCER"}
+_KINDS = {name: kind for kind, name in _TYPES.items()}
+_SCALING = {
+    "queue": {"type": "QUEUE_DELAY", "queueDelay": 4},
+    "load-balancer": {"type": "REQUEST_COUNT", "requestCount": 1},
+}
+# A PATCH leaves out what it keeps, so an option that a config no longer has is reset by name.
+_UNSET: dict[str, Any] = {
+    "args": "",
+    "ports": [],
+    "networkVolumes": [],
+    "registry": None,
+    "flashboot": "OFF",
+    "timeout": 600_000,
+}
+_OPTIONS = (*_UNSET, "disk", "scaling")
+_DEFAULT_IDLE_TIMEOUT_S = 5
+_PAGE_SIZE = 1000
+# A reply may quote the environment. Blanking out a value as short as "1" would only garble it.
+_SHORTEST_SECRET = 8
+_NO_CAPACITY = re.compile(r"instances? (currently )?available|no capacity", re.IGNORECASE)
+
+
+class _Bounds(msgspec.Struct, forbid_unknown_fields=True):
+    """RunPod states neither, so these are cautious guesses."""
+
+    visibility_delay_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 10.0
+    late_apply_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 30.0
+
+
+class RunPodAdapter(HttpAdapter):
+    """`gpus` are pools, such as "ADA_24". `options` are the API's own fields, such as `disk`."""
+
+    name = "runpod"
+    ports = (EndpointPort,)
+    features = frozenset({"update", "options"})
+    ownership = "name-prefix"
+    max_name_length = 191
+    token_variable = "RUNPOD_API_KEY"
+    default_url = "https://api.runpod.io/v2"
+
+    def __init__(self, settings: AdapterSettings | None = None) -> None:
+        super().__init__(settings)
+        try:
+            self._bounds = msgspec.convert(dict(self.settings.options), _Bounds)
+        except msgspec.ValidationError as error:
+            raise AdapterError(f"the options of the runpod adapter: {error}") from None
+        self.visibility_delay_s = self._bounds.visibility_delay_s
+        self._all_pools: tuple[str, ...] = ()
+        self._kinds: dict[str, str] = {}  # By id. An endpoint's kind never changes.
+
+    @property
+    def capabilities(self) -> EndpointCapabilities:
+        return EndpointCapabilities(self.visibility_delay_s, self._bounds.late_apply_s)
+
+    async def create(self, config: EndpointConfig) -> Endpoint:
+        body = await self._body(config) | {"type": _TYPES[config.kind]}
+        return self.parsed(await self.request("POST", "/serverless", json=body), self._noted)
+
+    async def get(self, endpoint_id: str) -> Endpoint:
+        path = _path(endpoint_id)
+        endpoint = self.parsed(await self.request("GET", path), self._noted)
+        if endpoint.status == "ready":
+            return endpoint
+        workers = await self.request("GET", f"{path}/workers")
+        return replace(endpoint, status=self.parsed(workers, _status))
+
+    async def list(self, cursor: str | None = None) -> Page[Endpoint]:
+        """It does not ask after workers, so an endpoint that keeps some on shows as booting."""
+        params = {"limit": _PAGE_SIZE} | ({} if cursor is None else {"cursor": cursor})
+        return self.parsed(await self.request("GET", "/serverless", params=params), _page)
+
+    async def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:
+        body = _UNSET | await self._body(config)
+        body["workers"].setdefault("idleTimeout", _DEFAULT_IDLE_TIMEOUT_S)
+        path = _path(endpoint_id)
+        if endpoint_id not in self._kinds:
+            await self._read_first(path, self._noted)
+        if self._kinds.get(endpoint_id) != config.kind:
+            raise InvalidRequest("kind cannot be changed on an existing endpoint")
+        return self.parsed(await self.request("PATCH", path, json=body), _endpoint)
+
+    async def delete(self, endpoint_id: str) -> None:
+        self._kinds.pop(endpoint_id, None)
+        response = await self.request("DELETE", _path(endpoint_id))
+        if response.content:
+            self.parsed(response, dict)  # A proxy's page of HTML is no proof that it is gone.
+
+    def failure(self, response: httpx.Response, text: str) -> PortError:
+        error = super().failure(response, text)
+        if not isinstance(error, InvalidRequest):
+            return error
+        if response.status_code == 402 or "workers quota" in response.text:
+            return QuotaExceeded(text)
+        return NoCapacity(text) if _NO_CAPACITY.search(response.text) else error
+
+    def _noted(self, body: Mapping[str, Any]) -> Endpoint:
+        endpoint = _endpoint(body)
+        self._kinds[endpoint.id] = endpoint.config.kind
+        return endpoint
+
+    async def _body(self, config: EndpointConfig) -> dict[str, Any]:
+        if config.kind not in _TYPES:
+            raise InvalidRequest(f"RunPod's kinds of endpoint are {' and '.join(_TYPES)}")
+        if unknown := sorted(set(config.options) - set(_OPTIONS)):
+            raise InvalidRequest(f"no option {unknown[0]!r}; RunPod has {', '.join(_OPTIONS)}")
+        self.secrets.update(v for v in config.env.values() if len(v) >= _SHORTEST_SECRET)
+        if not config.gpus and not self._all_pools:
+            self._all_pools = await self._read_first("/catalog/gpus", _pools)
+        workers = {"min": config.workers_min, "max": config.workers_max}
+        if config.idle_timeout_s is not None:
+            workers["idleTimeout"] = config.idle_timeout_s
+        return {
+            "name": config.name,
+            "image": config.image,
+            "env": dict(config.env),
+            "gpu": {"pools": [*(config.gpus or self._all_pools)], "count": config.gpu_count},
+            "workers": workers,
+            "dataCenterIds": [config.region] if config.region else [],
+            "scaling": _SCALING[config.kind],
+            **config.options,
+        }
+
+    async def _read_first(self, path: str, convert: Callable[[Any], T]) -> T:
+        """A read before a write. However it fails, the write has not been sent."""
+        try:
+            return self.parsed(await self.request("GET", path), convert)
+        except OutcomeUnknown as error:
+            raise Unavailable(str(error)) from None
+
+
+def _path(endpoint_id: str) -> str:
+    if not endpoint_id.strip("."):
+        raise NotFound(f"{endpoint_id!r} is no endpoint's id")
+    return f"/serverless/{quote(endpoint_id, safe='')}"
+
+
+def _endpoint(body: Mapping[str, Any]) -> Endpoint:
+    gpu, workers = body.get("gpu") or {}, body["workers"]
+    config = EndpointConfig(
+        name=body["name"],
+        image=body.get("image") or "",
+        gpus=tuple(gpu.get("pools") or ()),
+        gpu_count=gpu.get("count", 1 if gpu else 0),
+        workers_min=workers["min"],
+        workers_max=workers["max"],
+        idle_timeout_s=workers.get("idleTimeout"),
+        region=next(iter(body.get("dataCenterIds") or ()), None),
+        kind=_KINDS.get(body.get("type", ""), "queue"),
+        env=body.get("env") or {},
+        options={name: body[name] for name in _OPTIONS if name in body},
+    )
+    return Endpoint(body["id"], config, "booting" if config.workers_min else "ready")
+
+
+def _status(workers: Mapping[str, Any]) -> Literal["booting", "ready"]:
+    return "ready" if workers["summary"]["idle"] or workers["summary"]["running"] else "booting"
+
+
+def _page(body: Mapping[str, Any]) -> Page[Endpoint]:
+    paging = body.get("pagination") or {}
+    if paging.get("hasNextPage") and not paging.get("nextCursor"):
+        raise ValueError("there is another page, and no cursor for it")
+    return Page(tuple(map(_endpoint, body["endpoints"])), paging.get("nextCursor") or None)
+
+
+def _pools(catalog: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(gpu["pool"] for gpu in catalog["gpus"] if gpu.get("pool")))
