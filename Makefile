@@ -50,6 +50,6 @@ $(VENV)/ready: pyproject.toml constraints.txt
 # Its own dependencies include torch, which the code under test does not need.
 .venv-modelexpress/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . 'grpcio>=1.66.2' 'protobuf>=5.27.2,<7'
-	$(@D)/bin/python $(PIP_INSTALL) --no-deps modelexpress==0.7.0
+	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . grpcio
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps modelexpress==0.7.0 'protobuf>=5.27.2,<7'
 	touch $@

@@ -42,14 +42,14 @@ async def _missing(trial: Trial) -> None:
     """Reading, marking, listing or leasing an unknown version is NotFound."""
     parts, port, unknown = Parts(trial), trial.port, trial.name()
     generator = await parts.worker("generator")
-    for call in (
-        lambda: port.get_version(unknown),
-        lambda: port.set_state(unknown, "releasing"),
-        lambda: port.list_shards(unknown),
-        lambda: port.lease(unknown, generator, parts.ttl_s),
+    for call, more in (
+        (port.get_version, ()),
+        (port.set_state, ("releasing",)),
+        (port.list_shards, ()),
+        (port.lease, (generator, parts.ttl_s)),
     ):
         with raises(NotFound):
-            await call()
+            await call(unknown, *more)
 
 
 @CONTRACT.clause("version.repeat-is-harmless", creates=3, at_once=0)
