@@ -16,7 +16,7 @@ PROCESS_FAULTS = frozenset({Fault.KILL, Fault.PAUSE, Fault.POWER_FAILURE})
 _ON_ERROR = PROCESS_FAULTS | {Fault.DISK_ERROR}
 _ON_SPACE = _ON_ERROR | {Fault.DISK_FULL}
 _AT_DISK = {
-    **dict.fromkeys(("create", "write", "mkdir"), _ON_SPACE),
+    **dict.fromkeys(("create", "write", "mkdir", "commit"), _ON_SPACE),
     **dict.fromkeys(("open", "read", "truncate", "fsync", "rename", "remove", "link"), _ON_ERROR),
     "stat": PROCESS_FAULTS | {Fault.CLOCK_STEP},
 }

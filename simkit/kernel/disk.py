@@ -36,6 +36,8 @@ _VERBS = {
     "stat": "looks for",
     "lock": "locks",
     "unlock": "unlocks",
+    "commit": "commits to",
+    "committed": "goes on from its commit to",
 }
 
 # Descriptors of dead processes. They point at /dev/null for a while and are not closed at once,
@@ -97,7 +99,7 @@ class Disk:
         text = f"{_VERBS[operation]} {name}"
         if kernel.on_disk_point is not None:
             kernel.on_disk_point(strand, operation, text)
-        if operation != "stat":
+        if operation not in ("stat", "committed"):
             kernel.record(strand.process.name, "disk", text, (operation, name), kernel.where())
         if strand.process.dead:
             strand.unwind()

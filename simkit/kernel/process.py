@@ -52,6 +52,7 @@ class Incarnation:
         self.name = name
         self.environ = environ
         self.cwd = cwd
+        self.argv = [name, *(handle._arguments if handle else ())]
         self.modules = modules
         self.handle = handle
         self.faultable = handle is not None and handle._faultable
@@ -71,10 +72,12 @@ class Incarnation:
         os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
         with contextlib.suppress(FileNotFoundError):
             os.chdir(self.cwd)
+        sys.argv = self.argv
         self.modules.enter()
 
     def leave(self) -> None:
         self.modules.leave()
+        self.argv = sys.argv
         with contextlib.suppress(FileNotFoundError):
             self.cwd = os.getcwd()
 
@@ -185,12 +188,13 @@ class Process:
         restart: bool,
         modules: Callable[[], PrivateModules],
         faultable: bool = True,
+        arguments: Sequence[str] = (),
     ) -> None:
         parent = running().process
         self.name = name
         self.restarts = 0
         self._kernel = parent.kernel
-        self._main, self._args = main, args
+        self._main, self._args, self._arguments = main, args, arguments
         self._environ = parent.environ | {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
         self._cwd, self._modules = cwd, modules
         self._daemon, self._restart, self._faultable = daemon, restart, faultable

@@ -24,6 +24,7 @@ from simkit.kernel import (
     logs,
     loop,
     modules,
+    sqlite,
     system,
     threads,
     wallclock,
@@ -81,7 +82,7 @@ class Machine:
         patches.set(sys, "unraisablehook", lambda lost: _from_the_dead(lost) or report(lost))
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
-        for install in self._more_seams:
+        for install in (sqlite.install, *self._more_seams):
             install(patches)
         patches.follow_aliases()
         captures.install(patches)
@@ -151,6 +152,7 @@ class _Outside:
     def __init__(self) -> None:
         self.environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self._cwd = os.getcwd()
+        self._argv = sys.argv
         self._loop = asyncio._get_running_loop()
         self._trace = sys.gettrace()
         self._collecting = gc.isenabled()
@@ -161,6 +163,7 @@ class _Outside:
     def restore(self, traced: bool) -> None:
         os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
         os.chdir(self._cwd)
+        sys.argv = self._argv
         asyncio._set_running_loop(self._loop)
         if traced:
             sys.settrace(self._trace)

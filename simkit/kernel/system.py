@@ -45,7 +45,7 @@ def _refuse(template: str, strand: Strand, *args: Any) -> None:
 def _audit_sqlite(strand: Strand, database: Any) -> None:
     # SQLite does its own I/O and waits on its locks in real time.
     if os.fsdecode(database) not in ("", ":memory:"):
-        strand.kernel.escape(strand, "open an SQLite file, which is not simulated")
+        strand.kernel.escape(strand, "open an SQLite file other than by sqlite3.connect")
 
 
 _AUDITED: dict[str, Callable[..., None]] = {

@@ -13,7 +13,7 @@ from simkit.search.runner import Job, Trial
 MAX_EVENTS = 15
 _MAX_SWALLOWED = 8
 _NEVER_TOLD = ("send", "reply", "stuck")
-_DISK_CHANGES = ("create", "truncate", "write", "rename", "remove")
+_DISK_CHANGES = ("create", "truncate", "write", "rename", "remove", "commit")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.
 _COLOUR, _READS, _DISK, _ESSENTIAL = range(4)
 
@@ -35,6 +35,8 @@ def _weight(event: Event, struck: bool) -> int | None:
         return _READS if operation == "read" else _DISK
     if event.kind == "effect":
         return _ESSENTIAL if event.data.writes or event.data.error else _READS
+    if event.kind == "request":
+        return _COLOUR
     if event.kind == "end":
         return _COLOUR if event.data.status == "ok" else _DISK
     if event.kind == "calm":
@@ -76,7 +78,7 @@ def _told(line: _Line) -> StoryLine:
 def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
     previous = None
     for part in parts:
-        verb, _, path = part.partition(" ")
+        verb, _, path = part.replace("commits to ", "commits ", 1).partition(" ")
         source, arrow, target = path.partition(" to ")
         yield f"{verb} it{arrow}{target}" if source == previous else part
         previous = source

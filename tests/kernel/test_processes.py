@@ -246,3 +246,13 @@ def test_a_search_leaves_no_thread_or_descriptor_behind():
     before = len(os.listdir("/dev/fd")), threading.active_count()
     passes(scenario, runs=100)
     assert (len(os.listdir("/dev/fd")), threading.active_count()) == before
+
+
+def test_a_process_does_not_see_the_command_line_that_started_the_search():
+    before = sys.argv
+
+    async def scenario(sim):
+        assert await sim.spawn(lambda: sys.argv, name="a") == ["a"]
+
+    passes(scenario, runs=2)
+    assert sys.argv is before

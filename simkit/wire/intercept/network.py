@@ -100,7 +100,9 @@ class Network:
         if not (isinstance(method, str) and method.isalpha()):
             raise InputError(f"sim.stub takes a method first, such as 'GET', not {method!r}")
         pattern = re.escape(_canonical(url)).replace(r"\*", ".*")
-        self._stubs.insert(0, _Stub(method.upper(), re.compile(f"{pattern}/?"), answer))
+        new = _Stub(method.upper(), re.compile(f"{pattern}/?"), answer)
+        others = [old for old in self._stubs if (old.method, old.url) != (new.method, new.url)]
+        self._stubs = [new, *others]
 
     def assumptions(self, invariant: str) -> list[str]:
         """The unconfirmed rules of the vendors that were called, which bear on `invariant`."""

@@ -1,0 +1,74 @@
+"""The seam at `sqlite3.connect`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sqlite3
+import weakref
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from simkit.kernel.context import real_world
+from simkit.kernel.patching import Patches
+from simkit.kernel.sqlite.connection import Session, SimConnection, mixed
+from simkit.kernel.sqlite.functions import Functions
+from simkit.kernel.strand import Strand
+
+_PARAMETERS = (
+    *("database", "timeout", "detect_types", "isolation_level"),
+    *("check_same_thread", "factory", "cached_statements", "uri"),
+)
+_DEFAULT_TIMEOUT_S = 5.0
+
+
+def _file_of(strand: Strand, database: Any, is_uri: bool) -> str | None:
+    """The database's path, if it is a file on the run's disk."""
+    name, options = os.fsdecode(database), {}
+    # Many builds of SQLite take a URI whether or not they are asked to.
+    if name.startswith("file:"):
+        parts = urlsplit(name)
+        name, options = unquote(parts.path), dict(parse_qsl(parts.query))
+    if name in ("", ":memory:") or options.get("mode") == "memory":
+        return None
+    path = strand.kernel.disk.absolute(name)
+    if strand.kernel.disk.holds(path):
+        return path
+    if not (is_uri and options.get("mode") == "ro"):
+        strand.kernel.escape(strand, f"open the SQLite file {path}, outside the run's disk")
+    return None
+
+
+def _connect(functions: Functions, strand: Strand, real: Any, *args: Any, **options: Any) -> Any:
+    options |= dict(zip(_PARAMETERS, args, strict=False))
+    factory = options.get("factory", sqlite3.Connection)
+    if "database" not in options or not isinstance(factory, type):
+        return real(**options)
+    session = Session(
+        _file_of(strand, options["database"], options.get("uri", False)),
+        options.get("timeout", _DEFAULT_TIMEOUT_S),
+        strand if options.get("check_same_thread", True) else None,
+    )
+    session.point(strand, "open")
+    # A kill closes the connection from whichever thread is running.
+    options |= {"timeout": 0, "check_same_thread": False, "factory": mixed(factory, SimConnection)}
+    with real_world():
+        connection = real(options.pop("database"), **options)
+    connection._simkit = session
+    functions.add_to(connection)
+    # One that the code drops must close at once, as it would outside a run.
+    strand.process.on_death.append(functools.partial(_close, weakref.ref(connection)))
+    return connection
+
+
+def _close(reference: weakref.ref[SimConnection]) -> None:
+    if (connection := reference()) is not None:
+        with real_world():
+            SimConnection.close(connection)
+
+
+def install(patches: Patches) -> None:
+    functions = Functions()
+    patches.on_undo(functions.close)
+    for module in (sqlite3, sqlite3.dbapi2):
+        patches.seam(module, "connect", functools.partial(_connect, functions))
