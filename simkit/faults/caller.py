@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simkit.faults.injector import PROCESS_FAULTS, Injector
 from simkit.faults.kinds import Fault, Injection
 from simkit.kernel.strand import Strand
+
+if TYPE_CHECKING:
+    from simkit.faults.exchange import Call
 
 BEFORE_A_CALL = PROCESS_FAULTS | {Fault.CLOCK_STEP}
 _NONE: frozenset[Fault] = frozenset()
@@ -22,6 +25,7 @@ class Caller:
     where = ""  # The user's file and line.
     exempt = False  # One that only looks on, for a suite's audit, meets no faults.
     faults = _NONE
+    silence: str | None = None  # How a lost reply looks over HTTP. None leaves it to the schedule.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -30,6 +34,10 @@ class Caller:
     @property
     def dead(self) -> bool:
         return False
+
+    def admit(self, call: Call, send: Callable[[], object]) -> None:
+        """A route is about to make a call for this caller, which may hold it back."""
+        send()
 
     def suffer(self, injector: Injector, injection: Injection, about_to: str) -> None:
         """Take one of `faults`, other than a kill after the effect."""

@@ -203,7 +203,7 @@ class Flight:
         if self._exchange.broken_by == "refusal" and not self._has_written:
             self._tell(self._receiver.broken, "refused")
             return
-        silence = SILENCES[self._kernel.choices.choose(len(SILENCES))]
+        silence = self._caller.silence or SILENCES[self._kernel.choices.choose(len(SILENCES))]
         if silence == "gateway-timeout":
             await self._deliver(Response(504, b"Gateway Timeout", {"content-type": "text/plain"}))
             return
@@ -240,7 +240,7 @@ class Flight:
             return
         self._exchange = exchange
         exchange.call.abandoned = self._abandoned
-        exchange.send(lambda: self._on_reply(exchange))
+        self._caller.admit(exchange.call, lambda: exchange.send(lambda: self._on_reply(exchange)))
 
     def _on_reply(self, exchange: Exchange) -> None:
         self._has_written |= exchange.call.writes and exchange.call.error is None
