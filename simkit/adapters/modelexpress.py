@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -88,7 +89,7 @@ class ModelExpressAdapter(Adapter):
         self._lease_ids: dict[tuple[str, str], str] = {}
 
     async def register_worker(self, worker_id: str, role: Role, model: str, ttl_s: float) -> None:
-        worker = {"worker_id": worker_id, "role": _number(role), "model_name": model}
+        worker = {"worker_id": worker_id, "role": _number(refit.ROLES, role), "model_name": model}
         await self._call("RegisterWorker", worker=worker, ttl_seconds=_whole(ttl_s))
 
     async def create_version(self, version: WeightVersion) -> WeightVersion:
@@ -100,11 +101,11 @@ class ModelExpressAdapter(Adapter):
             uid=version.id,
             idempotency_key=version.id,
             model_name=version.model,
-            payload_format=_number(version.payload),
+            payload_format=_number(refit.PAYLOADS, version.payload),
             base_version_id=version.base_id,
             expected_source_slots=version.slots,
             object_storage=None if version.uri is None else stored,
-            state=_number(version.state),
+            state=_number(refit.STATES, version.state),
         )
         return _version(reply)
 
@@ -112,8 +113,8 @@ class ModelExpressAdapter(Adapter):
         return _version(await self._call("GetWeightVersion", uid=version_id))
 
     async def set_state(self, version_id: str, state: VersionState) -> WeightVersion:
-        method = "UpdateWeightVersionState"
-        return _version(await self._call(method, uid=version_id, state=_number(state)))
+        number = _number(refit.STATES, state)
+        return _version(await self._call("UpdateWeightVersionState", uid=version_id, state=number))
 
     async def add_shard(self, shard: WeightShard) -> WeightVersion:
         record = _place(shard) | {
@@ -138,9 +139,8 @@ class ModelExpressAdapter(Adapter):
 
     async def lease(self, version_id: str, worker_id: str, ttl_s: float) -> VersionLease:
         holder = {"version_id": version_id, "worker_id": worker_id}
-        lease = (
-            await self._call("RegisterVersionLease", **holder, ttl_seconds=_whole(ttl_s))
-        ).lease
+        reply = await self._call("RegisterVersionLease", **holder, ttl_seconds=_whole(ttl_s))
+        lease = reply.lease
         if not lease.lease_id:
             raise OutcomeUnknown("the reply has no lease")
         if lease.lease_id != refit.lease_id(version_id, worker_id):
@@ -228,9 +228,9 @@ async def _connects(channel: Any, timeout_s: float) -> bool:
     return bool(state == states.READY)
 
 
-def _number(name: str) -> int:
-    if name not in refit.NUMBERS:
-        raise InvalidRequest(f"{name!r} is not a role, a payload or a state")
+def _number(names: Mapping[int, str], name: str) -> int:
+    if name not in names.values():
+        raise InvalidRequest(f"{name!r} is none of {', '.join(names.values())}")
     return refit.NUMBERS[name]
 
 

@@ -72,7 +72,8 @@ def message(name: str) -> Any:
 
 def lease_id(version_id: str, worker_id: str) -> str:
     """As the server makes it."""
-    return hashlib.sha256(f"{version_id}\0{worker_id}".encode()).hexdigest()[:8]
+    holder = f"{version_id}\0{worker_id}".encode(errors="replace")
+    return hashlib.sha256(holder).hexdigest()[:8]
 
 
 @functools.cache

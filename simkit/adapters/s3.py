@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -83,7 +84,7 @@ class S3Adapter(Adapter):
 
     async def get(self, uri: str) -> WeightBytes:
         def download(**place: str) -> bytes:
-            with self._client.get_object(**place)["Body"] as body:
+            with contextlib.closing(_from_s3(self._client.get_object(**place))["Body"]) as body:
                 return bytes(body.read())
 
         return WeightBytes(await self._call("GET", uri, download))
@@ -91,8 +92,12 @@ class S3Adapter(Adapter):
     async def put(self, uri: str, data: bytes) -> None:
         if len(data) > MAX_OBJECT_BYTES:
             raise InvalidRequest(f"an object may have {MAX_OBJECT_BYTES >> 30} GiB at most")
+
+        def upload(**place: str) -> None:
+            _from_s3(self._client.put_object(**place, Body=data, IfNoneMatch="*"))
+
         try:
-            await self._call("PUT", uri, self._client.put_object, Body=data, IfNoneMatch="*")
+            await self._call("PUT", uri, upload)
         except WeightConflict:
             if await self._existing(uri) != data:
                 raise WeightConflict(f"{uri} exists with other content") from None
@@ -129,17 +134,17 @@ class S3Adapter(Adapter):
             raise AdapterError("the keys for s3 have characters that no header can hold")
         return keys
 
-    async def _call(self, verb: str, uri: str, send: Callable[..., T], **more: Any) -> T:
+    async def _call(self, verb: str, uri: str, send: Callable[..., T]) -> T:
         from botocore.exceptions import BotoCoreError, ClientError
         from urllib3.exceptions import HTTPError
 
         bucket, key = split_uri(uri)
         self._retry_after.require_over()
         try:
-            result = await asyncio.to_thread(send, Bucket=bucket, Key=key, **more)
+            result = await asyncio.to_thread(send, Bucket=bucket, Key=key)
         except ClientError as error:
             failure = self._refusal(f"{verb} {uri}", error.response)
-        except (BotoCoreError, HTTPError, OSError) as error:
+        except (BotoCoreError, HTTPError, OSError, OutcomeUnknown) as error:
             text = self.redacted(f"{verb} {uri}: {type(error).__name__} {error}")
             failure = _kind_of_breakage(error)(text[:_SHOWN_CHARACTERS])
         else:
@@ -159,6 +164,15 @@ class S3Adapter(Adapter):
             wait_s = _retry_after_s(about.get("HTTPHeaders", {}).get("retry-after", ""))
             return self._retry_after.begin(RateLimited(text, wait_s))
         return (kind or (InvalidRequest if 400 <= status < 500 else OutcomeUnknown))(text)
+
+
+def _from_s3(reply: dict[str, Any]) -> dict[str, Any]:
+    """boto3 takes any 200 for success, even a proxy's page. S3's own always has an ETag."""
+    if "ETag" not in reply:
+        if "Body" in reply:
+            reply["Body"].close()
+        raise OutcomeUnknown("the reply has no ETag, so it did not come from an S3 server")
+    return reply
 
 
 def _kind_of_breakage(error: Exception) -> type[PortError]:
