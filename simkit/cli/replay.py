@@ -21,6 +21,10 @@ def replay(
     from simkit.search.token import decode
 
     def work() -> ExitCode:
+        if decode(token).scenario.startswith("probe/"):
+            from simkit.cli import probing
+
+            return probing.replay(token, subject, model, Output(out, json))
         pin_hash_seed(decode(token).hash_seed or 0)
         return commands.replay(token, subject, model, Output(out, json))
 

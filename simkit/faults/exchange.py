@@ -21,6 +21,7 @@ from simkit.ports.operations import Operation
 _ANY_CALL = {Fault.ERROR, Fault.REFUSED, Fault.OUTAGE, Fault.RATE_LIMIT, Fault.LATE_REPLY}
 _ANY_WRITE = _ANY_CALL | {Fault.LOST_REPLY, Fault.LATE_REQUEST}
 _ANY_READ = _ANY_CALL | {Fault.STALE_READ}
+_SEEN: dict[str | None, str] = {"reset": "the connection break", "gateway-timeout": "a 504"}
 _BY_EFFECT = {
     "read": _ANY_READ,
     "list": _ANY_READ | {Fault.EMPTY_LIST, Fault.REORDERED_LIST, Fault.SHIFTED_PAGE},
@@ -189,7 +190,9 @@ class Exchange:
         if injection is None or caller.dead:
             return 0
         if injection.fault is Fault.LOST_REPLY:
-            self._strike("never gets that reply, and sees a timeout")
+            self._strike(
+                f"never gets that reply, and sees {_SEEN.get(caller.silence, 'a timeout')}"
+            )
             self._time_out()
         elif injection.fault is Fault.KILL_AFTER:
             self._strike("is killed before the reply comes")

@@ -1,0 +1,1 @@
+"""`simkit probe`: faults tried on a command as it is. Private."""

@@ -1,0 +1,191 @@
+"""One attempt: a fresh world, a fresh copy of the folder, and the command run as a plan says."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import urlsplit
+
+from simkit.fakes.model import LoadedModel
+from simkit.kernel.history import Event
+from simkit.probe.director import Director, Turn
+from simkit.probe.plans import Invocation, Plan
+from simkit.probe.process import Process
+from simkit.probe.proxy import RefusingProxy
+from simkit.probe.resources import Resource, World, are_alike
+from simkit.probe.workspace import Scratch, Workspace
+from simkit.wire.server import Server
+from simkit.wire.vendor import Vendor
+
+Ending = Literal["exit", "quiet", "killed", "timeout", "misdirected"]
+_POLL_S = 0.02
+# A daemon that has not been round its loop is given this many times --quiet-for.
+_PATIENCE = 5
+_SHORTEST_SECRET = 8
+
+
+class Interrupted(Exception):
+    """The probe is stopping, and the attempt is of no use."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    invocation: Invocation
+    vendor: type[Vendor]
+    model: LoadedModel
+    workspace: Workspace
+    settings: Mapping[str, str]  # From --env.
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def vendor_hosts(self) -> set[str | None]:
+        urls = self.vendor.urls
+        return {urlsplit(url).hostname for url in ([urls] if isinstance(urls, str) else urls)}
+
+    def redacted(self, text: str) -> str:
+        """Without the values that --env NAME passed on."""
+        for name, value in self.settings.items():
+            if name in self.invocation.env and len(value) >= _SHORTEST_SECRET:
+                text = text.replace(value, f"<{name}>")
+        return text
+
+
+@dataclass(frozen=True)
+class Stage:
+    """How a turn ended, and what it left."""
+
+    turn: Turn
+    runs: int
+    ending: Ending
+    exit_code: int  # The first that is not 0.
+    output: str
+    world: World
+    history: Sequence[Event]  # From the start of the attempt.
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ending == "quiet" or (self.ending == "exit" and not self.exit_code)
+
+
+@dataclass
+class Record:
+    plan: Plan
+    stages: list[Stage] = field(default_factory=list)
+    as_created: Mapping[str, Resource] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    refused_hosts: list[str] = field(default_factory=list)
+    has_struck: bool = False
+    assumed: str | None = None  # The unconfirmed vendor rule that a duplicate would rest on.
+    seconds: float = 0.0
+
+
+def attempt(setup: Setup, plan: Plan, *, expects_a_loop: bool = True) -> Record:
+    """`expects_a_loop` is false for a daemon that is known not to poll."""
+    if setup.stopping.is_set():
+        raise Interrupted
+    began_s = time.monotonic()
+    scale, proxy = setup.invocation.time_scale, RefusingProxy()
+    server = Server(setup.model.model, vendors=[setup.vendor], time_scale=scale)
+    with setup.workspace.scratch() as scratch, server, proxy.beside(server):
+        record = _Attempt(setup, plan, server, proxy, scratch, expects_a_loop).carry_out()
+    record.seconds = time.monotonic() - began_s
+    return record
+
+
+@dataclass
+class _Attempt:
+    setup: Setup
+    plan: Plan
+    server: Server
+    proxy: RefusingProxy
+    scratch: Scratch
+    expects_a_loop: bool
+
+    def carry_out(self) -> Record:
+        plan, vendor = self.plan, self.setup.vendor
+        self._director = director = self.server.run(Director)
+        self._record = record = Record(plan, as_created=director.as_created)
+        before = self._take_turn(None) if plan.in_second_run else None
+        struck = self._take_turn(plan, 2 if plan.kind == "twice-at-once" else 1)
+        is_unharmed = before and struck.succeeded and are_alike(before.world, struck.world)
+        if plan.kind != "clean" and not is_unharmed:
+            self._take_turn(None)
+        record.refused_hosts = list(self.proxy.hosts)
+        record.gaps = director.gaps + [
+            f"the command tried to reach {host} itself, and was refused"
+            for host in record.refused_hosts
+            if host in self.setup.vendor_hosts
+        ]
+        record.has_struck = self.server.run(lambda world: world.injector.has_struck)
+        record.assumed = self.server.run(
+            lambda world: world.gateway.vendor(vendor.name).assumed("one-live-per-name")
+        )
+        return record
+
+    def _take_turn(self, plan: Plan | None, runs: int = 1) -> Stage:
+        number = sum(stage.runs for stage in self._record.stages) + 1
+        turn = Turn(f"run {number}" if runs == 1 else f"run {number} or {number + 1}", plan)
+        start = "both start at once" if runs > 1 else "starts" + ", a minute later" * (number > 1)
+        processes: list[Process] = []
+        # Only a run that is alone is ever killed.
+        turn.stop = lambda: processes[0].kill()
+        command = [self.scratch.moved(word) for word in self.setup.invocation.command]
+        with contextlib.ExitStack() as stack:
+
+            def launch() -> None:
+                self._director.begin(turn, start)
+                for _ in range(runs):
+                    processes.append(Process(command, self.scratch.folder, self._environment()))
+                    stack.callback(processes[-1].close)
+
+            # On the server's thread, so that no request is served before a kill could follow it.
+            self.server.run(lambda world: launch())
+            ending = self._wait(turn, processes)
+        shown = next((process for process in processes if process.exit_code), processes[0])
+        code, output = shown.exit_code or 0, self.setup.redacted(shown.close())
+        world = self.server.run(lambda world: self._director.end(_told(ending, code, output)))
+        history = self.server.run(lambda world: list(world.kernel.history))
+        self._record.stages.append(Stage(turn, runs, ending, code, output, world, history))
+        return self._record.stages[-1]
+
+    def _environment(self) -> dict[str, str]:
+        settings = {"SIMKIT_URL": "{url}", **self.setup.vendor.environment, **self.setup.settings}
+        settings = {name: text.replace("{url}", self.server.url) for name, text in settings.items()}
+        return self.scratch.environment(self.proxy.url, settings)
+
+    def _wait(self, turn: Turn, processes: Sequence[Process]) -> Ending:
+        invocation, began_s = self.setup.invocation, time.monotonic()
+        while not self.setup.stopping.wait(_POLL_S):
+            has_exited = all(process.exit_code is not None for process in processes)
+            is_astray = self.plan.kind == "clean" and not turn.requests
+            if is_astray and self.setup.vendor_hosts.intersection(self.proxy.hosts):
+                return "misdirected"
+            if has_exited:
+                return "killed" if turn.was_killed else "exit"
+            if invocation.until_quiet and self._is_quiet(turn, began_s):
+                return "quiet"
+            if time.monotonic() - began_s > invocation.timeout:
+                return "timeout"
+        raise Interrupted
+
+    def _is_quiet(self, turn: Turn, began_s: float) -> bool:
+        """Time alone would cut off a daemon that was about to put things right."""
+        has_had_its_turn = turn.idle_passes >= 2 or (turn.requests and not self.expects_a_loop)
+        needed_s = self.setup.invocation.quiet_for * (1 if has_had_its_turn else _PATIENCE)
+        return time.monotonic() - (turn.active_s or began_s) >= needed_s
+
+
+def _told(ending: Ending, exit_code: int, output: str) -> str:
+    if ending == "exit":
+        last_line = output.rpartition("\n")[2].strip()[:120]
+        return f"exits with {exit_code}" + (f": {last_line}" if exit_code and last_line else "")
+    return {
+        "quiet": "has stopped writing, and is stopped",
+        "killed": "is gone",
+        "timeout": "is stopped at the time limit",
+        "misdirected": "is stopped",
+    }[ending]

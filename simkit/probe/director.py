@@ -1,0 +1,165 @@
+"""The server's side of an attempt: it names each call, and strikes or holds the planned one.
+
+All of it runs on the server's thread. The attempt's own thread only reads a `Turn`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from simkit.faults.caller import Caller
+from simkit.faults.exchange import Call, faults_at
+from simkit.faults.injector import Injector
+from simkit.faults.kinds import Fault, Injection
+from simkit.kernel.history import Event
+from simkit.ports import Page
+from simkit.probe.plans import Plan, Target
+from simkit.probe.resources import Resource, World, as_resource, snapshot
+from simkit.wire.messages import Request
+from simkit.wire.world import ServedWorld
+
+# How long the first write of two runs at once waits for the other's, which a lock may keep away.
+_RENDEZVOUS_S = 3.0
+# In the world's time: before a person or CI runs a command again.
+_BETWEEN_RUNS_S = 60.0
+
+
+@dataclass
+class Turn:
+    """A run of the command, or two runs at once, whose requests cannot be told apart."""
+
+    actor: str
+    plan: Plan | None  # Set if this is the turn that the plan bears on.
+    stop: Callable[[], object] = bool
+    is_over: bool = False
+    was_killed: bool = False
+    requests: int = 0
+    # Each distinct call, with the faults that can strike it.
+    calls: dict[Target, frozenset[Fault]] = field(default_factory=dict)
+    # On the real clock: the first request, then each write and each fault.
+    active_s: float | None = None
+    # The most times that any one read has been made since then. Two make a whole idle loop.
+    idle_passes: int = 0
+
+
+class Director:
+    def __init__(self, world: ServedWorld) -> None:
+        self.as_created: dict[str, Resource] = {}
+        # What the command met that the real service would not have given it.
+        self.gaps: list[str] = []
+        self._world = world
+        self._turn = Turn("", None, is_over=True)
+        self._reads: Counter[Hashable] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._held: Callable[[], object] | None = None
+        self._has_held = False
+        self._saw_booting = False
+        world.caller_for = self._caller_for
+        world.kernel.choices.in_lockstep = True
+        world.kernel.listeners.setdefault("effect", []).append(self._on_effect)
+        world.gateway.on_unsupported = lambda error: self.gaps.append(str(error))
+        world.gateway.on_route_error = lambda error: self.gaps.append(f"a route failed: {error!r}")
+
+    def begin(self, turn: Turn, text: str) -> None:
+        self._turn = turn
+        self._reads.clear()
+        self._counts.clear()
+        self._world.kernel.record(turn.actor, "run", text)
+
+    def end(self, text: str) -> World:
+        self._turn.is_over = True
+        self._world.kernel.record(self._turn.actor, "run", text)
+        self._world.skip(_BETWEEN_RUNS_S)
+        return snapshot(self._world.services)
+
+    def admit(self, caller: _Run, call: Call, send: Callable[[], object]) -> None:
+        plan = caller.turn.plan
+        target = self._name(caller, call)
+        if plan and target and target == plan.target:
+            self._world.injector.arm(plan.fault, call.operation, 0)
+            caller.silence = "gateway-timeout" if plan.trouble == "504" else "reset"
+            self._note_activity()
+        if plan and plan.kind == "twice-at-once" and call.writes and not self._has_held:
+            self._has_held, self._held = True, send
+            self._world.kernel.clock.after(_RENDEZVOUS_S * self._world.time_scale, self._release)
+            return
+        if call.writes:
+            self._release()
+        send()
+
+    def _release(self) -> None:
+        if self._held is not None:
+            send, self._held = self._held, None
+            self._note_activity()
+            send()
+
+    def _caller_for(self, request: Request) -> Caller:
+        turn, model = self._turn, self._world.services.model
+        turn.requests += 1
+        turn.active_s = turn.active_s or time.monotonic()
+        if self._saw_booting:
+            # A command that waits for a boot need not do so in real time, in every attempt.
+            self._saw_booting = False
+            boot_s = model.machines.boot_s + model.machines.address_delay_s
+            self._world.skip(max(boot_s, model.endpoints.boot_s))
+        return _Run(self, turn, request)
+
+    def _name(self, caller: _Run, call: Call) -> Target | None:
+        """None for a read that repeats one made since the last write."""
+        turn = caller.turn
+        if call.writes:
+            self._note_activity()
+        else:
+            key = (call.operation, repr(call.arguments), caller.request_key)
+            self._reads[key] += 1
+            turn.idle_passes = max(turn.idle_passes, self._reads[key]) if not self._held else 0
+            if self._reads[key] > 1:
+                return None
+        target = Target(call.operation, self._counts[call.operation], call.writes)
+        self._counts[call.operation] += 1
+        port, _, method = call.operation.partition(".")
+        link = next(link for link in self._world.services.links.values() if link.name == port)
+        turn.calls[target] = faults_at(link, method, caller.faults)
+        return target
+
+    def _note_activity(self) -> None:
+        self._turn.active_s, self._turn.idle_passes = time.monotonic(), 0
+        self._reads.clear()
+
+    def _on_effect(self, event: Event) -> None:
+        call: Call = event.data
+        if not call.writes:
+            shown = call.result.items if isinstance(call.result, Page) else [call.result]
+            self._saw_booting |= any(getattr(item, "status", "") == "booting" for item in shown)
+        elif resource := as_resource(call.result, self._world.services):
+            self.as_created.setdefault(resource.id, resource)
+
+
+class _Run(Caller):
+    """The command, as one of its requests sees it."""
+
+    faults = frozenset({Fault.KILL, Fault.KILL_AFTER})
+
+    def __init__(self, director: Director, turn: Turn, request: Request) -> None:
+        super().__init__(turn.actor)
+        self.turn = turn
+        self.request_key = (request.path, request.query_string, request.body)
+        self._director = director
+
+    @property
+    def dead(self) -> bool:
+        return self.turn.is_over or self.turn.was_killed
+
+    def admit(self, call: Call, send: Callable[[], object]) -> None:
+        self._director.admit(self, call, send)
+
+    def suffer(self, injector: Injector, injection: Injection, about_to: str) -> None:
+        injector.strike(injection, self.name, f"is killed before {about_to}")
+        self.kill()
+
+    def kill(self) -> None:
+        self.turn.was_killed = True
+        self.turn.stop()

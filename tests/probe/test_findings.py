@@ -1,0 +1,208 @@
+"""Planted bugs that a probe must find, and sound commands that it must leave in peace."""
+
+import sys
+
+import pytest
+
+from simkit.probe.plans import TWICE_AT_ONCE, TWICE_OVER, Plan, Target
+
+CREATE = Target("machines.create", 0, True)
+LIST = Target("machines.list", 0, False)
+KILLED = Plan("fault", "kill", CREATE)
+LOOK_FIRST = "listed() or create()"
+
+
+def test_a_lookup_that_takes_an_error_for_gone_and_has_no_lock(project):
+    script = """
+        try:
+            found = listed()
+        except OSError:
+            found = []
+        found or create()
+    """
+    assert project.probe(script) == 1
+    assert set(project.findings) == {
+        "one-live-per-name:twice-at-once:2p",
+        "one-live-per-name:error@machines.list:2p",
+        "one-live-per-name:refused@machines.list:2p",
+    }
+    found = project.findings["one-live-per-name:error@machines.list:2p"]
+    assert found["usd_per_hour"] == 3.39
+    assert [event["actor"] for event in found["events"] if event["is_fault"]] == ["run 2"]
+    assert [path.name for path in project.folder.iterdir()] == ["deploy.py"]
+
+
+def test_a_job_that_is_killed_leaves_an_orphan_and_its_writes_are_not_needless(project):
+    script = "call('DELETE', f'/droplets/{create(os.urandom(4).hex())}')"
+    assert project.probe(script, TWICE_OVER) == 0
+    assert project.probe(script, KILLED) == 1
+    assert "an orphan" in project.findings["no-orphans:kill-after@machines.create:2p"]["message"]
+
+
+def test_a_kill_gives_no_chance_to_tidy_up(project):
+    script = """
+        if not os.path.exists("done"):
+            try:
+                create()
+            finally:
+                open("done", "w")
+    """
+    assert project.probe(script, Plan("fault", "reset", CREATE)) == 0
+    assert project.probe(script, KILLED) == 1
+
+
+def test_a_write_that_changes_nothing_is_needless(project):
+    assert project.probe("power_off((listed() or [create()])[0])", TWICE_OVER) == 1
+    assert "power off m-1" in project.findings["no-needless-writes:twice-over:2p"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("script", "target"),
+    [
+        ("os.path.exists('done') or (open('done', 'w'), create())", CREATE),
+        ("listed() or power_off(create())", Target("machines.power_off", 0, True)),
+    ],
+)
+def test_success_with_work_left_undone_does_not_converge(project, script, target):
+    assert project.probe(script, Plan("fault", "error", target)) == 1
+    assert list(project.findings) == [f"converges:error@{target.operation}:2p"]
+
+
+def test_a_duplicate_that_rests_on_the_listing_lag_says_so(project):
+    script = """
+        try:
+            listed() or create()
+        except OSError:
+            listed() or create()
+    """
+    assert project.probe(script, Plan("fault", "504", CREATE), time_scale=0.5) == 1
+    (found,) = project.findings.values()
+    assert found["id"].endswith(":1p")
+    assert "lag by 5 s" in found["message"]
+
+
+def test_a_duplicate_that_the_next_run_removes_is_no_finding(project):
+    script = """
+        for extra in (listed() or [create()])[1:]:
+            call("DELETE", f"/droplets/{extra}")
+    """
+    assert project.probe(script, TWICE_AT_ONCE) == 0
+    assert project.scenarios[1]["runs"] == 3
+
+
+def test_names_drawn_afresh_are_no_finding(project):
+    script = "listed() or [create(os.urandom(4).hex()) for _ in 'ab']"
+    assert project.probe(script, Plan("fault", "error", CREATE)) == 0
+
+
+def test_stopping_for_a_person_is_inconclusive(project):
+    script = f"""
+        os.mkdir("lock")
+        {LOOK_FIRST}
+        os.rmdir("lock")
+    """
+    assert project.probe(script, Plan("fault", "kill", LIST)) == 3
+    assert "FileExistsError" in project.notes
+
+
+def test_state_outside_the_folder_is_inconclusive(project, tmp_path):
+    outside = str(tmp_path / "done")
+    assert project.probe(f"os.path.exists({outside!r}) or (create(), open({outside!r}, 'w'))") == 3
+    assert "somewhere else" in project.notes
+
+
+def test_a_finding_that_does_not_come_again_alone_is_inconclusive(project, tmp_path):
+    once = str(tmp_path / "once")
+    script = f"""
+        if not os.path.exists("done"):
+            open("done", "w")
+            try:
+                create()
+            except OSError as error:
+                if "Gateway" in str(error) and not os.path.exists({once!r}):
+                    open({once!r}, "w"), create()
+    """
+    project.probe(script)
+    assert not [name for name in project.findings if "lost-reply" in name]
+    assert "lost-reply@machines.create:1p showed once" in project.notes
+
+
+def test_what_the_fake_lacks_is_never_blamed_on_the_command(project):
+    script = """
+        try:
+            call("GET", "/tags/web")
+        except OSError:
+            create()
+    """
+    assert project.probe(script) == 3
+    assert "does not support the route GET /v2/tags/web" in project.notes
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("listed()", "wrote to none"),
+        ("create(); sys.exit('no luck')", "| no luck"),
+        ("try: create('a_b')\nexcept OSError: pass", "every write was refused"),
+    ],
+)
+def test_a_clean_run_that_proves_nothing_is_no_pass(project, script, words):
+    assert project.probe(script) == 3
+    assert words in project.notes
+
+
+def test_polling_is_one_call_and_a_boot_takes_no_real_time(project):
+    script = """
+        number = (listed() or [create()])[0]
+        while call("GET", f"/droplets/{number}")["droplet"]["status"] != "active":
+            pass
+    """
+    second_get = Plan("fault", "error", Target("machines.get", 1, False))
+    assert project.probe(script, second_get, time_scale=1, timeout=20) == 3
+    assert "did not make that call" in project.notes
+
+
+DAEMON = """
+    while True:
+        try:
+            found = listed() or [create()]
+            for extra in found[1:] if {tidies} else []:
+                call("DELETE", f"/droplets/{{extra}}")
+        except OSError:
+            pass
+        time.sleep(0.2)
+"""
+
+
+@pytest.mark.parametrize("tidies", [True, False])
+def test_a_daemon_runs_until_it_stops_writing(project, tidies):
+    options = {"until_quiet": True, "quiet_for": 1.0, "time_scale": 100}
+    assert project.probe(DAEMON.format(tidies=tidies), TWICE_AT_ONCE, **options) == (not tidies)
+
+
+def test_runpod_endpoints_are_compared_too(project):
+    script = """
+        def post(path, **body):
+            return call("POST", path, body, vendor="runpod/v1")["id"]
+        template = post("/templates", name=os.urandom(4).hex(), imageName="i", isServerless=True)
+        post("/endpoints", name="api", templateId=template, workersMin=1)
+    """
+    assert project.probe(script, TWICE_OVER, vendor="runpod") == 1
+    found = project.findings["one-live-per-name:twice-over:2p"]
+    assert "2 endpoints" in found["message"]
+    assert found["usd_per_hour"] > 0
+
+
+def test_a_vendor_of_the_users_own(project, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (project.folder / "probed_cloud.py").write_text(
+        "from simkit.ports import MachinePort, MachineSpec\n"
+        "from simkit.wire import Vendor, route\n"
+        "class Cloud(Vendor):\n"
+        "    name = 'cloud'\n"
+        "    @route('POST', '/rent')\n"
+        "    async def rent(self, request):\n"
+        "        await self.port(MachinePort).create(MachineSpec('a', 'gpu-h100x1-80gb', 'i'))\n"
+    )
+    script = "call('POST', '/rent', vendor='cloud')"
+    assert project.probe(script, KILLED, vendor="probed_cloud.py:Cloud") == 1
