@@ -62,7 +62,8 @@ class HttpAdapter(Adapter):
     ) -> httpx.Response:
         """A 2xx response, or a `PortError`. Nothing is sent while a Retry-After runs.
 
-        For a reply that streams, `until` gets each line of it, and returns True to read no more.
+        For a reply that streams, `until` gets each line, and returns True to read no more.
+        It must not raise.
         """
         if (left_s := self._held_until_s - time.monotonic()) > 1e-6:
             raise RateLimited("the service's Retry-After has not run out", left_s)
@@ -127,12 +128,19 @@ async def _read(response: httpx.Response, until: Callable[[str], bool] | None) -
         await response.aread()
         return
     # Not aiter_lines, which also splits at characters that JSON may hold unescaped.
-    rest = b""
-    async for data in response.aiter_bytes():
-        *lines, rest = (rest + data).split(b"\n")
-        if any(until(line.decode(errors="replace")) for line in lines if line.strip()):
-            return
-    if rest.strip():
+    rest, is_done = b"", False
+    try:
+        # A break would leave httpx's nested generators open. A cancellation unwinds them all.
+        async with asyncio.timeout(None) as stop:
+            async for data in response.aiter_bytes():
+                *lines, rest = (rest + data).split(b"\n")
+                texts = (line.decode(errors="replace") for line in lines if line.strip())
+                if not is_done and (is_done := any(map(until, texts))):
+                    stop.reschedule(0)
+    except TimeoutError:
+        if not is_done:
+            raise
+    if rest.strip() and not is_done:
         until(rest.decode(errors="replace"))
 
 

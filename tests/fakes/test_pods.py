@@ -152,8 +152,9 @@ def test_a_watch_follows_the_selector():
     cluster.patch("ns", "a", labels={"pool": "q"})
     assert cluster.changes(since, "pool=p") == [("DELETED", "a")]
     assert cluster.changes(since, "pool=q") == [("ADDED", "a")]
+    assert cluster.changes("999") == []
     with pytest.raises(OutcomeUnknown, match="too large"):
-        cluster.watch("ns", "", "999")
+        cluster.list("ns", resource_version="999")
 
 
 @pytest.mark.parametrize("compacted", [False, True])

@@ -11,6 +11,7 @@ import msgspec
 
 from simkit.adapters.base import AdapterError, AdapterSettings
 
+ACCESS_OPTIONS = ("kubeconfig", "context", "in_cluster", "ca_file")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=3600)]
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import builtins
 import contextlib
 import json
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import httpx
 
 from simkit.adapters.base import AdapterError, AdapterSettings
 from simkit.adapters.http import HttpAdapter
-from simkit.adapters.kubernetes.access import Access, find_access, read_options
+from simkit.adapters.kubernetes.access import ACCESS_OPTIONS, Access, find_access, read_options
 from simkit.adapters.kubernetes.documents import (
     LEASE_API,
     Document,
@@ -51,7 +51,7 @@ from simkit.ports.pods import (
 T = TypeVar("T")
 _ROOTS = {"pods": "/api/v1", "leases": f"/apis/{LEASE_API}"}
 _MERGE_PATCH = {"content-type": "application/merge-patch+json"}
-_SHORTEST_WATCH_S = 1
+_WATCH = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": "1"}
 
 
 class KubernetesAdapter(HttpAdapter):
@@ -60,6 +60,7 @@ class KubernetesAdapter(HttpAdapter):
     name = "kubernetes"
     ports = (PodPort,)
     ownership = "label"
+    features = frozenset({"watch", "finalizers", "snapshots", "leases"})
     max_name_length = 253
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
@@ -69,6 +70,10 @@ class KubernetesAdapter(HttpAdapter):
         super().__init__(replace(settings, url=self._access.url))
         self.visibility_delay_s = options.visibility_delay_s
         self.capabilities = PodCapabilities(options.visibility_delay_s, options.late_apply_s)
+
+    def diverted(self, url: str, token: str) -> KubernetesAdapter:
+        options = {k: v for k, v in self.settings.options.items() if k not in ACCESS_OPTIONS}
+        return type(self)(replace(self.settings, url=url, token=token, options=options))
 
     def make_client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(
@@ -110,25 +115,18 @@ class KubernetesAdapter(HttpAdapter):
             return await self._everything(namespace, selector)
         path, query = _pods_in(namespace), {"labelSelector": selector}
         latest = await self._call(_read_page, "GET", path, params={**query, "limit": 1})
-        events: builtins.list[PodEvent] = []
-        reached = resource_version
-
-        def take(line: str) -> bool:
-            nonlocal reached
-            with _reading(f"a watch of {path}"):
-                event = json.loads(line)
-                if event["type"] == "ERROR":
-                    raise self._watch_failure(path, event["object"])
-                reached = str(event["object"]["metadata"]["resourceVersion"])
-                if event["type"] != "BOOKMARK":
-                    events.append(PodEvent(event["type"], read_pod(event["object"])))
-            return reached == latest.resource_version
-
-        if reached != latest.resource_version:
-            query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": reached}
-            params = {**query, "timeoutSeconds": _SHORTEST_WATCH_S}
-            await self.request("GET", path, params=params, until=take)
-        return PodChanges(tuple(events), reached)
+        stream = _Stream(resource_version, latest.resource_version)
+        if resource_version != latest.resource_version:
+            params = query | _WATCH | {"resourceVersion": resource_version}
+            await self.request("GET", path, params=params, until=stream.take)
+        if stream.is_garbled:
+            raise OutcomeUnknown(f"GET {path}: cannot read the watch")
+        if stream.error is not None:
+            # It came inside a reply whose own status was 200.
+            text = self.redacted(f"GET {path}: {stream.error.status_code} {stream.error.text}")
+            self.exchanges.append(text)
+            raise self.failure(stream.error, text)
+        return PodChanges(tuple(stream.events), stream.version)
 
     async def patch(
         self,
@@ -183,7 +181,7 @@ class KubernetesAdapter(HttpAdapter):
         resource_version: str | None = None,
     ) -> None:
         body = _delete_options(uid, resource_version)
-        await self.request("DELETE", _path("leases", namespace, name), json=body)
+        await self._call(itemgetter("kind"), "DELETE", _path("leases", namespace, name), json=body)
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
         code, status = response.status_code, _status_of(response)
@@ -201,12 +199,6 @@ class KubernetesAdapter(HttpAdapter):
             return InvalidRequest(f"{text} (this is not an API server's answer; check the url)")
         return super().failure(response, text)
 
-    def _watch_failure(self, path: str, status: Document) -> PortError:
-        """It comes inside a reply whose own status is 200."""
-        text = self.redacted(f"GET {path}: {status['code']} {status.get('message', '')}")
-        self.exchanges.append(text)
-        return self.failure(httpx.Response(status["code"], json=status), text)
-
     async def _everything(self, namespace: str, selector: str) -> PodChanges:
         versions = []
 
@@ -219,9 +211,32 @@ class KubernetesAdapter(HttpAdapter):
         return PodChanges(tuple(PodEvent("ADDED", pod) for pod in pods), versions[0])
 
     async def _call(self, read: Callable[[Any], T], method: str, path: str, **parts: Any) -> T:
-        response = await self.request(method, path, **parts)
-        with _reading(f"{method} {path}"):
-            return read(response.json())
+        return self.parsed(await self.request(method, path, **parts), read)
+
+
+class _Stream:
+    """Reads a watch from one version until it reaches another, or an error."""
+
+    def __init__(self, version: str, goal: str) -> None:
+        self.version = version
+        self.events: list[PodEvent] = []
+        self.error: httpx.Response | None = None
+        self.is_garbled = False
+        self._goal = goal
+
+    def take(self, line: str) -> bool:
+        try:
+            event = json.loads(line)
+            kind, document = event["type"], event["object"]
+            if kind == "ERROR":
+                self.error = httpx.Response(int(document["code"]), json=document)
+                return True
+            if kind != "BOOKMARK":
+                self.events.append(PodEvent(kind, read_pod(document)))
+            self.version = document["metadata"]["resourceVersion"]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            self.is_garbled = True
+        return self.is_garbled or self.version == self._goal
 
 
 class _Credentials(httpx.Auth):
@@ -251,14 +266,6 @@ class _Credentials(httpx.Auth):
             raise Unauthorized(str(error)) from None
         except Exception as error:
             raise Unauthorized(f"cannot renew the token: {type(error).__name__}") from None
-
-
-@contextlib.contextmanager
-def _reading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise OutcomeUnknown(f"the reply to {what} is not what an API server sends") from None
 
 
 def _path(resource: str, namespace: str, name: str | None = None) -> str:

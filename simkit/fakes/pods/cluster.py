@@ -10,8 +10,9 @@ from dataclasses import replace
 from simkit.fakes.pods import rules
 from simkit.fakes.pods.leases import Leases
 from simkit.fakes.pods.model import PodsModel
-from simkit.fakes.pods.nodes import DEFAULT_GRACE_S, Nodes
-from simkit.fakes.pods.store import PodStore, key_of
+from simkit.fakes.pods.nodes import Nodes
+from simkit.fakes.pods.quantities import canonical
+from simkit.fakes.pods.store import Deletion, PodStore, key_of
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault
 from simkit.ports import InvalidRequest, NotFound, QuotaExceeded
@@ -19,6 +20,7 @@ from simkit.ports.pods import (
     GPU,
     LeaderLease,
     NameTaken,
+    Phase,
     Pod,
     PodCapabilities,
     PodChanges,
@@ -48,7 +50,7 @@ class FakePods(Backend):
         self._now = now
         self._store = PodStore(model.history_limit)
         self._nodes = Nodes(model, self._store)
-        self._leases = Leases(now)
+        self.leases = Leases(now)
         self._lag_s = 0.0
         self._reorders = False
 
@@ -61,6 +63,36 @@ class FakePods(Backend):
         self._nodes.advance(self._now())
         return self._store.pods.get((namespace, name))
 
+    @property
+    def version(self) -> int:
+        self._nodes.advance(self._now())
+        return self._store.version
+
+    def times_of(self, pod: Pod) -> tuple[float, Deletion | None]:
+        """When it was created, and its deletion as of this version of it."""
+        return self._store.lives[pod.uid].created_s, self._store.deletion_of(pod)
+
+    def selected(
+        self, namespace: str, selector: str, version: int, cursor: str | None = None
+    ) -> builtins.list[Pod]:
+        """A listing at that version from the cursor to its end."""
+        selects, pods = rules.parse_selector(selector), self._store.snapshot(version)
+        after = (cursor or "").partition("/")[2]
+        ordered = sorted(("/".join(key), key) for key in pods if namespace in ("", key[0]))
+        return [pods[key] for path, key in ordered if path > after and selects(pods[key].labels)]
+
+    def bind(self, namespace: str, name: str, node: str) -> None:
+        """What a scheduler does."""
+        pod = self._existing(namespace, name, None, None)
+        if pod.terminating or pod.node is not None:
+            raise VersionConflict(f"pod {name} has a node already, or is being deleted")
+        self._nodes.place(pod, node)
+
+    def set_phase(self, namespace: str, name: str, phase: Phase) -> Pod:
+        """What a kubelet does. The server lets any phase follow any other."""
+        self._nodes.set_phase(self._existing(namespace, name, None, None), phase)
+        return self._store.pods[namespace, name]
+
     def usd_per_hour(self, pod: Pod) -> float:
         return rules.gpus_of(pod) * self._model.usd_per_gpu_hour
 
@@ -72,12 +104,14 @@ class FakePods(Backend):
         if not is_dns_label(pod.namespace):
             raise NotFound(f"namespace {pod.namespace!r} was not found")
         rules.check_new(pod)
-        if self.find(pod.namespace, pod.name):
-            raise NameTaken(f"pod {pod.name} already exists")
         counted = [p for p in self.live() if p.namespace == pod.namespace and not p.finished]
         if sum(map(rules.gpus_of, [*counted, pod])) > self._model.gpu_quota:
             raise QuotaExceeded(f"exceeded quota: requests.{GPU} is {self._model.gpu_quota}")
-        spec = replace(pod.spec, requests={**pod.spec.limits, **pod.spec.requests})
+        # After the quota, so a repeated create may hear that it is full, and not of the first one.
+        if self.find(pod.namespace, pod.name):
+            raise NameTaken(f"pod {pod.name} already exists")
+        limits, requests = _canonical(pod.spec.limits), _canonical(pod.spec.requests)
+        spec = replace(pod.spec, limits=limits, requests=limits | requests)
         uid = f"uid-{self._store.version}"
         pod = Pod(pod.namespace, pod.name, spec, pod.labels, pod.annotations, pod.finalizers, uid)
         pod = self._store.put(pod, self._now())
@@ -97,27 +131,28 @@ class FakePods(Backend):
         cursor: str | None = None,
         resource_version: str | None = None,
     ) -> PodPage:
-        version, after = self._visible_version(), ""
+        rules.parse_selector(selector)  # A bad one is reported ahead of a version that is too old.
+        version = self._visible_version()
         if cursor is not None:
-            resource_version, slash, after = cursor.partition("/")
+            resource_version, slash, _ = cursor.partition("/")
             if not slash:
                 raise InvalidRequest(f"{cursor!r} is not a cursor from a listing")
         if resource_version is not None:
             version = self._store.known_version(resource_version)
-        rest = [pod for pod in self._selected(namespace, selector, version) if pod.name > after]
+        rest = self.selected(namespace, selector, version, cursor)
         items = tuple(rest[: self._model.page_size])
-        more = f"{version}/{items[-1].name}" if len(rest) > len(items) else None
+        more = cursor_after(items[-1], version) if len(rest) > len(items) else None
         return PodPage(items, more, str(version))
 
     def watch(
         self, namespace: str, selector: str = "", resource_version: str | None = None
     ) -> PodChanges:
-        until = self._visible_version()
+        selects, until = rules.parse_selector(selector), self._visible_version()
         if resource_version is None:
-            pods = self._selected(namespace, selector, until)
+            pods = self.selected(namespace, selector, until)
             return PodChanges(tuple(PodEvent("ADDED", pod) for pod in pods), str(until))
-        since = self._store.known_version(resource_version)
-        events = self._store.events(namespace, rules.parse_selector(selector), since, until)
+        since = self._store.known_version(resource_version, may_be_future=True)
+        events = self._store.events(namespace, selects, since, until)
         if self._reorders and any(event.type == "DELETED" for event in events[1:]):
             self._reorders = False
             events.sort(key=lambda event: event.type != "DELETED")
@@ -133,7 +168,7 @@ class FakePods(Backend):
         finalizers: tuple[str, ...] | None = None,
         resource_version: str | None = None,
     ) -> Pod:
-        old = self._existing(namespace, name, None, resource_version)
+        old = self._existing(namespace, name, None, resource_version or None)
         new = replace(
             old,
             labels=_merged(old.labels, labels),
@@ -143,9 +178,11 @@ class FakePods(Backend):
         rules.check_metadata(new)
         if old.terminating and not set(new.finalizers) <= set(old.finalizers):
             raise InvalidRequest("metadata.finalizers: none may be added during deletion")
-        if new != old:
+        if self._nodes.has_stopped(old) and not new.finalizers:
+            # The server removes the pod without storing the patch.
+            self._store.put(old, self._now(), removed=True)
+        elif new != old:
             new = self._store.put(new, self._now())
-            self._nodes.remove_if_free(new)
         self.last_write = (old, new)
         return new
 
@@ -160,18 +197,18 @@ class FakePods(Backend):
     ) -> Pod:
         old = self._existing(namespace, name, uid, resource_version)
         # The server reads a negative grace period as one second.
-        grace_s = DEFAULT_GRACE_S if grace_s is None else 1 if grace_s < 0 else grace_s
+        grace_s = 1 if grace_s is not None and grace_s < 0 else grace_s
         self.last_write = (old, self._nodes.delete(old, grace_s))
         return self.last_write[1]
 
     def get_lease(self, namespace: str, name: str) -> LeaderLease:
-        return self._leases.get((namespace, name), self._lag_s)
+        return self.leases.get((namespace, name), self._lag_s)
 
     def create_lease(self, lease: LeaderLease) -> LeaderLease:
-        return self._leases.create(lease)
+        return self.leases.create(lease)
 
     def update_lease(self, lease: LeaderLease) -> LeaderLease:
-        return self._leases.update(lease)
+        return self.leases.update(lease)
 
     def delete_lease(
         self,
@@ -181,7 +218,7 @@ class FakePods(Backend):
         uid: str | None = None,
         resource_version: str | None = None,
     ) -> None:
-        self._leases.delete((namespace, name), uid, resource_version)
+        self.leases.delete((namespace, name), uid, resource_version)
 
     @contextmanager
     def lagging(self, seconds: float) -> Iterator[None]:
@@ -206,10 +243,10 @@ class FakePods(Backend):
             self._nodes.boots_to_fail = count
             return f"will fail the next {count} pod starts", None
         if fault is Fault.LEASE_EXPIRY:
-            if not (held := [lease for lease in self._leases.current.values() if lease.holder]):
+            if not (held := [lease for lease in self.leases.current.values() if lease.holder]):
                 return None
             lease = held[choose(len(held))]
-            seconds = self._leases.cut_off(lease)
+            seconds = self.leases.cut_off(lease)
             return f"loses the renewals of lease {lease.name} for {seconds:g} s", lease.name
         if fault in (Fault.PREEMPTION, Fault.DEVICE_ERROR):
             pods = [pod for pod in pods if pod.phase == "Running"]
@@ -240,11 +277,6 @@ class FakePods(Backend):
         store = self._store
         return store.version_at(self._now() - self._lag_s) if self._lag_s else store.version
 
-    def _selected(self, namespace: str, selector: str, version: int) -> builtins.list[Pod]:
-        selects, pods = rules.parse_selector(selector), self._store.snapshot(version)
-        keys = sorted(key for key in pods if key[0] == namespace)
-        return [pods[key] for key in keys if selects(pods[key].labels)]
-
     def _existing(self, namespace: str, name: str, uid: str | None, version: str | None) -> Pod:
         pod = self.find(namespace, name)
         if pod is None:
@@ -252,6 +284,14 @@ class FakePods(Backend):
         if uid not in (None, pod.uid) or version not in (None, pod.resource_version):
             raise VersionConflict(f"pod {name} has been modified")
         return pod
+
+
+def cursor_after(pod: Pod, version: int) -> str:
+    return f"{version}/{pod.namespace}/{pod.name}"
+
+
+def _canonical(quantities: Mapping[str, str]) -> dict[str, str]:
+    return {name: canonical(text) for name, text in quantities.items()}
 
 
 def _merged(old: Mapping[str, str], patch: Mapping[str, str | None] | None) -> Mapping[str, str]:

@@ -1,6 +1,5 @@
 """Lease records. The server checks versions, and knows nothing of who should lead."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,10 +14,10 @@ _CUT_OFF_DURATIONS = 2
 class Leases:
     def __init__(self, now: Callable[[], float]) -> None:
         self.current: dict[Key, LeaderLease] = {}
+        self.created_s: dict[str, float] = {}  # By uid.
+        self.version = 1
         self._now = now
         self._past: dict[Key, list[tuple[float, LeaderLease | None]]] = {}
-        self._versions = itertools.count(1)
-        self._uids = itertools.count(1)
         self._cut_off_until_s: dict[str, float] = {}
 
     def get(self, key: Key, lag_s: float) -> LeaderLease:
@@ -28,9 +27,12 @@ class Leases:
         raise NotFound(f"lease {key[1]} was not found")
 
     def create(self, lease: LeaderLease) -> LeaderLease:
+        _check(lease)
         if (lease.namespace, lease.name) in self.current:
             raise NameTaken(f"lease {lease.name} already exists")
-        return self._store(replace(lease, uid=f"lease-{next(self._uids)}"))
+        uid = f"lease-{len(self.created_s) + 1}"
+        self.created_s[uid] = self._now()
+        return self._store(replace(lease, uid=uid))
 
     def update(self, lease: LeaderLease) -> LeaderLease:
         if self._now() < self._cut_off_until_s.get(lease.holder, 0):
@@ -38,10 +40,13 @@ class Leases:
         old = self.current.get((lease.namespace, lease.name))
         if old is None and not lease.uid:
             return self.create(lease)
-        if old is not None and not lease.resource_version:
+        if old is None or lease.uid not in ("", old.uid):
+            raise VersionConflict(f"lease {lease.name} has been deleted")
+        if not lease.resource_version:
             raise InvalidRequest("metadata.resourceVersion: must be given for an update")
-        if old is None or old.resource_version != lease.resource_version:
+        if old.resource_version != lease.resource_version:
             raise VersionConflict(f"lease {lease.name} has been modified")
+        _check(lease)
         return self._store(replace(lease, uid=old.uid))
 
     def delete(self, key: Key, uid: str | None, version: str | None) -> None:
@@ -59,13 +64,19 @@ class Leases:
 
     def _store(self, lease: LeaderLease) -> LeaderLease:
         key = (lease.namespace, lease.name)
-        if not is_dns_label(lease.namespace):
-            raise NotFound(f"namespace {lease.namespace!r} was not found")
-        if not is_dns_name(lease.name):
-            raise InvalidRequest("metadata.name: must be a lower-case DNS name of at most 253")
-        if lease.duration_s <= 0 or lease.transitions < 0:
-            raise InvalidRequest("spec: need leaseDurationSeconds > 0 and leaseTransitions >= 0")
         if lease != self.current.get(key):
-            lease = self.current[key] = replace(lease, resource_version=str(next(self._versions)))
+            self.version += 1
+            lease = self.current[key] = replace(lease, resource_version=str(self.version))
             self._past.setdefault(key, []).append((self._now(), lease))
         return lease
+
+
+def _check(lease: LeaderLease) -> None:
+    if not is_dns_label(lease.namespace):
+        raise NotFound(f"namespace {lease.namespace!r} was not found")
+    if not is_dns_name(lease.name):
+        raise InvalidRequest("metadata.name: must be a lower-case DNS name of at most 253")
+    if lease.duration_s <= 0:
+        raise InvalidRequest("spec.leaseDurationSeconds: must be above 0")
+    if lease.transitions < 0:
+        raise InvalidRequest("spec.leaseTransitions: must be 0 or more")

@@ -11,6 +11,7 @@ _Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class PodsModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    has_nodes: bool
     gpus: _Count
     gpu_quota: _Count
     usd_per_gpu_hour: Annotated[float, msgspec.Meta(ge=0, le=1e6)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from simkit.fakes.pods.model import PodsModel
 from simkit.fakes.pods.rules import gpus_of
-from simkit.fakes.pods.store import Key, PodStore, key_of
+from simkit.fakes.pods.store import Deletion, Key, PodStore, key_of
 from simkit.ports.pods import Phase, Pod
 
 DEFAULT_GRACE_S = 30
@@ -27,7 +27,6 @@ class Nodes:
         self._order = itertools.count()
         self._unplaced: dict[str, Key] = {}
         self._placed: dict[str, tuple[float, int]] = {}  # Since when, and on how many GPUs.
-        self._stopped: set[str] = set()  # Only a finalizer keeps these.
         self._free_gpus = model.gpus
         self._billed_gpu_s = 0
 
@@ -47,6 +46,8 @@ class Nodes:
         self._after(self._model.schedule_s, pod, self._bind)
 
     def set_phase(self, pod: Pod, phase: Phase) -> None:
+        if phase == pod.phase:
+            return
         if (pod := self._store.put(replace(pod, phase=phase), self.now_s)).finished:
             self._vacate(pod)
 
@@ -58,46 +59,58 @@ class Nodes:
         self.set_phase(pod, "Unknown")
         self._after(self._model.silence_s, pod, report)
 
-    def delete(self, pod: Pod, grace_s: int = DEFAULT_GRACE_S) -> Pod:
-        if not pod.terminating:
-            pod = self._store.put(replace(pod, terminating=True), self.now_s)
-        if grace_s == 0 or pod.node is None or pod.finished:
-            self._stop(pod)
+    def place(self, pod: Pod, node: str) -> None:
+        self._unplaced.pop(pod.uid, None)
+        if not pod.finished:
+            self._free_gpus -= gpus_of(pod)
+            self._placed[pod.uid] = (self.now_s, gpus_of(pod))
+        self._store.put(replace(pod, node=node), self.now_s)
+        self._after(self._model.boot_s, pod, self._boot)
+
+    def delete(self, pod: Pod, grace_s: int | None = None) -> Pod:
+        """A later delete can only shorten the grace period. The pod goes once that is 0."""
+        if earlier := self._store.deletion_of(pod):
+            if grace_s is None or grace_s >= earlier.grace_s:
+                return pod
+            deadline_s = max(self.now_s, earlier.deadline_s - earlier.grace_s + grace_s)
         else:
-            self._after(min(grace_s, self._model.shutdown_s), pod, self._stop)
+            grace_s = DEFAULT_GRACE_S if grace_s is None else grace_s
+            grace_s = 0 if pod.node is None or pod.finished else grace_s
+            deadline_s = self.now_s + grace_s
+        pod = self._store.put(replace(pod, terminating=True), self.now_s)
+        deletion = Deletion(self._store.version, grace_s, deadline_s)
+        self._store.lives[pod.uid].deletions.append(deletion)
+        if grace_s > 0:
+            self._after(min(grace_s, self._model.shutdown_s), pod, lambda p: self.delete(p, 0))
+            return pod
+        if not pod.finalizers:
+            pod = self._store.put(pod, self.now_s, removed=True)
+        self._vacate(pod)
         return pod
 
-    def remove_if_free(self, pod: Pod) -> None:
-        if pod.uid in self._stopped and not pod.finalizers:
-            self._stopped.remove(pod.uid)
-            self._store.put(pod, self.now_s, removed=True)
+    def has_stopped(self, pod: Pod) -> bool:
+        """Only a finalizer keeps such a pod."""
+        deletion = self._store.deletion_of(pod)
+        return deletion is not None and deletion.grace_s == 0
 
     def _after(self, delay_s: float, pod: Pod, action: _Action) -> None:
-        entry = (self.now_s + delay_s, next(self._order), key_of(pod), pod.uid, action)
-        heapq.heappush(self._agenda, entry)
+        if self._model.has_nodes:
+            entry = (self.now_s + delay_s, next(self._order), key_of(pod), pod.uid, action)
+            heapq.heappush(self._agenda, entry)
 
     def _bind(self, pod: Pod) -> None:
-        if pod.terminating or pod.finished:
+        if pod.terminating or pod.finished or pod.node is not None:
             return
-        if (gpus := gpus_of(pod)) > self._free_gpus:
+        if gpus_of(pod) > self._free_gpus:
             self._unplaced[pod.uid] = key_of(pod)
-            return
-        self._unplaced.pop(pod.uid, None)
-        self._free_gpus -= gpus
-        self._placed[pod.uid] = (self.now_s, gpus)
-        self._store.put(replace(pod, node="node-1"), self.now_s)
-        self._after(self._model.boot_s, pod, self._boot)
+        else:
+            self.place(pod, "node-1")
 
     def _boot(self, pod: Pod) -> None:
         if pod.phase == "Pending" and not pod.terminating:
             fails = self.boots_to_fail > 0
             self.boots_to_fail -= fails
             self.set_phase(pod, "Failed" if fails else "Running")
-
-    def _stop(self, pod: Pod) -> None:
-        self._stopped.add(pod.uid)
-        self.remove_if_free(pod)
-        self._vacate(pod)
 
     def _vacate(self, pod: Pod) -> None:
         self._unplaced.pop(pod.uid, None)

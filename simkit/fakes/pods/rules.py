@@ -3,19 +3,15 @@
 import functools
 import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 
+from simkit.fakes.pods.quantities import value_of
 from simkit.ports import InvalidRequest
 from simkit.ports.pods import GPU, Pod, PodSpec, is_dns_label, is_dns_name
 
 Selector = Callable[[Mapping[str, str]], bool]
 MAX_ANNOTATION_BYTES = 256 * 1024
 _WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_QUANTITY = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?")
-_SCALES = {
-    **{unit: Decimal(1000) ** (power - 3) for power, unit in enumerate([*"num", "", *"kMGTPE"])},
-    **{f"{unit}i": Decimal(1024) ** (power + 1) for power, unit in enumerate("KMGTPE")},
-}
+_STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 _BUILT_IN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _TERM = re.compile(
     r"\s*(?:(?P<absent>!)\s*)?(?P<key>[^\s=!,()]+)"
@@ -26,6 +22,10 @@ _TERM = re.compile(
 
 def check_new(pod: Pod) -> None:
     spec = pod.spec
+    # The server cannot even decode a pod with a malformed quantity, so that error comes first.
+    for text in (*spec.limits.values(), *spec.requests.values()):
+        value_of(text)
+    check_metadata(pod)
     if not is_dns_name(pod.name):
         raise InvalidRequest("metadata.name: must be a lower-case DNS name of at most 253")
     if not is_dns_label(spec.container):
@@ -42,23 +42,34 @@ def check_new(pod: Pod) -> None:
                 f"spec.containers[0].env: {name!r} is not a name with a text value"
             )
     _check_resources(spec)
-    check_metadata(pod)
+    folders = [spec.mount_path]
+    if spec.annotations_path is not None:
+        folders.append(spec.annotations_path.rpartition("/")[0])
+    if "" in folders or len(set(folders)) < len(folders):
+        raise InvalidRequest("spec.containers[0].volumeMounts: each needs a folder of its own")
+
+
+def check_labels(labels: Mapping[str, str]) -> None:
+    for key, value in labels.items():
+        if not (_is_key(key) and _is_value(value)):
+            raise InvalidRequest(f"metadata.labels: {key}={value!r} is too long or malformed")
 
 
 def check_metadata(pod: Pod) -> None:
-    for key, value in pod.labels.items():
-        if not (_is_key(key) and _is_value(value)):
-            raise InvalidRequest(f"metadata.labels: {key}={value!r} is too long or malformed")
+    check_labels(pod.labels)
     for key, value in pod.annotations.items():
         if not (_is_key(key.lower()) and isinstance(value, str)):
             raise InvalidRequest(f"metadata.annotations: {key!r} is not a key with a text value")
     size = sum(len((k + v).encode(errors="replace")) for k, v in pod.annotations.items())
     if size > MAX_ANNOTATION_BYTES:
         raise InvalidRequest(f"metadata.annotations: more than {MAX_ANNOTATION_BYTES} bytes")
+    for name in pod.finalizers:
+        if not _is_key(name) or ("/" not in name and name not in _STANDARD_FINALIZERS):
+            raise InvalidRequest(f"metadata.finalizers: {name!r} is not a name with a domain")
 
 
 def gpus_of(pod: Pod) -> int:
-    return int(_quantity(pod.spec.limits.get(GPU, "0")))
+    return int(value_of(pod.spec.limits.get(GPU, "0")))
 
 
 @functools.lru_cache(maxsize=256)
@@ -93,20 +104,13 @@ def _is_value(value: object) -> bool:
     return isinstance(value, str) and (not value or _WORD.fullmatch(value) is not None)
 
 
-@functools.lru_cache(maxsize=256)
-def _quantity(text: str) -> Decimal:
-    match = _QUANTITY.fullmatch(str(text))
-    if match is None:
-        raise InvalidRequest(f"{text!r} is not a quantity of 0 or more")
-    unit = match[2] or ""
-    return Decimal(match[1]) * _SCALES[unit] if unit in _SCALES else Decimal(match[0])
-
-
 def _check_resources(spec: PodSpec) -> None:
     for name in {**spec.limits, **spec.requests}:
-        limit = _quantity(spec.limits[name]) if name in spec.limits else None
-        request = _quantity(spec.requests[name]) if name in spec.requests else limit
+        limit = value_of(spec.limits[name]) if name in spec.limits else None
+        request = value_of(spec.requests[name]) if name in spec.requests else limit
         place = f"spec.containers[0].resources: {name}"
+        if min(limit or 0, request or 0) < 0:
+            raise InvalidRequest(f"{place}: must be 0 or more")
         if name in _BUILT_IN_RESOURCES or name.startswith("hugepages-"):
             if limit is not None and request is not None and request > limit:
                 raise InvalidRequest(f"{place}: the request is above the limit")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from simkit.fakes.pods.rules import Selector
 from simkit.ports import InvalidRequest, OutcomeUnknown
@@ -24,9 +24,25 @@ class Change:
     removed: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    version: int  # The pod's first with this deadline.
+    grace_s: int
+    deadline_s: float
+
+
+@dataclass(slots=True)
+class Life:
+    """The times of one pod. The API shows them, and the port has no field for them."""
+
+    created_s: float
+    deletions: list[Deletion] = field(default_factory=list)  # Each with less grace than the last.
+
+
 class PodStore:
     def __init__(self, history_limit: int) -> None:
         self.pods: dict[Key, Pod] = {}
+        self.lives: dict[str, Life] = {}  # By uid.
         self.version = 1
         self._changes: deque[Change] = deque(maxlen=history_limit)
 
@@ -34,21 +50,28 @@ class PodStore:
         self.version += 1
         pod = replace(pod, resource_version=str(self.version))
         self._changes.append(Change(self.version, at_s, self.pods.get(key_of(pod)), pod, removed))
+        if pod.uid not in self.lives:
+            self.lives[pod.uid] = Life(at_s)
         if removed:
             del self.pods[key_of(pod)]
         else:
             self.pods[key_of(pod)] = pod
         return pod
 
+    def deletion_of(self, pod: Pod) -> Deletion | None:
+        """As it stood at this version of the pod."""
+        latest_first = reversed(self.lives[pod.uid].deletions if pod.terminating else ())
+        return next((d for d in latest_first if d.version <= int(pod.resource_version)), None)
+
     def compact(self) -> None:
         """Forget all history. Other objects share the counter, so even the latest version ends."""
         self.version += 1
         self._changes.clear()
 
-    def known_version(self, text: str) -> int:
+    def known_version(self, text: str, *, may_be_future: bool = False) -> int:
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             raise InvalidRequest(f"{text!r} is not a resource version")
-        if int(text) > self.version:
+        if int(text) > self.version and not may_be_future:
             raise OutcomeUnknown(f"504 Timeout: resource version {text} is too large")
         if int(text) < self.version - len(self._changes):
             raise VersionExpired(f"resource version {text} is too old")
@@ -70,7 +93,7 @@ class PodStore:
         events = []
         for change in self._latest(lambda change: change.version > since):
             before, after = change.before, change.after
-            if change.version > until or after.namespace != namespace:
+            if change.version > until or namespace not in ("", after.namespace):
                 continue
             was_in = before is not None and selects(before.labels)
             if not change.removed and selects(after.labels):
