@@ -1,7 +1,11 @@
 """Reads a text file that a person saved, in whichever encoding their editor chose."""
 
 import codecs
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 
 class UnreadableText(ValueError):
@@ -26,3 +30,41 @@ def read_text(path: Path, max_bytes: int) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UnreadableText(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+
+
+def as_if_typed(text: str) -> str:
+    """Without what pasting adds: a terminal's colours, and a code fence around everything."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    if text.count("```") == 2 and text.lstrip().startswith("```") and text.rstrip().endswith("```"):
+        return re.sub("```.*", "", text)
+    return text
+
+
+def without_json_comments(text: str) -> str:
+    """No JSON string spans lines, so a line that starts like a comment is one."""
+    return re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+
+
+def json_values(text: str) -> list[Any]:
+    """Each value in the text: one, or one after another. A ValueError names the place."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    values: list[Any] = []
+    end = 0
+    try:
+        while start := re.compile(r"\S").search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{place}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise ValueError("top level: it is nested too deeply") from None
+    return values
+
+
+def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if fields.setdefault(name, value) != value:
+            raise ValueError(f"key {name!r}: it has two different values in one object")
+    return fields

@@ -19,10 +19,10 @@ class RetryPolicy:
     call_timeout_s: float = 30.0
     max_retry_after_s: float = 300.0  # A server that asks for a longer wait gets no retry.
 
-    def delay_s(self, failures: int) -> float:
-        """The wait after the first, second, ... failure: doubling, with jitter."""
+    def delay_s(self, failures: int, rng: random.Random | None = None) -> float:
+        """The wait after the first, second, ... failure: doubling, with jitter from `rng`."""
         ceiling_s = min(self.max_delay_s, self.first_delay_s * 2.0 ** min(failures - 1, 32))
-        return ceiling_s * random.uniform(0.5, 1.0)
+        return ceiling_s * (rng or random).uniform(0.5, 1.0)
 
     async def call(self, request: Awaitable[T]) -> T:
         """One request, with a deadline. Past it, nobody knows whether the request took effect."""

@@ -12,6 +12,7 @@ import msgspec
 
 from simkit.data import MODELS
 from simkit.errors import InputError, suggestion
+from simkit.fakes.capacity import CapacityModel
 from simkit.fakes.commands.model import CommandsModel
 from simkit.fakes.endpoints import EndpointsModel, RunPodModel
 from simkit.fakes.machines.model import MachinesModel
@@ -21,11 +22,20 @@ from simkit.fakes.tasks.model import TasksModel
 from simkit.fakes.weights.model import WeightsModel
 from simkit.faults.kinds import Bounds
 from simkit.faults.link import Latency
-from simkit.toml_files import convert, read_toml, spelled_right
+from simkit.toml_files import convert, merged, read_toml, spelled_right
 
 FORMAT = 1
 # Together these give every key its default.
-_BASE_FILES = ("default", "weights", "tasks", "pods", "snapshots", "machines", "commands")
+_BASE_FILES = (
+    "default",
+    "weights",
+    "tasks",
+    "pods",
+    "snapshots",
+    "machines",
+    "commands",
+    "capacity",
+)
 
 
 class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,6 +51,7 @@ class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     snapshots: SnapshotsModel
     machines: MachinesModel
     commands: CommandsModel
+    capacity: CapacityModel
 
 
 @dataclass(frozen=True)
@@ -78,20 +89,11 @@ def _load_shipped(name: str) -> LoadedModel:
 @functools.cache
 def _base() -> dict[str, Any]:
     files = [read_toml(MODELS / f"{name}.toml") for name in _BASE_FILES]
-    return functools.reduce(_merged, reversed(files))
+    return functools.reduce(merged, reversed(files))
 
 
 def _build(content: dict[str, Any], origin: str) -> Model:
     content = spelled_right(content, Model, origin)
     if type(version := content.get("format")) is int and version != FORMAT:
         raise InputError(f"{origin} has format {version}; this simkit reads {FORMAT}")
-    return convert(_merged(_base(), content), Model, origin)
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key. Anything inside a section, a list or a table, is replaced."""
-    result = dict(base)
-    for key, value in changes.items():
-        is_section = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = base[key] | value if is_section else value
-    return result
+    return convert(merged(_base(), content), Model, origin)

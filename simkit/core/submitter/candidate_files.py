@@ -5,7 +5,6 @@ The content decides the format, since a list is often saved under the wrong exte
 
 import csv
 import io
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +19,13 @@ from simkit.core.submitter.candidates import (
     is_address,
     names_address,
 )
-from simkit.text_files import UnreadableText, read_text
+from simkit.text_files import (
+    UnreadableText,
+    as_if_typed,
+    json_values,
+    read_text,
+    without_json_comments,
+)
 
 MAX_BYTES = 8 * 2**20
 _SEPARATORS = ",;\t|"
@@ -51,9 +56,8 @@ def load_candidates(path: str | os.PathLike[str]) -> list[SubmitCandidate]:
 
 
 def _entries(text: str, suffix: str) -> Iterable[Entry]:
-    text = _as_if_typed(text)
-    # No JSON string spans lines, so a line that starts like a comment is one.
-    bare = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    text = as_if_typed(text)
+    bare = without_json_comments(text)
     if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*["{\]]|\{)', bare):
         return _from_json(bare)
     lines = _without_comments(text).split("\n")
@@ -65,14 +69,6 @@ def _entries(text: str, suffix: str) -> Iterable[Entry]:
     return _from_plain(lines, needs_header=suffix in (".csv", ".tsv"))
 
 
-def _as_if_typed(text: str) -> str:
-    """Without what pasting adds: a terminal's colours, and a code fence around everything."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
-    if text.count("```") == 2 and text.lstrip().startswith("```") and text.rstrip().endswith("```"):
-        return re.sub("```.*", "", text)
-    return text
-
-
 def _without_comments(text: str) -> str:
     """HTML comments become empty lines, so that line numbers stay true."""
     return re.sub(r"<!--.*?(?:-->|\Z)", lambda found: "\n" * found[0].count("\n"), text, flags=re.S)
@@ -80,29 +76,10 @@ def _without_comments(text: str) -> str:
 
 def _from_json(text: str) -> Iterator[Entry]:
     """A list, an object that holds one list, or one object on each line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    values: list[Any] = []
-    end = 0
-    try:
-        while start := re.compile(r"\S").search(text, end):
-            value, end = decoder.raw_decode(text, start.start())
-            values.append(value)
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"{place}: not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise ValueError("top level: it is nested too deeply") from None
+    values = json_values(text)
     if len(values) == 1:
         values = _unwrapped(values[0])
     return ((f"entry {number}", value) for number, value in enumerate(values, 1))
-
-
-def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if fields.setdefault(name, value) != value:
-            raise ValueError(f"key {name!r}: it has two different values in one object")
-    return fields
 
 
 def _unwrapped(value: Any) -> list[Any]:
