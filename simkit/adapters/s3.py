@@ -47,7 +47,7 @@ _BY_STATUS: dict[int, type[PortError]] = {
     412: WeightConflict,
 }
 # botocore's settings, as (name in a config file, variable, default, conversion).
-_NO_FILES = {
+NO_AWS_FILES = {
     "profile": (None, None, None, None),
     "config_file": (None, None, os.devnull, None),
     "credentials_file": (None, None, os.devnull, None),
@@ -204,7 +204,7 @@ def _make_client(settings: AdapterSettings, region: str, keys: dict[str, str]) -
         s3={"addressing_style": "path" if settings.url else "auto"},
     )
     try:
-        core = botocore.session.Session(session_vars=_NO_FILES if keys else None)
+        core = botocore.session.Session(session_vars=NO_AWS_FILES if keys else None)
         return boto3.Session(botocore_session=core, region_name=region, **keys).client(
             "s3", endpoint_url=settings.url, config=config
         )

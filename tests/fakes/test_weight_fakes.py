@@ -76,6 +76,13 @@ def test_a_delta_needs_a_ready_base_of_its_own_model(registry):
             registry.create_version(version)
 
 
+def test_a_delta_cannot_be_created_again_once_its_base_is_retired(registry):
+    registry.create_version(stored("v2", "v1"))
+    registry.set_state("v1", "releasing")
+    with pytest.raises(WeightStateError):
+        registry.create_version(stored("v2", "v1"))
+
+
 def test_shards_make_a_version_ready_and_retiring_is_final(registry):
     with pytest.raises(WeightStateError):
         registry.set_state("h", "ready")

@@ -124,10 +124,11 @@ def test_the_control_client_publishes_a_delta_through_a_lost_reply(
         served.control.post("/faults", json=fault).raise_for_status()
         with pytest.raises(grpc.RpcError):
             create("delta", formats.XOR_DELTA, base_version_id=base.version_id)
-        assert client.delete_weight_version("v1").state is states.RELEASING
-        # Only a version that the first try made can have a base that is now retired.
         delta = create("delta", formats.XOR_DELTA, base_version_id=base.version_id)
         assert client.get_weight_version(delta.version_id).base_version_id == "v1"
+        assert client.delete_weight_version("v1").state is states.RELEASING
+    made = f"create version {delta.version_id}: {delta.version_id} (delta, staging)"
+    assert served.control.get("/history").text.count(made) == 2
 
 
 def test_the_trainers_own_service_is_refused_by_name(pb, stubs):

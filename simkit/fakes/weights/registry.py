@@ -65,14 +65,15 @@ class FakeWeightRegistry(Backend):
 
     def create_version(self, version: WeightVersion) -> WeightVersion:
         _require_well_formed(version)
-        if version.id in self._created:
-            if self._created[version.id] != version:
-                raise WeightConflict(f"{version.id} exists with other content")
-            return self._versions[version.id]
+        # As in ModelExpress, the base comes first: even a repeat fails once that is retired.
         if version.base_id is not None:
             base = self.get_version(version.base_id)
             if (base.state, base.model) != ("ready", version.model):
                 raise WeightStateError(f"the base {base} is not a ready version of this model")
+        if version.id in self._created:
+            if self._created[version.id] != version:
+                raise WeightConflict(f"{version.id} exists with other content")
+            return self._versions[version.id]
         self._created[version.id] = self._versions[version.id] = version
         self._shards[version.id] = {}
         return version
