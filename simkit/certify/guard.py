@@ -136,7 +136,7 @@ class Guard:
         resource = self.keeper.changed_by(method, arguments)
         if resource is None or not (resource.id or resource.name):
             raise Forbidden(f"nothing says what {self.contract.name}.{method} would change")
-        known = self._own_ids.get(resource.id)
+        known = self._own_ids.get(resource.id) if resource.id else None
         if (resource.id and not known) or (resource.name and not self.owns(resource.name)):
             raise Forbidden(f"{resource} was not made by this run")
         # Cleanup looks for the name in the ledger, and the budget has the price in it.
