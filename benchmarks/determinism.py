@@ -30,7 +30,11 @@ def digests_of(test: object, runs: int) -> list[str]:
 def measure(runs: int, tokens: list[tuple[str, str]]) -> dict[str, object]:
     tests = [test for suite in SUITES for test in scenarios(suite).values()]
     digests = [d for test in tests for d in digests_of(test, math.ceil(runs / len(tests)))]
-    resource_tests = scenarios("lock-safety") | scenarios("drift-redeploy")
+    resource_tests = {
+        f"{suite}/{name}": test
+        for suite in ("lock-safety", "drift-redeploy")
+        for name, test in scenarios(suite).items()
+    }
     tokens = tokens or [
         (name, finding.token)
         for name, test in resource_tests.items()

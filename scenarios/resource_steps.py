@@ -117,6 +117,19 @@ class OnServer(Step):
 
 
 @dataclass(frozen=True)
+class Aimed(Step):
+    """Another step, with a fault lying in wait for it, as in "cancel@endpoints.create"."""
+
+    fault: str
+    step: Step
+
+    async def take(self, sim: simkit.Sim, driver: ResourceDriver) -> None:
+        fault, _, at = self.fault.partition("@")
+        sim.inject(fault, at=at)
+        await self.step.take(sim, driver)
+
+
+@dataclass(frozen=True)
 class Together(Step):
     """Steps side by side. Their own waits say how far apart they begin."""
 

@@ -86,13 +86,21 @@ class Workday(RuleBasedStateMachine):
         self.machines -= 1
 
 
-@simkit.scenario(runs=32, faults=ALL, subject=RegistrySubject, steps=Workday)
+@simkit.scenario(
+    runs=32, faults=ALL, subject=RegistrySubject, needs=("virtual-time", "kill"), steps=Workday
+)
 async def test_workday(sim: simkit.Sim, steps: list[Step]) -> None:
     _, endings = await play(sim, steps)
     sim.sometimes("a run ends", set(endings) != {None})
 
 
-@simkit.scenario(runs=64, faults=ALL, subject=RegistrySubject, steps=st.tuples(step_runs))
+@simkit.scenario(
+    runs=64,
+    faults=ALL,
+    subject=RegistrySubject,
+    needs=("virtual-time", "kill", "fake"),
+    steps=st.tuples(step_runs),
+)
 async def test_steps(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     if driver.runs_steps:
@@ -112,7 +120,13 @@ one_provision = st.sampled_from(
 )
 
 
-@simkit.scenario(runs=96, faults=ALL, subject=RegistrySubject, steps=one_provision)
+@simkit.scenario(
+    runs=96,
+    faults=ALL,
+    subject=RegistrySubject,
+    needs=("virtual-time", "kill"),
+    steps=one_provision,
+)
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     driver, endings = await play(sim, steps)
     for ending in ("succeeded", "failed", "cancelled", "killed") * driver.provisions:
@@ -136,7 +150,10 @@ STORIES: tuple[Step, ...] = (
 
 
 @simkit.scenario(
-    runs=4 * len(STORIES), subject=RegistrySubject, steps=st.tuples(st.sampled_from(STORIES))
+    runs=4 * len(STORIES),
+    subject=RegistrySubject,
+    needs="virtual-time",
+    steps=st.tuples(st.sampled_from(STORIES)),
 )
 async def test_each_ending(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
@@ -154,7 +171,10 @@ LOSSES = (
 
 
 @simkit.scenario(
-    runs=4 * len(LOSSES), subject=RegistrySubject, steps=st.tuples(st.sampled_from(LOSSES))
+    runs=4 * len(LOSSES),
+    subject=RegistrySubject,
+    needs=("virtual-time", "kill"),
+    steps=st.tuples(st.sampled_from(LOSSES)),
 )
 async def test_each_way_to_lose_a_machine(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
@@ -186,6 +206,7 @@ arrivals = st.builds(
     runs=16,
     faults=ALL,
     subject=RegistrySubject,
+    needs=("virtual-time", "kill"),
     steps=st.lists(arrivals, min_size=2, max_size=4).map(
         lambda later: [Arrival(Provision("trained")), *later, Arrival(Release(), after_h=24.0)]
     ),
@@ -207,3 +228,30 @@ async def test_days_of_training(sim: simkit.Sim, steps: list[Arrival]) -> None:
     await team.driver.settle()
     if team.driver.provisions:
         sim.sometimes("hours of training succeed", "succeeded" in endings[:1])
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+@simkit.scenario(runs=2, subject=RegistrySubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Two processes provision at once, and each gets a machine of its own."""
+    await play(sim, [Meanwhile(Provision(), Provision(process="b"), after_s=0)])
+
+
+@simkit.scenario(runs=2, subject=RegistrySubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """The reply to a create is lost, and the machine is found and not made again."""
+    await play(sim, [Provision(faults=("lost-reply@machines.create",))])
+
+
+@simkit.scenario(runs=2, subject=RegistrySubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """A run is cancelled while its machine is being made, and leaves no bill."""
+    driver, endings = await play(sim, [Provision("bootstrapped", cancel_after_s=0.03)])
+    if driver.provisions:
+        sim.sometimes("a provision is cancelled", "cancelled" in endings)
+
+
+@simkit.scenario(runs=2, subject=RegistrySubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """A restarted process still knows its machine, and can destroy it."""
+    await play(sim, [Provision(), Restart(), Release()])

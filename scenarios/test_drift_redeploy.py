@@ -7,11 +7,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from resource_steps import (
     FIELDS,
     NAMES,
+    Aimed,
     Crash,
     Deploy,
     OnServer,
     Restart,
     Step,
+    Together,
     Undeploy,
     Upgrade,
     names,
@@ -77,7 +79,9 @@ class Lifecycle(RuleBasedStateMachine):
         self.steps.append(OnServer(self.pick(which), what, wait_s=wait_s))
 
 
-@simkit.scenario(runs=160, faults=ALL, subject=ManagerSubject, steps=Lifecycle)
+@simkit.scenario(
+    runs=160, faults=ALL, subject=ManagerSubject, needs=("virtual-time", "kill"), steps=Lifecycle
+)
 async def test_lifecycle(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -89,6 +93,7 @@ def change_and_repeat(field: str, restart: bool) -> list[Step]:
 @simkit.scenario(
     runs=64,
     subject=ManagerSubject,
+    needs="virtual-time",
     steps=st.builds(change_and_repeat, st.sampled_from(FIELDS), st.booleans()),
 )
 async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -98,6 +103,7 @@ async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> No
 @simkit.scenario(
     runs=16,
     subject=ManagerSubject,
+    needs="virtual-time",
     steps=st.lists(st.builds(Deploy, names), min_size=2, max_size=4).map(
         lambda before: [*before, Upgrade()]
     ),
@@ -116,6 +122,7 @@ def fill_a_page_then_crash(order: Sequence[str]) -> list[Step]:
     runs=24,
     faults=("empty-list", "shifted-page", "reordered-list"),
     subject=ManagerSubject,
+    needs=("virtual-time", "kill"),
     steps=st.permutations(NAMES).map(fill_a_page_then_crash),
 )
 async def test_listings_can_mislead(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -134,9 +141,48 @@ second_steps = st.one_of(
     runs=400,
     faults=ALL,
     subject=ManagerSubject,
+    needs=("virtual-time", "kill"),
     steps=st.lists(second_steps, min_size=1, max_size=2).map(
         lambda rest: [Deploy(retry=True), *rest]
     ),
 )
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+DEPLOY, UNDEPLOY = Deploy(wait_s=0), Undeploy(wait_s=0)
+RETUNE = Deploy(change="idle_timeout_s", retry=True, wait_s=0)
+
+
+@simkit.scenario(runs=4, subject=ManagerSubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Two processes apply one change at once, and the endpoint ends up with it."""
+    changes = (Deploy(change="env", wait_s=0), Deploy(process="b", wait_s=0))
+    await play(sim, [DEPLOY, Together(changes)])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """The replies to an update and a delete are lost, and both still take effect."""
+    lost = [
+        Aimed("lost-reply@endpoints.update", RETUNE),
+        Aimed("lost-reply@endpoints.delete", UNDEPLOY),
+    ]
+    await play(sim, [DEPLOY, *lost])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """An update and a delete are cancelled in flight, and asking again finishes them."""
+    cancelled = [
+        Aimed("cancel@endpoints.update", RETUNE),
+        Aimed("cancel@endpoints.delete", UNDEPLOY),
+    ]
+    await play(sim, [DEPLOY, *cancelled, UNDEPLOY])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """A restarted process sends no write for an unchanged config, and can undeploy it."""
+    await play(sim, [DEPLOY, Restart(wait_s=0), DEPLOY, UNDEPLOY])

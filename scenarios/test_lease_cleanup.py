@@ -55,7 +55,9 @@ class Rollouts(RuleBasedStateMachine):
         self.versions += 1
 
 
-@simkit.scenario(runs=48, faults=ALL, subject=UpdaterSubject, steps=Rollouts)
+@simkit.scenario(
+    runs=48, faults=ALL, subject=UpdaterSubject, needs=("virtual-time", "kill"), steps=Rollouts
+)
 async def test_rollouts(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -93,7 +95,11 @@ EPISODES: list[list[Step]] = [
 
 # Enough for every episode to be played: once as written, then seven times with more faults.
 @simkit.scenario(
-    runs=8 * len(EPISODES), faults=ALL, subject=UpdaterSubject, steps=st.sampled_from(EPISODES)
+    runs=8 * len(EPISODES),
+    faults=ALL,
+    subject=UpdaterSubject,
+    needs=("virtual-time", "kill"),
+    steps=st.sampled_from(EPISODES),
 )
 async def test_mishaps(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
@@ -107,6 +113,7 @@ def short_job(order: int, rank: str, ending: str) -> list[Step]:
     runs=136,
     faults=ALL,
     subject=UpdaterSubject,
+    needs=("virtual-time", "kill"),
     steps=st.builds(short_job, orders, ranks, endings),
 )
 async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -150,7 +157,35 @@ days = st.builds(Train, st.integers(3, 4), st.sampled_from((8.0, 12.0)))
     runs=16,
     faults=ALL,
     subject=UpdaterSubject,
+    needs=("virtual-time", "kill"),
     steps=st.tuples(st.builds(UseSources, orders), days).map(list),
 )
 async def test_a_day_of_training(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+@simkit.scenario(runs=2, subject=UpdaterSubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Three ranks fetch a checkpoint and its delta at once, and install the exact weights."""
+    await play(sim, [Publish(), Publish(), Overlap(tuple(map(Update, RANKS)))])
+
+
+@simkit.scenario(runs=2, subject=UpdaterSubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """Replies about a lease are lost and a download fails, and no lease is left."""
+    lost = ("lost-reply@registry.lease", "lost-reply@registry.return_lease", "error@storage.get")
+    await play(sim, [Update(staging=lost)])
+
+
+@simkit.scenario(runs=2, subject=UpdaterSubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """Updates are cancelled as they take a lease and as they download, and leave nothing."""
+    places = ("registry.lease", "storage.get")
+    await play(sim, [Update(staging=(f"cancel@{place}",)) for place in places])
+
+
+@simkit.scenario(runs=2, subject=UpdaterSubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """A rank shuts down with a version staged, and after its restart updates from trainers."""
+    await play(sim, [Update(ending="close"), FROM_TRAINERS, Update()])

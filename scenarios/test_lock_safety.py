@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from resource_steps import (
     FIELDS,
+    Aimed,
     Deploy,
     HoldLock,
+    Restart,
     Step,
     Together,
     Undeploy,
@@ -37,6 +39,7 @@ def crowds(process: st.SearchStrategy[str]) -> st.SearchStrategy[Step]:
     runs=80,
     faults=ALL,
     subject=ManagerSubject,
+    needs=("virtual-time", "kill"),
     steps=st.lists(crowds(st.just("a")) | crowds(processes), min_size=1, max_size=2),
 )
 async def test_callers_share_one_deploy(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -47,6 +50,7 @@ async def test_callers_share_one_deploy(sim: simkit.Sim, steps: list[Step]) -> N
     runs=80,
     faults="pause@disk",
     subject=ManagerSubject,
+    needs="virtual-time",
     steps=st.lists(races(st.builds(Deploy, names, processes), most=3), min_size=1, max_size=2),
 )
 async def test_names_share_one_state(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -65,6 +69,7 @@ rivals = st.one_of(
     runs=160,
     faults=ALL,
     subject=ManagerSubject,
+    needs=("virtual-time", "kill"),
     steps=st.lists(races(rivals, most=3) | st.builds(Deploy), min_size=1, max_size=3),
 )
 async def test_rivals_take_turns(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -75,7 +80,7 @@ async def test_rivals_take_turns(sim: simkit.Sim, steps: list[Step]) -> None:
 PAIRS = [(f"slow{pair}x", f"quick{pair}x") for pair in range(6)]
 
 
-@simkit.scenario(runs=8, subject=ManagerSubject)
+@simkit.scenario(runs=8, subject=ManagerSubject, needs="virtual-time")
 @given(neighbour=processes)
 async def test_slow_name_holds_up_no_other(sim: simkit.Sim, neighbour: str) -> None:
     driver = ResourceDriver(sim, [name for pair in PAIRS for name in pair])
@@ -91,3 +96,31 @@ async def test_slow_name_holds_up_no_other(sim: simkit.Sim, neighbour: str) -> N
         # Make room, since a model's quota may be small.
         await driver.undeploy(slow)
         await driver.undeploy(quick, neighbour)
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+FIRST, SECOND = Deploy(wait_s=0, retry=True), Deploy(process="b", wait_s=0, retry=True)
+
+
+@simkit.scenario(runs=4, subject=ManagerSubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Three callers in two processes deploy one name at once, and make one endpoint."""
+    await play(sim, [Together((FIRST, FIRST, SECOND))])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """The reply to a create is lost while a rival waits, and no second endpoint is made."""
+    await play(sim, [Aimed("lost-reply@endpoints.create", Together((FIRST, SECOND)))])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """A caller is cancelled during its create, and its rival takes the endpoint over."""
+    await play(sim, [Aimed("cancel@endpoints.create", Together((FIRST, SECOND)))])
+
+
+@simkit.scenario(runs=2, subject=ManagerSubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """After a restart, rivals find the endpoint that was made before it."""
+    await play(sim, [FIRST, Restart(wait_s=0), Together((FIRST, SECOND))])

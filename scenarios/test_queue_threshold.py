@@ -25,6 +25,7 @@ from queue_steps import (
 
 import simkit
 from simkit.faults import ALL
+from simkit.ports import TaskPort
 from simkit.subjects import QueueDriver, SubmitterSubject
 
 HOUR_S = 3600.0
@@ -77,7 +78,13 @@ class Operations(RuleBasedStateMachine):
         self.steps.append(Restart(process, wait_s=wait_s))
 
 
-@simkit.scenario(runs=88, faults=ALL, subject=SubmitterSubject, steps=Operations)
+@simkit.scenario(
+    runs=88,
+    faults=ALL,
+    subject=SubmitterSubject,
+    needs=("virtual-time", "kill", "fake"),
+    steps=Operations,
+)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
     # A list may have no cycle in it, and then no fault would have a call to strike.
     await play(sim, itertools.chain(steps, [Cycle()]))
@@ -109,7 +116,12 @@ HAZARDS: list[list[Step]] = [
 ]
 
 
-@simkit.scenario(runs=4 * len(HAZARDS), subject=SubmitterSubject, steps=st.sampled_from(HAZARDS))
+@simkit.scenario(
+    runs=4 * len(HAZARDS),
+    subject=SubmitterSubject,
+    needs=("virtual-time", "kill", "fake"),
+    steps=st.sampled_from(HAZARDS),
+)
 async def test_each_hazard_alone(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -117,7 +129,9 @@ async def test_each_hazard_alone(sim: simkit.Sim, steps: list[Step]) -> None:
 races = st.builds(race, st.sampled_from((2, 0)), st.booleans(), st.sampled_from("bba"), staggers)
 
 
-@simkit.scenario(runs=56, faults=ALL, subject=SubmitterSubject, steps=races)
+@simkit.scenario(
+    runs=56, faults=ALL, subject=SubmitterSubject, needs=("virtual-time", "kill"), steps=races
+)
 async def test_rivals_share_the_limit(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
@@ -130,7 +144,7 @@ def arrivals(
         arrive()
 
 
-@simkit.scenario(runs=16, faults=ALL, subject=SubmitterSubject)
+@simkit.scenario(runs=16, faults=ALL, subject=SubmitterSubject, needs=("virtual-time", "kill"))
 @given(workload=st.integers(0, 2**16), threshold=st.integers(1, 3), cycle_cap=st.integers(1, 3))
 async def test_half_a_day_on_two_timers(
     sim: simkit.Sim, workload: int, threshold: int, cycle_cap: int
@@ -152,3 +166,61 @@ async def test_half_a_day_on_two_timers(
 
     await asyncio.gather(on_timer("a", 4 * HOUR_S), on_timer("b", 6 * HOUR_S))
     await driver.settle()
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+def with_room(sim: simkit.Sim, room: int, candidates: int) -> QueueDriver:
+    """A real account may have tasks already, and they may take hours."""
+    driver = QueueDriver(sim, threshold=sim.truth(TaskPort).depth() + room)
+    for _ in range(candidates):
+        driver.propose()
+    return driver
+
+
+async def cycle_again(sim: simkit.Sim, driver: QueueDriver) -> None:
+    """Once every add so far is listed, a cycle must repeat none of them."""
+    platform = sim.truth(TaskPort).capabilities
+    await asyncio.sleep(platform.late_apply_s + platform.visibility_delay_s + 1)
+    await driver.cycle()
+    driver.depth()
+
+
+async def troubled(sim: simkit.Sim, at_add: str, at_listing: str) -> None:
+    """No fault may come near a real add: there it strikes the listing, and the gate closes."""
+    driver = with_room(sim, room=2, candidates=1)
+    if driver.adds_are_real:
+        sim.inject(at_listing, at="tasks.list")
+        driver.at_next_listing(lambda: driver.set_gate(is_open=False))
+    else:
+        sim.inject(at_add, at="tasks.add")
+    await driver.cycle()
+    await cycle_again(sim, driver)
+
+
+@simkit.scenario(runs=4, subject=SubmitterSubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Two processes have three candidates and room for two, and add each at most once."""
+    driver = with_room(sim, room=2, candidates=3)
+    added = await asyncio.gather(driver.cycle("a"), driver.cycle("b"))
+    sim.sometimes("a task is added", any(added))
+
+
+@simkit.scenario(runs=2, subject=SubmitterSubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """A call's outcome is unknown, and no task is added twice or blindly."""
+    await troubled(sim, "lost-reply", "error")
+
+
+@simkit.scenario(runs=2, subject=SubmitterSubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """A cycle is cancelled during a call, and no task is added twice or blindly."""
+    await troubled(sim, "cancel", "cancel")
+
+
+@simkit.scenario(runs=2, subject=SubmitterSubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """A restarted process does not add again what it added before."""
+    driver = with_room(sim, room=2, candidates=1)
+    sim.sometimes("a task is added", await driver.cycle())
+    driver.restart()
+    await cycle_again(sim, driver)

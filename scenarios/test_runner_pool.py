@@ -112,6 +112,7 @@ CORNERS: list[list[Step]] = [
     runs=8 * len(CORNERS),
     faults=ALL,
     subject=RunnerControllerSubject,
+    needs=("virtual-time", "kill", "fake"),
     steps=st.sampled_from(CORNERS),
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
@@ -124,17 +125,27 @@ async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
         sim.sometimes("leadership changes hands", len(writers) > 1)
 
 
-@simkit.scenario(runs=72, faults=ALL, subject=RunnerControllerSubject, steps=Operations)
+@simkit.scenario(
+    runs=72,
+    faults=ALL,
+    subject=RunnerControllerSubject,
+    needs=("virtual-time", "kill", "fake"),
+    steps=Operations,
+)
 async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=176, faults=ALL, subject=RunnerControllerSubject)
+@simkit.scenario(
+    runs=176, faults=ALL, subject=RunnerControllerSubject, needs=("virtual-time", "kill")
+)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     await play(sim, [Submit(jobs=2, duration_s=130, wait_s=5)])
 
 
-@simkit.scenario(runs=16, faults=ALL, subject=RunnerControllerSubject)
+@simkit.scenario(
+    runs=16, faults=ALL, subject=RunnerControllerSubject, needs=("virtual-time", "kill")
+)
 async def test_working_day(sim: simkit.Sim) -> None:
     """Six hours of Poisson arrivals at two tenants, with two controllers and a restart."""
     driver = RunnerDriver(sim, period_s=0.75 * HOUR_S)
@@ -155,3 +166,60 @@ async def test_working_day(sim: simkit.Sim) -> None:
     await asyncio.sleep(SHIFT_S - restart_s)
     await driver.settle()
     sim.sometimes("a job runs", driver.jobs_run)
+
+
+# These four wait for nothing but the service, so they also run live, on top of an adapter.
+async def start_briskly(sim: simkit.Sim, *processes: str) -> tuple[RunnerDriver, str, float]:
+    """The driver, its one pool, and a period that is as short as the model's pauses allow."""
+    period_s = max(1.0, 6 * sim.model.bounds.pause_s)
+    driver = RunnerDriver(sim, period_s)
+    pool = replace(POOLS["main"], warm=0, idle_timeout_s=period_s)
+    await driver.apply(pool)
+    for process in processes:
+        await driver.start(process)
+    return driver, pool.key, period_s
+
+
+async def finish(sim: simkit.Sim, driver: RunnerDriver, period_s: float) -> None:
+    await driver.drain(8 * period_s)
+    await driver.settle()
+    sim.sometimes("a job runs", driver.jobs_run)
+
+
+@simkit.scenario(runs=2, subject=RunnerControllerSubject)
+async def test_concurrency(sim: simkit.Sim) -> None:
+    """Three jobs compete for two runners under two controllers, of which one leads."""
+    driver, pool, period_s = await start_briskly(sim, "a", "b")
+    for _ in range(3):
+        driver.submit(pool, period_s / 2)
+    await finish(sim, driver, period_s)
+
+
+@simkit.scenario(runs=2, subject=RunnerControllerSubject)
+async def test_lost_reply(sim: simkit.Sim) -> None:
+    """The replies to a create and a delete are lost, and the job has one runner all the same."""
+    driver, pool, period_s = await start_briskly(sim, "a")
+    sim.inject("lost-reply", at="pods.create")
+    sim.inject("lost-reply", at="pods.delete")
+    driver.submit(pool, period_s / 2)
+    await finish(sim, driver, period_s)
+
+
+@simkit.scenario(runs=2, subject=RunnerControllerSubject)
+async def test_cancellation(sim: simkit.Sim) -> None:
+    """One of two requests is cancelled as its pod is made, and no runner is kept for it."""
+    driver, pool, period_s = await start_briskly(sim, "a")
+    sim.inject("cancel", at="pods.create")
+    for _ in range(2):
+        driver.submit(pool, period_s / 2)
+    await finish(sim, driver, period_s)
+
+
+@simkit.scenario(runs=2, subject=RunnerControllerSubject)
+async def test_restart(sim: simkit.Sim) -> None:
+    """The controller restarts during a job, waits out its old Lease and spares the runner."""
+    driver, pool, period_s = await start_briskly(sim, "a")
+    driver.submit(pool, 6 * period_s, repeat=True)
+    await asyncio.sleep(period_s)
+    driver.restart("a")
+    await finish(sim, driver, period_s)

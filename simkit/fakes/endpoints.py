@@ -90,6 +90,9 @@ class FakeEndpoints(Backend):
         }
     )
 
+    # The fields that a scenario must leave as they are. An account with a budget has some.
+    kept_fields: frozenset[str] = frozenset()
+
     def __init__(
         self,
         model: EndpointsModel,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from simkit.errors import InputError
+from simkit.errors import InputError, suggestion
 from simkit.fakes import model as models
 from simkit.faults.kinds import Selection
 from simkit.search import loading
@@ -21,6 +21,12 @@ from simkit.search.replaying import replay_token
 from simkit.search.runner import Job, Scenario
 
 DEFAULT_RUNS = 200
+# What a scenario can need that a real service cannot give.
+NEEDS = {
+    "virtual-time": "virtual time",
+    "kill": "a simulated kill",
+    "fake": "what only a fake can stage",
+}
 ModelSource = str | os.PathLike[str] | dict[str, Any]
 
 
@@ -36,6 +42,7 @@ class Declaration:
     sometimes: tuple[str, ...] = ()
     model: ModelSource | None = None
     subject: type | None = None
+    needs: tuple[str, ...] = ()
 
     def job(
         self,
@@ -113,13 +120,18 @@ def scenario(
     steps: Any = None,
     model: ModelSource | None = None,
     subject: type | None = None,
+    needs: Iterable[str] | str = (),
 ) -> Callable[..., Any]:
     """Make `async def test(sim, ...)` a pytest test that searches for a failing run.
 
     Other parameters are filled by pytest fixtures and by Hypothesis's `@given`.
     `steps` is a strategy for lists or a `RuleBasedStateMachine`; it fills the parameter `steps`.
     `subject` is the controller that a suite runs on unless `--subject` names another.
+    `needs` keeps it from running live: any of "virtual-time", "kill" and "fake".
     """
+    needed = (needs,) if isinstance(needs, str) else tuple(needs)
+    if unknown := [need for need in needed if need not in NEEDS]:
+        raise InputError(f"unknown need {unknown[0]!r}. {suggestion(str(unknown[0]), NEEDS)}")
 
     def decorate(body: Scenario) -> Callable[..., None]:
         declared = _declare(
@@ -131,6 +143,7 @@ def scenario(
             space=InputSpace(steps=steps),
             model=model,
             subject=subject,
+            needs=needed,
         )
         signature = inspect.signature(declared.function)
         if not inspect.iscoroutinefunction(declared.function) or "sim" not in signature.parameters:

@@ -70,7 +70,7 @@ class ResourceDriver:
         options, old = values[field], getattr(config, field)
         later = options[options.index(old) + 1 :] + options
         new = next((value for value in later if value != old), old)
-        if field not in self.subject.fields or new == old:
+        if field not in self.subject.fields or field in self._truth.kept_fields or new == old:
             return False
         self._configs[name] = replace(config, **{field: new})
         return True

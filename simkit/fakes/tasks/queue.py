@@ -69,6 +69,7 @@ class FakeTasks(Backend):
     disturbances = frozenset({Fault.STALE_READ, Fault.BAD_REPLY, Fault.SERVER_CHANGE})
     token = "xc-simulated-4f7d1c9be2a05368"
     secrets = (token,)
+    adds_are_real = False  # A real task cannot be deleted, so no fault may come near its add.
 
     def __init__(
         self,

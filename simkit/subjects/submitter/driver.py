@@ -27,14 +27,14 @@ _DAMAGE = b'["acme/model-1", "acme/mo'
 
 
 class _Tripwire(Invariant):
-    """Judges nothing: it lets the driver act at the moment when an add is sent."""
+    """Judges nothing: it lets the driver act at the moment when a call is sent."""
 
     def __init__(self) -> None:
-        self.actions: list[Callable[[], None]] = []
+        self.actions: dict[str, list[Callable[[], None]]] = {}
 
     def on_send(self, event: Event) -> None:
-        while self.actions and event.data.operation == "tasks.add":
-            self.actions.pop(0)()
+        for action in self.actions.pop(event.data.operation, ()):
+            action()
 
 
 class QueueDriver:
@@ -50,6 +50,7 @@ class QueueDriver:
         self.subject = self._host.kind
         self.threshold, self.cycle_cap = threshold, cycle_cap
         self._queue: FakeTasks = sim.truth(TaskPort)
+        self.adds_are_real = self._queue.adds_are_real
         self._proposals = Proposals(sim.model.tasks)
         self._gate_is_open = True
         self._turns: dict[str, asyncio.Lock] = {}
@@ -94,7 +95,10 @@ class QueueDriver:
 
     def at_next_add(self, action: Callable[[], None]) -> None:
         """Call `action`, which must not wait, while the next add is on its way."""
-        self._tripwire.actions.append(action)
+        self._tripwire.actions.setdefault("tasks.add", []).append(action)
+
+    def at_next_listing(self, action: Callable[[], None]) -> None:
+        self._tripwire.actions.setdefault("tasks.list", []).append(action)
 
     def restart(self, process: str = "a") -> None:
         """End the process. The next cycle starts a new one on the same disk."""
@@ -161,8 +165,11 @@ class QueueDriver:
             self._host.stop(process)
 
     async def _cycle_when_drained(self, process: str) -> Request:
-        seen_s = self._queue.drained_at_s() + self._queue.capabilities.visibility_delay_s
-        await asyncio.sleep(seen_s - self._sim.now + 1)
+        delay_s = self._queue.capabilities.visibility_delay_s
+        await asyncio.sleep(self._queue.drained_at_s() + delay_s - self._sim.now + 1)
+        # Behind an adapter, that time is only a guess.
+        while self._queue.depth():
+            await asyncio.sleep(self._queue.drained_at_s() + delay_s - self._sim.now + 1)
         return await self._cycle(process)
 
     async def _cycle(self, process: str, only: Collection[str] | None = None) -> Request:
