@@ -34,6 +34,10 @@ class Services:
             self.links[protocol] = Link(protocol, fake, self.injector, self.model.latency)
         return self.links[protocol]
 
+    def substitute(self, protocol: Any, builder: Builder) -> None:
+        """Put something other than its fake behind a port, before the port's first use."""
+        self._builders = {**self._builders, protocol: builder}
+
     def truth(self, protocol: Any) -> Any:
         return self.link(protocol).backend
 

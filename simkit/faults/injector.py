@@ -38,6 +38,11 @@ class Injector:
         kernel.on_disk_point = self._at_disk
         kernel.disk.may_lose_power = any(fault.fault is Fault.POWER_FAILURE for fault in plan)
 
+    @property
+    def armed(self) -> list[Injection]:
+        """The faults aimed by hand that have yet to meet their call."""
+        return list(self._armed.values())
+
     def begin_step(self, step: int) -> None:
         if step > self.kernel.choices.step:
             self.kernel.choices.begin_step(step)

@@ -1,0 +1,106 @@
+"""Endpoints behind an adapter."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from simkit.certify.suites.line import Line
+from simkit.certify.suites.view import Observed, View, every_page
+from simkit.fakes.world import World
+from simkit.faults.backend import Choose
+from simkit.faults.kinds import Fault
+from simkit.ports import Endpoint, EndpointConfig, Page, Rejected
+
+# What every deploy begins with. The config's image takes its place.
+_FIRST_IMAGE = "example/model:1"
+
+
+class ObservedEndpoints(Observed, View[Endpoint]):
+    disturbances = frozenset({Fault.SERVER_CHANGE, Fault.SERVER_DELETE})
+
+    def __init__(self, line: Line, world: World) -> None:
+        View.__init__(self, line)
+        self.line = line
+        self.capabilities = line.capabilities(world)
+        self._resource = line.trial.config.resource
+        # The guard lets no endpoint become dearer than it was when it was made.
+        self.kept_fields = frozenset({"gpu_count", "workers_min", "workers_max"})
+        if self._resource.region is None:
+            self.kept_fields |= {"region"}
+
+    def live(self) -> tuple[Endpoint, ...]:
+        return self.current()
+
+    def name_of(self, endpoint_id: str) -> str | None:
+        endpoint = self.last_known(endpoint_id)
+        return endpoint.config.name if endpoint else None
+
+    def usd_per_hour(self, endpoint_id: str) -> float:
+        return self._resource.usd_per_hour or 0.0
+
+    def create(self, config: EndpointConfig) -> Endpoint:
+        return self.wrote(self._shown(self.line.call("create", self._sent(config))))
+
+    def get(self, endpoint_id: str) -> Endpoint:
+        endpoint = self._shown(self.line.call("get", endpoint_id))
+        if endpoint.status != "ready":
+            self.line.await_boot(endpoint, self.written_s(endpoint_id))
+        return endpoint
+
+    def list(self, cursor: str | None = None) -> Page[Endpoint]:
+        page = self.line.call("list", cursor)
+        return Page(tuple(self._own(page.items)), page.next_cursor)
+
+    def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:
+        return self.wrote(self._shown(self.line.call("update", endpoint_id, self._sent(config))))
+
+    def delete(self, endpoint_id: str) -> None:
+        self.line.call("delete", endpoint_id)
+        self.removed(endpoint_id)
+
+    def disturb(
+        self, fault: Fault, choose: Choose, target: str | None
+    ) -> tuple[str, object] | None:
+        if candidates := [endpoint for endpoint in self.live() if target in (None, endpoint.id)]:
+            endpoint = candidates[choose(len(candidates))]
+            with contextlib.suppress(Rejected):
+                if fault is Fault.SERVER_DELETE:
+                    self.delete(endpoint.id)
+                    return f"{endpoint} is deleted by someone else", endpoint.id
+                self.update(endpoint.id, replace(endpoint.config, image="someone/else:latest"))
+                return f"image of {endpoint} changed on the server", endpoint.id
+        return None
+
+    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+        return [("delete", (endpoint.id,), {}) for endpoint in self.known()]
+
+    def key(self, item: Endpoint) -> str:
+        return item.id
+
+    def listing(self) -> Iterable[Endpoint]:
+        return self._own(every_page(self.line))
+
+    def read(self, item: Endpoint, listed: Endpoint | None) -> Endpoint | None:
+        seen = self.line.look("get", item.id)
+        return None if seen is None else self._shown(seen)
+
+    def _own(self, endpoints: Iterable[Endpoint]) -> Iterator[Endpoint]:
+        return (self._shown(e) for e in endpoints if e.config.name.startswith(self.line.scope))
+
+    def _sent(self, config: EndpointConfig) -> EndpointConfig:
+        image = self._resource.image if config.image == _FIRST_IMAGE else None
+        return replace(
+            config,
+            name=self.line.scope + config.name,
+            image=image or config.image,
+            region=config.region or self._resource.region,
+        )
+
+    def _shown(self, endpoint: Endpoint) -> Endpoint:
+        config = endpoint.config
+        image = _FIRST_IMAGE if config.image == self._resource.image else config.image
+        name = config.name.removeprefix(self.line.scope)
+        return replace(endpoint, config=replace(config, name=name, image=image))

@@ -1,0 +1,189 @@
+"""The way from a simulated run to the adapter.
+
+The run's clock stands still while a real call is under way. So calls take effect in the order of
+the history, and a slow machine or network cannot break a bound that the controller relies on.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from simkit.certify.clause import Inconclusive
+from simkit.certify.trial import Trial
+from simkit.fakes.world import World
+from simkit.kernel.context import Killed, real_world
+from simkit.kernel.scheduler import Kernel
+from simkit.ports import (
+    NoCapacity,
+    NotFound,
+    OutcomeUnknown,
+    PortError,
+    QuotaExceeded,
+    RateLimited,
+    Unavailable,
+)
+
+_SLICE_S = 0.1
+_ATTEMPTS = 4
+# Far more than any scenario needs. A controller that is refused for ever would never stop asking.
+_MOST_CALLS = 2000
+_LONGEST_RETRY_AFTER_S = 60.0
+
+
+class Outside:
+    """Where the adapter lives. Make it on the adapter's event loop, before any run."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.loop = asyncio.get_running_loop()
+        self.stopping = threading.Event()
+        self._cwd = os.getcwd()
+        self._environ = os.environ._data  # type: ignore[attr-defined]
+
+    @contextlib.contextmanager
+    def visited_from(self, kernel: Kernel) -> Iterator[None]:
+        """An adapter finds its files and variables where it left them, not on the run's disk."""
+        process = kernel.current.process
+        with real_world():
+            process.leave()
+            os.chdir(self._cwd)
+            os.environ._data = os.environb._data = self._environ  # type: ignore[attr-defined]
+            try:
+                yield
+            finally:
+                process.enter()
+
+
+class Line:
+    """One run's calls. Between two of them, the service gets all the time that the run took."""
+
+    def __init__(self, outside: Outside, kernel: Kernel) -> None:
+        self.trial = outside.trial
+        # Begins each name, so that no run meets what another left.
+        self.scope = self.trial.name("s") + "-"
+        self.delay_s = self.trial.guard.visibility_s
+        self.kernel = kernel
+        self.calls = 0  # Those that the scenario caused, and not the observer.
+        # What the service did by itself that no fault in the history accounts for.
+        self.trouble: str | None = None
+        self._outside = outside
+        self._pace = self.trial.pace
+        self._level_at_s = (0.0, self.service_s)  # The run's clock, and the service's.
+
+    @property
+    def now_s(self) -> float:
+        return self.kernel.clock.now
+
+    @property
+    def service_s(self) -> float:
+        with real_world():
+            return self._pace.now_s()
+
+    def capabilities(self, world: World) -> Any:
+        """The adapter's. The only late requests that a verdict rests on are the injected ones."""
+        declared: Any = self.trial.guard.capabilities
+        return replace(declared, late_apply_s=world.late_apply_s)
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The controller's call, or the scenario's."""
+        self.calls += 1
+        if self.calls > _MOST_CALLS:
+            self.give_up(f"the run had not ended after {_MOST_CALLS:,} calls")
+        try:
+            return self._send(method, args, kwargs)
+        except (NoCapacity, QuotaExceeded) as error:
+            self.give_up(f"the service has no room: {error}")
+        except (OutcomeUnknown, Unavailable) as error:
+            self.note_trouble(f"{method} failed with {type(error).__name__}: {error}")
+            raise
+
+    def look(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The observer's read, which meets no injected fault. None if there is no such thing."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._send(method, args, kwargs)
+            except NotFound:
+                return None
+            except (OutcomeUnknown, Unavailable) as error:
+                failure = error
+                self.allow(self.trial.config.deadlines.poll_s)
+            except PortError as error:
+                self.halt(error)
+        return self.give_up(f"the observer cannot read the service: {failure}")
+
+    def allow(self, seconds: float) -> None:
+        """Give the service this much more time before the next call."""
+        run_s, service_s = self._level_at_s
+        self._level_at_s = (run_s - seconds, service_s)
+
+    def note_trouble(self, what: str) -> None:
+        self.trouble = self.trouble or what
+
+    def await_boot(self, what: object, since_s: float) -> None:
+        """Call it on seeing that something is not up yet. A full cloud often just stays silent."""
+        ready_s = self.trial.config.deadlines.ready_s
+        if self.now_s - since_s > ready_s + self.delay_s:
+            self.give_up(f"{what} was not up after {ready_s:g} s, perhaps for want of capacity")
+
+    def give_up(self, why: str) -> NoReturn:
+        self.halt(Inconclusive(why))
+
+    def halt(self, error: BaseException) -> NoReturn:
+        """End the run with no verdict, in a way that the controller cannot catch."""
+        self.kernel.abort(error)
+        raise Killed
+
+    def _send(self, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.kernel.ending:
+            raise Killed
+        with self._outside.visited_from(self.kernel):
+            self._keep_pace()
+            work = self._patiently(method, args, kwargs)
+            future = asyncio.run_coroutine_threadsafe(work, self._outside.loop)
+            try:
+                while not concurrent.futures.wait([future], _SLICE_S).done:
+                    self._stay_alive()
+                return future.result()
+            except PortError:
+                raise
+            except Exception as error:
+                # The guard's refusal, or a bug in the adapter.
+                self.halt(error)
+            finally:
+                future.cancel()
+                self._level_at_s = (self.now_s, self.service_s)
+
+    async def _patiently(self, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """An adapter keeps Retry-After by the real clock, which the controller does not see."""
+        guard = self.trial.guard
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await guard.call(method, *args, **kwargs)
+            except RateLimited as error:
+                await asyncio.sleep(min(error.retry_after_s, _LONGEST_RETRY_AFTER_S))
+        return await guard.call(method, *args, **kwargs)
+
+    def _keep_pace(self) -> None:
+        self._stay_alive()
+        pace, (run_s, service_s) = self._pace, self._level_at_s
+        due_s = service_s + self.now_s - run_s
+        while (owed_s := due_s - self.service_s) > 0:
+            if pace.skip is not None:
+                return pace.skip(owed_s)
+            time.sleep(min(owed_s / pace.scale, _SLICE_S))
+            self._stay_alive()
+        return None
+
+    def _stay_alive(self) -> None:
+        if self._outside.stopping.is_set():
+            self.give_up("the certification was stopped")
+        # The watchdog takes a run with no steps for one that hangs.
+        self.kernel.steps += 1

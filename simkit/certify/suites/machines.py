@@ -1,0 +1,138 @@
+"""Machines behind an adapter. What runs on them, SSH included, stays simulated."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from simkit.certify.suites.line import Line
+from simkit.certify.suites.view import Observed, View, every_page
+from simkit.fakes.machines.rental import TROUBLES, Rental
+from simkit.fakes.world import World
+from simkit.faults.backend import Choose
+from simkit.faults.kinds import Fault
+from simkit.ports import Page, Rejected
+from simkit.ports.machines import Machine, MachineSpec
+
+
+class _SeenRental(Rental):
+    """Its life as far as reads have shown it. `trouble` is staged in front of the service."""
+
+    up_s = math.inf  # When a read first showed it active, with a public address.
+
+    @property
+    def addressed_s(self) -> float:
+        return math.inf if self.trouble in ("failed", "stuck", "no-address") else self.up_s
+
+    def status(self, at_s: float) -> Literal["booting", "active", "off", "failed"]:
+        return "active" if at_s >= self.up_s else "booting"
+
+    def disguised(self, machine: Machine) -> Machine:
+        """With an address that no real host has, and that no other machine had before."""
+        has_address = machine.public_ip is not None and self.trouble != "no-address"
+        machine = replace(machine, public_ip=self.public_ip if has_address else None)
+        if machine.status == "active" and self.trouble in ("failed", "stuck"):
+            status: Any = "failed" if self.trouble == "failed" else "booting"
+            return replace(machine, status=status, public_ip=None)
+        return machine
+
+
+class ObservedMachines(Observed, View[Machine]):
+    disturbances = frozenset({Fault.BOOT_FAILURE, Fault.SERVER_DELETE})
+
+    def __init__(self, line: Line, world: World) -> None:
+        View.__init__(self, line)
+        self.line = line
+        vendor = line.capabilities(world)
+        self.capabilities = replace(
+            vendor, max_name_length=vendor.max_name_length - len(line.scope)
+        )
+        self.rentals: dict[str, _SeenRental] = {}
+        self.next_trouble: str | None = None
+        self._model = world.model.machines
+        self._resource = line.trial.config.resource
+
+    def live(self) -> tuple[Machine, ...]:
+        machines = self.current()
+        alive = {machine.id for machine in machines}
+        for key, rental in self.rentals.items():
+            rental.destroyed_s = (
+                math.inf if key in alive else min(rental.destroyed_s, self.line.now_s)
+            )
+        return machines
+
+    def usd_per_hour(self, machine_id: str) -> float:
+        return self._resource.usd_per_hour or 0.0
+
+    def create(self, spec: MachineSpec) -> Machine:
+        sent = replace(
+            spec,
+            name=self.line.scope + spec.name,
+            image=self._resource.image or spec.image,
+            region=self._resource.region,
+        )
+        created = self.line.call("create", sent)
+        self._rental(created).trouble, self.next_trouble = self.next_trouble, None
+        return self.wrote(self._shown(created))
+
+    def get(self, machine_id: str) -> Machine:
+        return self._shown(self.line.call("get", machine_id))
+
+    def list(self, cursor: str | None = None) -> Page[Machine]:
+        page = self.line.call("list", cursor)
+        return Page(tuple(self._own(page.items)), page.next_cursor)
+
+    def destroy(self, machine_id: str) -> None:
+        self.line.call("destroy", machine_id)
+        self.removed(machine_id)
+        self.rentals[machine_id].destroyed_s = self.line.now_s
+
+    def disturb(
+        self, fault: Fault, choose: Choose, target: str | None
+    ) -> tuple[str, object] | None:
+        if fault is Fault.BOOT_FAILURE:
+            self.next_trouble = target or [*TROUBLES][choose(len(TROUBLES))]
+            return f"the next machine {TROUBLES[self.next_trouble]}", None
+        for machine in reversed(self.live()):
+            with contextlib.suppress(Rejected):
+                self.destroy(machine.id)
+                return f"{machine.id} is destroyed by someone else", machine.id
+        return None
+
+    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+        return [("destroy", (machine.id,), {}) for machine in self.known()]
+
+    def key(self, item: Machine) -> str:
+        return item.id
+
+    def listing(self) -> Iterable[Machine]:
+        return self._own(every_page(self.line))
+
+    def read(self, item: Machine, listed: Machine | None) -> Machine | None:
+        seen = self.line.look("get", item.id)
+        return None if seen is None else self._shown(seen)
+
+    def _own(self, machines: Iterable[Machine]) -> Iterator[Machine]:
+        return (self._shown(m) for m in machines if m.name.startswith(self.line.scope))
+
+    def _rental(self, machine: Machine) -> _SeenRental:
+        if machine.id not in self.rentals:
+            spec = MachineSpec(machine.name.removeprefix(self.line.scope), machine.size, "")
+            rental = _SeenRental(self._model, len(self.rentals) + 1, spec, 0, self.line.now_s, 0)
+            rental.id = machine.id
+            self.rentals[machine.id] = rental
+        return self.rentals[machine.id]
+
+    def _shown(self, machine: Machine) -> Machine:
+        rental = self._rental(machine)
+        shown = replace(rental.disguised(machine), name=machine.name.removeprefix(self.line.scope))
+        if machine.status == "active" and machine.public_ip:
+            rental.up_s = min(rental.up_s, self.line.now_s)
+        elif machine.status in ("failed", "off"):
+            self.line.note_trouble(f"the service reports machine {machine.id} as {machine.status}")
+        elif rental.up_s == rental.destroyed_s == math.inf:
+            self.line.await_boot(f"machine {machine.id}", rental.created_s)
+        return shown

@@ -1,0 +1,149 @@
+"""Plays one stock scenario on top of an adapter: a few runs, and no shrinking."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from random import Random
+from typing import Any
+
+from simkit.certify.clause import Broken, Inconclusive, NotApplicable
+from simkit.certify.suites.line import Line, Outside
+from simkit.certify.suites.timings import model_for
+from simkit.certify.suites.view import Observed
+from simkit.certify.trial import Trial
+from simkit.fakes.model import LoadedModel
+from simkit.fakes.world import World
+from simkit.kernel.choices import Choices
+from simkit.kernel.run import Machine
+from simkit.search import runner, story
+from simkit.search.api import Declaration
+from simkit.search.planner import Planner
+from simkit.search.sim import Sim
+
+Observer = Callable[[Line, World], Observed]
+# On a simulated target. Each is run as written, and then with a fault if the scenario has any.
+EXAMPLES = 2
+# Some examples never call the port, such as those that take weights from trainers alone.
+_MOST_DRAWN = 16
+# A run that the service itself upset proves nothing, and is made once more.
+TRIES = 2
+
+
+async def play(declared: Declaration, observer: Observer, trial: Trial) -> str:
+    """A note for the certificate, or one of the ways in which a clause can end."""
+    outside = Outside(trial)
+    playing = asyncio.ensure_future(asyncio.to_thread(_Player(declared, observer, outside).play))
+    try:
+        return await asyncio.shield(playing)
+    finally:
+        # Cleanup must not begin while the controller can still create something.
+        outside.stopping.set()
+        while not playing.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([playing])
+        playing.exception()
+
+
+class _Player:
+    def __init__(self, declared: Declaration, observer: Observer, outside: Outside) -> None:
+        self._declared, self._observer, self._outside = declared, observer, outside
+        self._trial = outside.trial
+        model = LoadedModel(model_for(self._trial), {})
+        self._job = replace(declared.job(name="certify"), model=model, function=self._scenario)
+        self._lines: list[Line] = []
+        self._observed: list[Observed] = []
+        self._passed: list[runner.Trial] = []
+        self._aimed_in_vain = False
+
+    def play(self) -> str:
+        job, is_simulated = self._job, self._trial.pace.skip is not None
+        # With one seed for all, every scenario would try the same few faults.
+        seed = Random(f"{self._trial.seed} {self._declared.function.__name__}").getrandbits(32)
+        planner = Planner(seed, job.faults, job.model.model.bounds)
+        # Hypothesis begins with the dullest example.
+        examples = islice(job.space.examples(seed), 1, _MOST_DRAWN)
+        run, wanted = None, EXAMPLES if is_simulated else 1
+        with Machine() as machine:
+            self._runner = runner.Runner(machine, job)
+            for example in examples:
+                case = runner.Case(example.inputs, entropy=planner.entropy())
+                run = self._run(case, planner.schedule(run))
+                if not self._lines[-1].calls:
+                    self._passed.pop()
+                    continue
+                if job.faults and is_simulated:
+                    faults = planner.faults(self._at_the_port(run), run)
+                    run = self._run(replace(case, faults=faults), planner.schedule(run))
+                if not (wanted := wanted - 1):
+                    break
+        return self._summary()
+
+    def _at_the_port(self, run: runner.Trial) -> runner.Trial:
+        """Faults elsewhere would test the controller, and say nothing of the adapter."""
+        port = f"{self._trial.guard.contract.name}."
+        return replace(run, points=[p for p in run.points if p.operation.startswith(port)])
+
+    async def _scenario(self, sim: Sim, **inputs: Any) -> None:
+        line = Line(self._outside, sim._kernel)
+        self._lines.append(line)
+
+        def build(world: World) -> Observed:
+            self._observed.append(self._observer(line, world))
+            return self._observed[-1]
+
+        sim._services.substitute(self._trial.guard.contract.protocol, build)
+        await self._declared.function(sim, **inputs)
+        self._aimed_in_vain |= bool(sim._injector.armed) and not sim._injector.has_struck
+
+    def _run(self, case: runner.Case, choices: Choices) -> runner.Trial:
+        for _ in range(TRIES):
+            try:
+                run = self._runner.run(case, choices)
+            finally:
+                self._tidy()
+            if run.violation is None:
+                self._passed.append(run)
+                return run
+            if not (trouble := self._lines[-1].trouble):
+                raise Broken(_account(run))
+            choices = Choices()
+        raise Inconclusive(f"the service upset the run: {trouble}. Then {_account(run)}")
+
+    def _tidy(self) -> None:
+        """Keeps the next run within the caps. What this misses is still in the ledger."""
+
+        async def remove(observed: Observed) -> None:
+            for method, args, kwargs in observed.leftovers():
+                with contextlib.suppress(Exception):
+                    await self._trial.guard.call(method, *args, **kwargs)
+
+        while self._observed and not self._outside.stopping.is_set():
+            work = remove(self._observed.pop())
+            asyncio.run_coroutine_threadsafe(work, self._outside.loop).result()
+
+    def _summary(self) -> str:
+        if not self._passed:
+            raise NotApplicable("its runs made no call to this port")
+        if all(run.discarded for run in self._passed):
+            raise Inconclusive("no run could be finished")
+        # The other scenarios' marks are meant for hundreds of runs.
+        if not self._declared.needs:
+            reached = {mark for run in self._passed for mark, was in run.marks.items() if was}
+            missed = {mark for run in self._passed for mark in run.marks} - reached
+            if missed or self._aimed_in_vain:
+                raise Inconclusive(f"never happened: {min(missed, default='the fault it aims')}")
+        faults = Counter(str(strike) for run in self._passed for strike in run.strikes)
+        runs = f"{len(self._passed)} run{'s' * (len(self._passed) > 1)}"
+        return f"{runs}, with {', '.join(sorted(faults)) or 'no faults'}"
+
+
+def _account(run: runner.Trial) -> str:
+    assert run.violation is not None
+    lines = [f"{run.violation.invariant}: {run.violation.message}"]
+    lines += (f"{e.time_s:9.2f} s  {e.actor} {e.text}" for e in story.tell(run.history)[0])
+    return "\n".join(lines)

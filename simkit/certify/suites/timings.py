@@ -1,0 +1,85 @@
+"""The model that a suite runs under on top of an adapter. Only numbers change, and no rule."""
+
+import math
+
+from msgspec.structs import replace
+
+from simkit.certify.trial import Trial
+from simkit.errors import InputError
+from simkit.fakes.endpoints import GpuType
+from simkit.fakes.model import Model, load_model
+from simkit.faults.kinds import Bounds
+from simkit.faults.link import Latency
+from simkit.ports import MachinePort
+
+_LEASE_TTL_S = 4.0
+# The service adds its own. This is only so that the calls of rivals interleave.
+_LATENCY = Latency(typical_s=0.02, fastest_s=0.01, slowest_s=0.05)
+# The pipeline suite fills a quarter of the quota with strangers' machines, which would cost money.
+_NO_ROOM_FOR_STRANGERS = 3
+# The pipeline's longest pause between two looks at a machine that boots.
+_POLL_S = 60.0
+
+
+def model_for(trial: Trial) -> Model:
+    model = _with_the_configs_resources(load_model(), trial)
+    return model if trial.pace.skip else _for_the_real_clock(model, trial)
+
+
+def _with_the_configs_resources(model: Model, trial: Trial) -> Model:
+    resource, ready_s = trial.config.resource, trial.config.deadlines.ready_s
+    sizes = resource.size and [GpuType(resource.size, resource.usd_per_hour or 0.0)]
+    regions = [resource.region] if resource.region else model.endpoints.regions
+    boot_s = ready_s + trial.guard.visibility_s
+    return replace(
+        model,
+        bounds=replace(model.bounds, calm_s=max(model.bounds.calm_s, 5 * boot_s)),
+        endpoints=replace(
+            model.endpoints, gpus=sizes or model.endpoints.gpus, regions=regions, boot_s=boot_s
+        ),
+        machines=replace(
+            model.machines, sizes=sizes or model.machines.sizes, boot_s=boot_s + _POLL_S
+        ),
+        tasks=replace(
+            model.tasks,
+            gpus=[resource.size] if resource.size else model.tasks.gpus,
+            archives_finished=False,
+        ),
+    )
+
+
+def _for_the_real_clock(model: Model, trial: Trial) -> Model:
+    delay_s, ttl_s = trial.guard.visibility_s, _lease_ttl_s(trial)
+    # Each suite spends `calm_s` in its own way: for pipelines, a quarter of it is waited out.
+    calm_s = 4 * (model.endpoints.boot_s + 8 * delay_s + 10)
+    if trial.guard.contract.protocol is MachinePort:
+        calm_s = 4 * (delay_s + 2)
+    bounds = Bounds(
+        outage_s=0.5,
+        rate_limit_s=0.5,
+        late_reply_s=0.5,
+        late_apply_s=0.25,
+        stale_read_s=0,
+        pause_s=0.2,
+        clock_step_s=0,
+        wrong_listings=0,
+        calm_s=calm_s,
+    )
+    return replace(
+        model,
+        latency=_LATENCY,
+        bounds=bounds,
+        pods=replace(model.pods, schedule_s=0, boot_s=0),
+        machines=replace(model.machines, ssh_delay_s=0, quota=_NO_ROOM_FOR_STRANGERS),
+        commands=replace(model.commands, connect_timeout_s=0.5, bootstrap_s=1, training_s=1),
+        weights=replace(
+            model.weights, transfer_s=0.05, install_s=0.05, lease_ttl_s=ttl_s, cleanup_s=ttl_s + 1
+        ),
+    )
+
+
+def _lease_ttl_s(trial: Trial) -> float:
+    ttl_s = trial.config.resource.options.get("lease_ttl_s", _LEASE_TTL_S)
+    if type(ttl_s) not in (int, float) or not 2 <= ttl_s < math.inf:
+        raise InputError(f"resource.options.lease_ttl_s must be 2 seconds or more, not {ttl_s!r}")
+    return float(ttl_s)

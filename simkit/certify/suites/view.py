@@ -1,0 +1,112 @@
+"""What an observer knows of a run's resources, in the place of a fake's truth."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from simkit.certify.suites.line import Line
+from simkit.faults.backend import Backend
+
+T = TypeVar("T")
+# Rules ask after every event, and a paid account has a rate limit.
+_FRESH_S = 1.0
+
+
+class Observed(Backend):
+    """Stands where a fake would: it passes calls to the adapter, and answers for the truth."""
+
+    line: Line
+
+    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+        """The calls that remove what the run has left."""
+        return ()
+
+
+@dataclass
+class _Entry(Generic[T]):
+    item: T
+    written_s: float = -math.inf
+    gone: bool = False
+
+
+class View(Generic[T]):
+    """The reply to a write counts until reads have to show it. From then on, only reads count."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._entries: dict[Hashable, _Entry[T]] = {}
+        self._read_s = -math.inf
+
+    def key(self, item: T) -> Hashable:
+        raise NotImplementedError
+
+    def listing(self) -> Iterable[T]:
+        """The run's own resources."""
+        raise NotImplementedError
+
+    def read(self, item: T, listed: T | None) -> T | None:
+        """The listing is under test too, so it never has the last word on what is gone."""
+        raise NotImplementedError
+
+    def early(self, written: T, seen: T | None) -> T | None:
+        """What to believe of a read that may be older than the last write."""
+        return written
+
+    def wrote(self, item: T) -> T:
+        self._entries[self.key(item)] = _Entry(item, self._line.now_s)
+        return item
+
+    def removed(self, key: Hashable) -> None:
+        if entry := self._entries.get(key):
+            entry.gone, entry.written_s = True, self._line.now_s
+
+    def written_s(self, key: Hashable) -> float:
+        """When the run last wrote to it, or now if it never has."""
+        written_s = self._entries[key].written_s if key in self._entries else -math.inf
+        return self._line.now_s if written_s == -math.inf else written_s
+
+    def last_known(self, key: Hashable) -> T | None:
+        return self._entries[key].item if key in self._entries else None
+
+    def known(self) -> tuple[T, ...]:
+        """Oldest first, without a look at the service."""
+        return tuple(entry.item for entry in self._entries.values() if not entry.gone)
+
+    def current(self) -> tuple[T, ...]:
+        if self._line.now_s - self._read_s >= _FRESH_S:
+            self.refresh()
+        return self.known()
+
+    def refresh(self) -> None:
+        self._read_s = now_s = self._line.now_s
+        listed = {self.key(item): item for item in self.listing()}
+        for key, item in listed.items():
+            self._entries.setdefault(key, _Entry(item))
+        for key, entry in self._entries.items():
+            is_settled = now_s - entry.written_s >= self._line.delay_s
+            if entry.gone and not (is_settled and (key in listed or entry.written_s > -math.inf)):
+                continue
+            seen = self.read(entry.item, listed.get(key))
+            if not is_settled:
+                seen = self.early(entry.item, seen)
+            if seen is None:
+                entry.gone, entry.written_s = True, -math.inf
+            else:
+                entry.gone, entry.item = False, seen
+
+
+def every_page(line: Line, *args: Any, **kwargs: Any) -> list[Any]:
+    """A listing, as the observer reads it."""
+    items: list[Any] = []
+    cursors: set[str | None] = set()
+    cursor = None
+    while cursor not in cursors:
+        cursors.add(cursor)
+        if (page := line.look("list", *args, cursor=cursor, **kwargs)) is None:
+            break
+        items += page.items
+        cursor = page.next_cursor
+    return items
