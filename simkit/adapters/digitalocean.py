@@ -114,6 +114,7 @@ class DigitalOceanAdapter(HttpAdapter):
 
     name = "digitalocean"
     ports = (MachinePort,)
+    features = frozenset({"power", "tags"})
     ownership = "name-prefix"
     max_name_length = 255
     token_variable = "DIGITALOCEAN_TOKEN"
@@ -142,12 +143,11 @@ class DigitalOceanAdapter(HttpAdapter):
             **({"region": spec.region} if spec.region else {}),
             **({"user_data": spec.user_data} if spec.user_data else {}),
         }
-        return _decoded(
-            await self.request("POST", "/v2/droplets", json=body), _One
-        ).droplet.machine()
+        response = await self.request("POST", "/v2/droplets", json=body)
+        return self._decoded(response, _One).droplet.machine()
 
     async def get(self, machine_id: str) -> Machine:
-        return _decoded(await self.request("GET", _path(machine_id)), _One).droplet.machine()
+        return self._decoded(await self.request("GET", _path(machine_id)), _One).droplet.machine()
 
     async def list(self, cursor: str | None = None) -> Page[Machine]:
         """The whole account as one page: the API's own pages shift when a droplet is destroyed."""
@@ -178,12 +178,23 @@ class DigitalOceanAdapter(HttpAdapter):
             return RateLimited(text, min(max(int(reset) - time.time(), 1.0), 3600.0))
         return super().failure(response, text)
 
+    def _decoded(self, response: httpx.Response, shape: type[T]) -> T:
+        def convert(body: object) -> T:
+            try:
+                return msgspec.convert(body, shape)
+            except msgspec.ValidationError as error:
+                raise ValueError(error) from None
+
+        return self.parsed(response, convert)
+
     async def _all(self, kind: str) -> builtins.list[_Droplet]:
         for _ in range(_LISTING_TRIES):
             droplets, totals = [], []
             for page in range(1, _MAX_PAGES + 1):
                 params = {"type": kind, "page": page, "per_page": self._options.page_size}
-                reply = _decoded(await self.request("GET", "/v2/droplets", params=params), _Listing)
+                reply = self._decoded(
+                    await self.request("GET", "/v2/droplets", params=params), _Listing
+                )
                 droplets += reply.droplets
                 totals.append(reply.meta.total or 0)
                 if not (reply.links and reply.links.pages.get("next")):
@@ -217,11 +228,3 @@ def _path(machine_id: str) -> str:
     if not _is_number(machine_id):
         raise NotFound(f"{machine_id!r} is not a droplet's id")
     return f"/v2/droplets/{machine_id}"
-
-
-def _decoded(response: httpx.Response, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(response.content, type=shape)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        said = f"{response.request.method} {response.request.url.path}"
-        raise OutcomeUnknown(f"{said}: the reply cannot be read: {error}") from None
