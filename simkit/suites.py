@@ -15,6 +15,7 @@ SUITES = (
     "runner-pool",
     "snapshot-cache",
     "deploy-pipeline",
+    "autoscaler",
 )
 
 

@@ -106,7 +106,15 @@ def _has_source(spec: ModuleSpec | None) -> bool:
 class PrivateModules:
     """The modules and packages listed; else, for a named main, its package and all local code."""
 
-    def __init__(self, listed: Sequence[str] | None = (), main: str | None = None) -> None:
+    def __init__(
+        self,
+        listed: Sequence[str] | None = (),
+        main: str | None = None,
+        *,
+        runs_as_script: bool = False,
+    ) -> None:
+        # Importing a script first would run it twice.
+        self._runs_as_script = runs_as_script
         self._all_local = listed is None and main is not None
         self._listed = list(listed or ())
         if main is not None and self._all_local and not main.startswith("simkit."):
@@ -137,7 +145,7 @@ class PrivateModules:
     def load_listed(self) -> None:
         # With every local module hidden, the main module imports what it needs by itself.
         inside = () if self._all_local else _catalogue.hidden(self._prefixes, False)
-        for name in (*self._listed, *inside):
+        for name in () if self._runs_as_script else (*self._listed, *inside):
             try:
                 importlib.import_module(name)
             except ModuleNotFoundError as error:

@@ -270,7 +270,8 @@ class Process:
         if error is not None:
             self._crashes += 1
             self._error = error
-            self._kernel.record(self.name, "process", f"exits with {self._kernel.describe(error)}")
+            headline = self._kernel.describe(error).partition("\n")[0]
+            self._kernel.record(self.name, "process", f"exits with {headline}")
             if self._kernel.tracer:
                 self._kernel.tracer.surfaced(error)
             if isinstance(error, AssertionError) and self._restart:

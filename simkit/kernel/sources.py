@@ -116,12 +116,15 @@ class Tracer:
             frame.f_trace_lines = False
             return self if is_users(frame) else None
         strand = local.strand
-        if event == "exception" and strand is not None and not strand.process.dead:
+        # What a vendor's route or an invariant catches is not the code under test's doing.
+        is_watched = strand is not None and not (strand.process.dead or strand.kernel.observing)
+        if event == "exception" and is_watched:
             error = argument[1]
             if isinstance(error, Exception) and not isinstance(
                 error, StopIteration | StopAsyncIteration
             ):
                 self.surfaced(error)
                 at = place(frame.f_code.co_filename, frame.f_lineno)
-                self._stopped[id(error)] = (error, f"{self._describe(error)} ({at})")
+                headline = self._describe(error).partition("\n")[0]
+                self._stopped[id(error)] = (error, f"{headline} ({at})")
         return self

@@ -1,5 +1,6 @@
 """The small classes through which a controller joins a stock suite, and the suites' drivers."""
 
+from simkit.subjects.autoscaler import AutoscalerDriver, AutoscalerSubject
 from simkit.subjects.cache import CacheDriver, CacheSubject, SnapshotCacheSubject
 from simkit.subjects.pipelines import (
     PipelineDriver,
@@ -16,6 +17,8 @@ from simkit.subjects.submitter import QueueDriver, QueueOrder, QueueSubject, Sub
 from simkit.subjects.weights import UpdaterSubject, WeightDriver, WeightSubject
 
 __all__ = [
+    "AutoscalerDriver",
+    "AutoscalerSubject",
     "CacheDriver",
     "CacheSubject",
     "ManagerSubject",
