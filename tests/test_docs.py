@@ -22,6 +22,13 @@ def test_the_scenario_and_the_invariant_in_the_manual_work():
     assert names["NoDeletes"].name == "no-deletes"
 
 
+def test_the_http_scenarios_in_the_manual_work():
+    names = {"__name__": __name__}
+    exec("\n".join(blocks("docs/http-and-sqlite.md", "python")), names)
+    for scenario in ("test_one_droplet_is_made", "test_an_instance_is_billed"):
+        assert simkit.explore(names[scenario]).verdict == "pass"
+
+
 def test_the_model_in_the_manual_loads(tmp_path):
     (tmp_path / "m.toml").write_text(blocks("docs/faults-and-models.md", "toml")[0])
     assert load_model(tmp_path / "m.toml").endpoints.gpus[0].available == 16
