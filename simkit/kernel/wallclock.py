@@ -80,11 +80,15 @@ def install(patches: Patches) -> None:
     freezer = freezegun.freeze_time(START)
     # The default list would give real time to anything called from threading or queue.
     freezer.ignore = ()
+    # Before the start and until after the stop, or another thread could see the frozen time.
+    patches.set(api, "get_current_time", _now)
+    patches.set(api, "_get_fake_monotonic", _monotonic)
+    patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
+    for fake_class in (api.FakeDatetime, api.FakeDate):
+        patches.set(fake_class, "_tz_offset", staticmethod(datetime.timedelta))
     freezer.start()
     patches.on_undo(freezer.stop)
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]
-    patches.set(api, "_get_fake_monotonic", _monotonic)
-    patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
     patches.seam(time, "clock_gettime", _clock_gettime)
     for name, real_clock in real_clocks.items():
         patches.captured[real_clock] = getattr(time, name)
