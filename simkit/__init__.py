@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from simkit.certify.pytest_tests import contract_tests
     from simkit.errors import InputError
     from simkit.kernel.process import Process, ProcessKilled
     from simkit.search.api import explore, replay, scenario
@@ -22,6 +23,7 @@ __all__ = [
     "Process",
     "ProcessKilled",
     "Sim",
+    "contract_tests",
     "explore",
     "replay",
     "scenario",
@@ -34,6 +36,7 @@ _HOMES = {
     "Process": "kernel.process",
     "ProcessKilled": "kernel.process",
     "Sim": "search.sim",
+    "contract_tests": "certify.pytest_tests",
     "explore": "search.api",
     "replay": "search.api",
     "scenario": "search.api",

@@ -115,6 +115,7 @@ class DigitalOceanAdapter(HttpAdapter):
     name = "digitalocean"
     ports = (MachinePort,)
     features = frozenset({"power", "tags"})
+    features = frozenset({"power"})
     ownership = "name-prefix"
     max_name_length = 255
     token_variable = "DIGITALOCEAN_TOKEN"

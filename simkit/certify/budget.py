@@ -29,7 +29,7 @@ class Budget:
         """At most, if whatever may exist goes on for `further_s`."""
         until_s = time.monotonic() + further_s
         return sum(
-            self._cost_usd(entry.resource, (entry.removed_s or until_s) - entry.asked_s)
+            self._cost_usd(entry.resource.units, (entry.removed_s or until_s) - entry.asked_s)
             for entry in self._entries
             if entry.state != "refused"
         )
@@ -43,14 +43,19 @@ class Budget:
         self.check()
         if sum(entry.state != "refused" for entry in self._entries) >= self.caps.creates:
             raise CapReached(f"the run reached caps.creates, {self.caps.creates}")
-        alive = sum(entry.may_exist and entry.resource.counted for entry in self._entries)
-        if resource.counted and not is_repeat and alive >= self.caps.resources:
+        if not is_repeat:
+            self.admit_more(resource, resource.units)
+
+    def admit_more(self, resource: Resource, units: float) -> None:
+        alive = [entry.resource for entry in self._entries if entry.may_exist]
+        held = sum(other.units or 1 for other in alive if other.counted)
+        if resource.counted and held + (units or 1) > self.caps.resources:
             raise CapReached(f"the run reached caps.resources, {self.caps.resources} at once")
-        self._check_money(self._cost_usd(resource, self._reserve_s))
+        self._check_money(self._cost_usd(units, self._reserve_s))
 
     def _check_money(self, more_usd: float) -> None:
         if self.spent_usd(self._reserve_s) + more_usd > self.caps.usd:
             raise CapReached(f"going on could cost more than caps.usd, ${self.caps.usd:,.2f}")
 
-    def _cost_usd(self, resource: Resource, life_s: float) -> float:
-        return resource.units * self._usd_per_s * max(life_s, self._minimum_s)
+    def _cost_usd(self, units: float, life_s: float) -> float:
+        return units * self._usd_per_s * max(life_s, self._minimum_s)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from simkit.ports.operations import PORT_NAMES
@@ -43,7 +43,8 @@ class Clause:
     creates: int = 0  # At most, in all.
     at_once: int | None = None  # At most, alive together. None means all of them.
     kind: Literal["contract", "scenario"] = "contract"
-    simulation_only: str = ""  # Why it cannot run on top of an adapter.
+    simulation_only: str = ""  # Why it cannot run live.
+    fills_a_page: bool = False  # It makes resource.page_size more than `creates`.
 
     @property
     def most_alive(self) -> int:
@@ -59,6 +60,9 @@ class Contract:
     keeper: Keeper
     read: Sample
     create: Sample
+    # Further calls for those clauses, with made-up ids. None of them reaches the service either.
+    other_calls: tuple[Sample, ...] = ()
+    parses_replies: bool = True  # False if any bytes at all can be a good reply.
     needs: tuple[str, ...] = ()  # Keys of [resource] that a config must give.
     # The features that follow from a port's capabilities.
     implied: Callable[[Any], set[str]] = lambda capabilities: set()
@@ -69,15 +73,23 @@ class Contract:
         return PORT_NAMES[self.protocol]
 
     def clause(
-        self, name: str, *, feature: str | None = None, creates: int = 0, at_once: int | None = None
+        self,
+        name: str,
+        *,
+        feature: str | None = None,
+        creates: int = 0,
+        at_once: int | None = None,
+        fills_a_page: bool = False,
     ) -> Callable[[Check], Check]:
         """Marks a check. Its docstring is the clause's text."""
 
         def add(check: Check) -> Check:
-            text = " ".join((inspect.getdoc(check) or name).split())
-            self.clauses.append(
-                Clause(f"{self.name}.{name}", text, check, feature, creates, at_once)
-            )
+            clause = Clause(f"{self.name}.{name}", text_of(check), check, feature, creates, at_once)
+            self.clauses.append(replace(clause, fills_a_page=fills_a_page))
             return check
 
         return add
+
+
+def text_of(check: Check) -> str:
+    return " ".join((inspect.getdoc(check) or "").split())

@@ -33,6 +33,7 @@ class ResourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     namespace: _Text = "default"
     usd_per_hour: _Usd | None = None
     minimum_billed_s: Seconds = 0.0
+    page_size: _Count = 2  # The clause on paging makes one more than this.
     options: dict[str, Any] = {}  # For the contract.
 
 
@@ -61,8 +62,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     caps: Caps = Caps()
 
 
-def load_config(path: Path, base: Config | None = None) -> Config:
-    """The file's settings, each in place of the one in `base`."""
+def load_config(path: Path) -> Config:
     content = read_toml(path)
     if not content:
         raise InputError(f"{path} sets nothing")
@@ -74,8 +74,4 @@ def load_config(path: Path, base: Config | None = None) -> Config:
     content = spelled_right(content, Config, str(path))
     if type(version := content.get("format")) is int and version != FORMAT:
         raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
-    merged = msgspec.to_builtins(base or Config())
-    for key, value in content.items():
-        is_section = isinstance(value, dict) and isinstance(merged[key], dict)
-        merged[key] = merged[key] | value if is_section else value
-    return convert(merged, Config, str(path))
+    return convert(content, Config, str(path))

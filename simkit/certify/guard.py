@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import functools
 import itertools
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from simkit.adapters import Adapter
@@ -19,8 +20,9 @@ from simkit.certify.ledger import Entry, Ledger
 from simkit.faults.link import operations_of
 from simkit.ports import Rejected
 
-__all__ = ["CapReached", "Forbidden", "Guard"]
+__all__ = ["SHORTEST_SECRET", "CapReached", "Forbidden", "Guard"]
 
+SHORTEST_SECRET = 8  # Anything shorter turns up by chance.
 _KEPT_CALLS = 30
 _SHOWN_CHARACTERS = 300
 
@@ -53,6 +55,10 @@ class Guard:
         # The first cap that refused a call, even if the caller swallowed the refusal.
         self.cap_reached: CapReached | None = None
         self.allows_faults = not self.keeper.permanent
+        self.leaks: list[str] = []  # Replies and errors that showed the token, redacted.
+        self.closed = False
+        self._creating: set[asyncio.Task[Any]] = set()
+        self.redacted = adapter.redacted
         self._adapter = adapter
         self._budget = budget
         self._allow_permanent = allow_permanent
@@ -82,28 +88,51 @@ class Guard:
         return self.prefix in name
 
     async def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self.closed:
+            raise Forbidden("the run is over")
         operation, signature = self.operations[method]
         bound = signature.bind(None, *args, **kwargs)
         bound.apply_defaults()
         arguments = bound.arguments
-        made = self.keeper.made_by(method, arguments) if operation.writes else None
-        entry = self._enter(made) if made else None
-        changed = self._own(method, arguments) if operation.writes and not made else None
         said = operation.phrase.format(**arguments)
+        request = functools.partial(getattr(self.unguarded, method), *args, **kwargs)
         try:
-            result = await getattr(self.unguarded, method)(*args, **kwargs)
-        except BaseException as error:
-            self._note(f"{said}: {type(error).__name__} {error}")
-            if entry is not None:
-                entry.answered_s = time.monotonic()
-                if isinstance(error, Rejected):
-                    self.ledger.mark(entry, "refused")
+            made = self.keeper.made_by(method, arguments) if operation.writes else None
+            entry = self._enter(made) if made else None
+            changed = self._own(method, arguments) if operation.writes and not made else None
+        except CapReached as error:
+            self.cap_reached = self.cap_reached or error
             raise
-        self._note(f"{said}: {'done' if result is None else result}")
-        self._learn(result, entry)
+        if entry is not None:
+            # A create outlives a caller who is cancelled, so that cleanup learns its id.
+            task = asyncio.create_task(self._send(request, said, entry))
+            self._creating.add(task)
+            task.add_done_callback(self._forget)
+            return await asyncio.shield(task)
+        result = await self._send(request, said, None)
         if changed is not None and method in self.keeper.removals:
             self.mark_removed(changed)
         return result
+
+    async def _send(self, request: Callable[[], Any], said: str, entry: Entry | None) -> Any:
+        try:
+            result = await request()
+        except BaseException as error:
+            self._note(f"{said}: {type(error).__name__} {error}")
+            if entry is not None and isinstance(error, Rejected):
+                self.ledger.mark(entry, "refused")
+            raise
+        finally:
+            if entry is not None:
+                entry.answered_s = time.monotonic()
+        self._note(f"{said}: {'done' if result is None else result}")
+        self._learn(result, entry)
+        return result
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._creating.discard(task)
+        if not task.cancelled():
+            task.exception()
 
     def mark_removed(self, gone: Resource) -> None:
         for entry in self.entries:
@@ -123,11 +152,7 @@ class Guard:
         is_repeat = self.keeper.unique_names and any(
             entry.may_exist and entry.resource.place == resource.place for entry in self.entries
         )
-        try:
-            self._budget.admit(resource, is_repeat=is_repeat)
-        except CapReached as error:
-            self.cap_reached = self.cap_reached or error
-            raise
+        self._budget.admit(resource, is_repeat=is_repeat)
         if is_repeat:
             resource = dataclasses.replace(resource, counted=False, units=0)
         return self.ledger.add(self.contract.name, resource, time.monotonic())
@@ -139,18 +164,19 @@ class Guard:
         known = self._own_ids.get(resource.id) if resource.id else None
         if (resource.id and not known) or (resource.name and not self.owns(resource.name)):
             raise Forbidden(f"{resource} was not made by this run")
-        # Cleanup looks for the name in the ledger, and the budget has the price in it.
-        if (
-            known
-            and resource.name
-            and (resource.name != known.name or resource.units > known.units)
-        ):
-            raise Forbidden(f"{known} may not be renamed or made dearer")
+        if known and resource.name:
+            if resource.name != known.name:
+                raise Forbidden(f"{known} may not be renamed: cleanup looks for it by name")
+            self._grow(resource)
         return resource
 
+    def _grow(self, resource: Resource) -> None:
+        for entry in self.entries:
+            if entry.resource.id == resource.id and resource.units > entry.resource.units:
+                self._budget.admit_more(resource, resource.units - entry.resource.units)
+                entry.resource = dataclasses.replace(entry.resource, units=resource.units)
+
     def _learn(self, result: Any, entry: Entry | None) -> None:
-        if entry is not None:
-            entry.answered_s = time.monotonic()
         shown = list(self.keeper.shown_in(result))
         if entry is not None:
             # A reply that shows somebody else's resource does not make that ours.
@@ -164,6 +190,8 @@ class Guard:
 
     def _note(self, text: str) -> None:
         self.calls.append(self._adapter.redacted(text)[:_SHOWN_CHARACTERS])
+        if len(self._adapter.token) >= SHORTEST_SECRET and self._adapter.token in text:
+            self.leaks.append(self.calls[-1])
 
 
 class _GuardedPort:

@@ -15,7 +15,7 @@ class Resource:
     id: str = ""  # The service's own, where it gives one.
     scope: str = ""  # Such as a namespace.
     kind: str = ""  # For a port with more than one.
-    units: float = 1  # Its price, in multiples of the config's.
+    units: float = 1  # How many of the config's resources it amounts to, for the price and the cap.
     counted: bool = True  # Whether it counts toward the cap on resources.
 
     @property
@@ -53,6 +53,10 @@ class Keeper:
         """Whatever still exists under the names and ids of `wanted`."""
         raise NotImplementedError
 
+    async def confirm(self, port: Any, resource: Resource) -> list[Resource]:
+        """As `find` for one, by another way if there is one."""
+        return await self.find(port, [resource])
+
     async def remove(self, port: Any, resource: Resource) -> None:
         raise NotImplementedError
 
@@ -73,10 +77,14 @@ class KeeperById(Keeper):
         found = {r.id: r for r in map(self.resource, listed) if r.name in names}
         # The listing is under test too, so it does not have the last word on a known id.
         for resource in wanted:
-            if resource.id and resource.id not in found:
-                try:
-                    await port.get(resource.id)
-                except NotFound:
-                    continue
-                found[resource.id] = resource
+            if resource.id not in found:
+                found.update((r.id, r) for r in await self.confirm(port, resource))
         return list(found.values())
+
+    async def confirm(self, port: Any, resource: Resource) -> list[Resource]:
+        try:
+            seen = self.resource(await port.get(resource.id)) if resource.id else None
+        except NotFound:
+            return []
+        # An id can be given out again, or mean something else on another account.
+        return [resource] if seen is not None and seen.name == resource.name else []

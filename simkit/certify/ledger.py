@@ -55,6 +55,7 @@ class Entry:
     asked_s: float = 0.0
     answered_s: float | None = None
     removed_s: float | None = None
+    seen_gone: bool = False
 
     @property
     def may_exist(self) -> bool:

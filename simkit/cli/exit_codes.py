@@ -8,3 +8,10 @@ class ExitCode(IntEnum):
     INCONCLUSIVE = 3
     KIT_FAULT = 4
     INTERRUPTED = 130
+
+
+BY_VERDICT = {
+    "pass": ExitCode.PASS,
+    "fail": ExitCode.BROKEN_RULE,
+    "inconclusive": ExitCode.INCONCLUSIVE,
+}

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,14 @@ def pin_hash_seed(seed: int) -> None:
     if not os.environ.get("PYTHONHASHSEED") and not sys.flags.ignore_environment:
         environ = os.environ | {"PYTHONHASHSEED": str(seed)}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)
+
+
+def prepare_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write reports to {folder}: {error.strerror}") from None
 
 
 def finish(work: Callable[[], ExitCode]) -> None:

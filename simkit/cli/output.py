@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from simkit.cli.exit_codes import ExitCode
+from simkit.cli.exit_codes import BY_VERDICT, ExitCode
+from simkit.cli.options import prepare_folder
 from simkit.cli.pytest_session import Tail
 from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
 from simkit.report import junit, terminal
 from simkit.report.results import ScenarioResult, to_json, verdict
 
-_EXIT_CODES = {
-    "pass": ExitCode.PASS,
-    "fail": ExitCode.BROKEN_RULE,
-    "inconclusive": ExitCode.INCONCLUSIVE,
-}
 _REDRAW_S = 0.1
 # With no terminal, a line now and then keeps a CI job from looking dead.
 _HEARTBEAT_S = 30.0
@@ -46,11 +41,7 @@ class Output:
         return contextlib.redirect_stdout(Tail())
 
     def prepare(self) -> None:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._folder).close()
-        except OSError as error:
-            raise InputError(f"cannot write reports to {self._folder}: {error.strerror}") from None
+        prepare_folder(self._folder)
 
     def progress(self, name: str, done: int, total: int | None, findings: int) -> None:
         is_terminal = self._status.is_terminal
@@ -108,4 +99,4 @@ class Output:
             (self._folder / "junit.xml").write_bytes(junit.to_junit(results))
         except OSError as error:
             raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
-        return _EXIT_CODES[verdict(results)]
+        return BY_VERDICT[verdict(results)]

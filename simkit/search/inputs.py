@@ -115,20 +115,26 @@ class InputSpace:
     def _step_lists(self, seed: int) -> list[list[Any]]:
         if isinstance(self.steps, strategies.SearchStrategy):
             return [list(steps) for steps in _draw(self.steps, seed)]
-        machines = []
-
-        def build() -> Any:
-            machines.append(self.steps())
-            return machines[-1]
-
-        with _unaffected_by_surroundings():
-            settings = _settings(_BATCH // 2)
-            run_state_machine_as_test(hypothesis.seed(seed)(build), settings=settings)  # type: ignore[arg-type]
-        if not all(isinstance(getattr(machine, "steps", None), list) for machine in machines):
-            raise InputError(f"the rules of {self.steps.__name__} must add to a list, self.steps")
         # A machine nearly always runs to its limit, and short lists reach other states.
         random = Random(seed)
-        return [machine.steps[: random.randint(2, _MACHINE_STEPS)] for machine in machines]
+        lists = machine_steps(self.steps, seed, _BATCH // 2, _MACHINE_STEPS)
+        return [steps[: random.randint(2, _MACHINE_STEPS)] for steps in lists]
+
+
+def machine_steps(machine: Any, seed: int, examples: int, length: int) -> list[list[Any]]:
+    """The lists that a RuleBasedStateMachine's rules leave in `self.steps`."""
+    machines = []
+
+    def build() -> Any:
+        machines.append(machine())
+        return machines[-1]
+
+    with _unaffected_by_surroundings():
+        settings = hypothesis.settings(_settings(examples), stateful_step_count=length)
+        run_state_machine_as_test(hypothesis.seed(seed)(build), settings=settings)  # type: ignore[arg-type]
+    if not all(isinstance(getattr(made, "steps", None), list) for made in machines):
+        raise InputError(f"the rules of {machine.__name__} must add to a list, self.steps")
+    return [made.steps for made in machines]
 
 
 def _encoded(inputs: Mapping[str, Any]) -> Inputs:

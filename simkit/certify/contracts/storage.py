@@ -56,6 +56,7 @@ CONTRACT = Contract(
     keeper=ObjectKeeper(),
     read=lambda trial, port: port.get(fresh_uri(trial)),
     create=lambda trial, port: port.put(fresh_uri(trial), b"weights"),
+    parses_replies=False,
     needs=("options.bucket",),
 )
 

@@ -1,0 +1,155 @@
+"""Removes what a ledger's entries made, and nothing else, until reads agree that it is gone."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from simkit.certify.config import Config
+from simkit.certify.guard import Guard
+from simkit.certify.keeper import Resource
+from simkit.certify.ledger import Entry
+from simkit.certify.pace import Pace
+from simkit.ports import NotFound
+
+T = TypeVar("T")
+# One listing can be wrongly empty.
+_LOOKS_TO_BE_SURE = 3
+# However slow this machine is, the deadline leaves room for this many attempts.
+_FEWEST_ROUNDS = 5
+_REQUESTS_IN_A_REMOVAL = 4
+
+
+@dataclass(frozen=True)
+class Leftover:
+    port: str
+    resource: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.port}: {self.resource}: {self.why}"
+
+
+class Cleanup:
+    """A `final` one also waits until whatever was asked for must show, if it exists at all."""
+
+    def __init__(
+        self, guard: Guard, entries: Sequence[Entry], config: Config, pace: Pace, *, final: bool
+    ) -> None:
+        self.removed: set[Resource] = set()
+        self._guard = guard
+        self._entries = () if guard.keeper.permanent else entries
+        self._config = config
+        self._pace = pace
+        self._final = final
+        self._found: list[Resource] | None = None  # None if the last look failed.
+        self._errors: dict[Resource | None, str] = {}
+
+    async def run(self) -> list[Leftover]:
+        deadlines, guard, pace = self._config.deadlines, self._guard, self._pace
+        allowed_s = deadlines.cleanup_s + guard.late_apply_s + guard.visibility_s
+        ends_s = time.monotonic() + allowed_s / pace.scale
+        rounds = clean_looks = 0
+        while self._entries:
+            began_s, rounds = time.monotonic(), rounds + 1
+            is_quiet = began_s >= self._quiet_s()
+            await self._look_and_remove()
+            clean_looks = clean_looks + 1 if self._found == [] and is_quiet else 0
+            if clean_looks >= (_LOOKS_TO_BE_SURE if self._final else 1):
+                self._settle()
+                break
+            if not clean_looks and began_s >= ends_s and rounds >= _FEWEST_ROUNDS:
+                return self.leftovers()
+            if not clean_looks and (rounds > 1 or not self._found):
+                await pace.sleep(deadlines.poll_s)
+        return []
+
+    def leftovers(self) -> list[Leftover]:
+        """What is known to be left, and what could not be shown to be gone."""
+        port = self._guard.contract.name
+        found = self._found or []
+        left = [Leftover(port, str(r), self._errors.get(r, "it is still there")) for r in found]
+        why = self._errors.get(None, "it may exist")
+        return left + [
+            Leftover(port, str(entry.resource), why)
+            for entry in self._entries
+            if entry.may_exist and not self._found
+        ]
+
+    def _quiet_s(self) -> float:
+        """When reads will show all that the entries have made, or ever will."""
+        guard, moments = self._guard, [0.0]
+        for entry in self._entries:
+            wait_s = guard.visibility_s + guard.late_apply_s * (entry.state == "asked")
+            if entry.answered_s is None:
+                return float("inf")
+            if self._final or entry.may_exist:
+                moments.append(entry.answered_s + wait_s / self._pace.scale)
+        return max(moments)
+
+    async def _look_and_remove(self) -> None:
+        keeper, port = self._guard.keeper, self._guard.unguarded
+        # With no id, what a read has shown to be gone costs no request of its own.
+        accepted = [
+            replace(entry.resource, id="") if entry.seen_gone else entry.resource
+            for entry in self._entries
+            if entry.state != "refused"
+        ]
+        found = await self._try(keeper.find(port, accepted), None) if accepted else []
+        self._found = None if found is None else []
+        found = found or []
+        if self._found is None:
+            for entry in self._entries:
+                if entry.may_exist:
+                    found += await self._try(keeper.confirm(port, entry.resource), None) or []
+        if self._final:
+            found += await self._wrongly_refused({resource.place for resource in accepted})
+        places = {entry.resource.place for entry in self._entries}
+        own = [r for r in dict.fromkeys(found) if r.place in places and self._guard.owns(r.name)]
+        if self._found is not None:
+            self._found = own
+        await asyncio.gather(*map(self._remove, own))
+
+    async def _wrongly_refused(self, accepted: set[tuple[str, str, str]]) -> list[Resource]:
+        """The adapter is on trial, so its word that a create had no effect is checked too."""
+        refused = [e.resource for e in self._entries if e.resource.place not in accepted]
+        # The service may well refuse to look for a name that it refused to create.
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(self._config.deadlines.cleanup_s):
+                return (
+                    await self._guard.keeper.find(self._guard.unguarded, refused) if refused else []
+                )
+        return []
+
+    async def _remove(self, resource: Resource) -> None:
+        async def remove() -> bool:
+            with contextlib.suppress(NotFound):
+                await self._guard.keeper.remove(self._guard.unguarded, resource)
+            return True
+
+        if await self._try(remove(), resource):
+            self.removed.add(resource)
+            self._errors[resource] = "it is still there, though the service agreed to remove it"
+            self._guard.mark_removed(resource)
+
+    async def _try(self, work: Awaitable[T], about: Resource | None) -> T | None:
+        limit_s = _REQUESTS_IN_A_REMOVAL * self._config.target.timeout_s
+        try:
+            async with asyncio.timeout(limit_s if about else self._config.deadlines.cleanup_s):
+                return await work
+        except Exception as error:
+            what = "cannot remove it" if about else "cannot tell whether it exists"
+            text = f"{what}: {type(error).__name__} {error}".strip()
+            self._errors[about] = self._guard.redacted(text)
+            return None
+
+    def _settle(self) -> None:
+        for entry in self._entries:
+            entry.seen_gone = True
+            if entry.may_exist:
+                entry.removed_s = time.monotonic()
+                self._guard.ledger.mark(entry, "removed")

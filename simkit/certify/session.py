@@ -1,0 +1,194 @@
+"""One adapter, one target and one ledger: tries clauses, and cleans up after them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Any
+
+from simkit.adapters import Adapter
+from simkit.certify.budget import Budget, CapReached
+from simkit.certify.clause import Broken, Clause, Inconclusive, NotApplicable, Skipped
+from simkit.certify.cleanup import Cleanup, Leftover
+from simkit.certify.contracts import contract_of
+from simkit.certify.guard import Forbidden, Guard
+from simkit.certify.ledger import Ledger
+from simkit.certify.pace import Pace
+from simkit.certify.plan import Planned, PortPlan
+from simkit.certify.results import ClauseResult, Status
+from simkit.certify.targets import Target
+from simkit.certify.trial import Trial
+from simkit.errors import InputError, KitError
+from simkit.kernel import sources
+from simkit.ports import (
+    NoCapacity,
+    OutcomeUnknown,
+    QuotaExceeded,
+    RateLimited,
+    Unauthorized,
+    Unavailable,
+)
+
+_WATCH_S = 0.1
+_UNWIND_S = 30.0
+_FIRST_CALL_ATTEMPTS = 3
+_SHOWN_CHARACTERS = 4000
+
+
+class Session:
+    def __init__(
+        self,
+        adapter: Adapter,
+        target: Target,
+        ledger: Ledger,
+        *,
+        live: bool,
+        seed: int = 0,
+        allow_permanent: bool = False,
+    ) -> None:
+        self.budget = Budget(target.config, ledger.entries)
+        self.guards = {
+            protocol: Guard(
+                adapter,
+                contract_of(protocol),
+                ledger,
+                self.budget,
+                target.config.deadlines,
+                allow_permanent=allow_permanent or not live,
+            )
+            for protocol in adapter.ports
+        }
+        for guard in self.guards.values():
+            guard.allows_faults |= not live
+        self.stopped = ""  # Why no further clause will be tried.
+        self.cleanups: list[Cleanup] = []
+        self._adapter = adapter
+        self._target = target
+        self._live = live
+        self._seed = seed
+        self._pace = Pace(target.time_scale)
+
+    def stop(self, why: str) -> None:
+        self.stopped = self.stopped or why
+        for guard in self.guards.values():
+            guard.closed = True
+
+    async def check_access(self, plan: PortPlan) -> None:
+        """A wrong address or token is the user's to put right, and no failure of the adapter."""
+        trial = self._trial(plan)
+        for attempts_left in reversed(range(_FIRST_CALL_ATTEMPTS)):
+            try:
+                await self._watched(plan.contract.read(trial, trial.guard.port))
+            except (Unauthorized, Unavailable) as error:
+                if attempts_left and isinstance(error, Unavailable):
+                    await self._pace.sleep(self._target.config.deadlines.poll_s / 4)
+                    continue
+                if not isinstance(error, RateLimited):
+                    text = self._adapter.redacted(f"{type(error).__name__}: {error}")
+                    raise InputError(f"cannot use {self._target.description}: {text}") from None
+            except Exception:
+                pass  # The clauses will say what is wrong.
+            return
+
+    async def attempt(self, plan: PortPlan, step: Planned) -> ClauseResult:
+        clause, trial = step.clause, self._trial(plan)
+        if step.instead is not None or self.stopped:
+            return _result(clause, step.instead or "skipped", step.why or self.stopped)
+        guard, began_s = trial.guard, time.monotonic()
+        earlier = len(guard.entries)
+        guard.calls.clear()
+        guard.cap_reached = None
+        self._adapter.exchanges.clear()
+        status, note = await self._outcome(clause, trial)
+        exchange = self._exchange(guard) if status == "failed" else ()
+        await self._sweep(guard, earlier)
+        note = self._adapter.redacted(note)[:_SHOWN_CHARACTERS]
+        seconds = round(time.monotonic() - began_s, 3)
+        return _result(clause, status, note, exchange=exchange, seconds=seconds)
+
+    def clean_up(self) -> asyncio.Future[list[list[Leftover]]]:
+        """What is left on each port."""
+        self.stop("the run is over")
+        config = self._target.config
+        self.cleanups = [
+            Cleanup(guard, guard.entries, config, self._pace, final=True)
+            for guard in self.guards.values()
+        ]
+        return asyncio.gather(*(cleanup.run() for cleanup in self.cleanups))
+
+    def unconfirmed(self) -> list[Leftover]:
+        """What may be left by a cleanup that was cut short."""
+        return [leftover for cleanup in self.cleanups for leftover in cleanup.leftovers()]
+
+    def _trial(self, plan: PortPlan) -> Trial:
+        guard = self.guards[plan.contract.protocol]
+        return Trial(self._adapter, guard, self._target, self._live, self._seed, plan.features)
+
+    async def _outcome(self, clause: Clause, trial: Trial) -> tuple[Status, str]:
+        try:
+            return "passed", await self._watched(clause.check(trial)) or ""
+        except KitError:
+            raise
+        except Exception as error:
+            if cut_short := self.stopped or trial.guard.cap_reached:
+                return "inconclusive", str(cut_short)
+            return _sorted(error, clause)
+
+    async def _watched(self, work: Any) -> Any:
+        """The result of `work`, unless a cap or a signal ends the run first."""
+        task = asyncio.ensure_future(work)
+        try:
+            while not task.done():
+                try:
+                    self.budget.check()
+                except CapReached as error:
+                    self.stop(str(error))
+                if self.stopped:
+                    raise Inconclusive(self.stopped)
+                await asyncio.wait([task], timeout=_WATCH_S)
+            return task.result()
+        finally:
+            if task.cancel():
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+                await asyncio.wait([task], timeout=_UNWIND_S)
+
+    async def _sweep(self, guard: Guard, earlier: int) -> None:
+        cleanup = Cleanup(
+            guard, guard.entries[earlier:], self._target.config, self._pace, final=False
+        )
+        try:
+            if await self._watched(cleanup.run()):
+                self.stop("what an earlier clause made could not be removed")
+        except Inconclusive:
+            pass  # The last cleanup takes over.
+
+    def _exchange(self, guard: Guard) -> tuple[str, ...]:
+        """Polling repeats itself, so a run of equal lines is shown once."""
+        lines = [*guard.calls, *(f"> {line}" for line in self._adapter.exchanges)]
+        kept = [line for line, before in zip(lines, ["", *lines], strict=False) if line != before]
+        return tuple(self._adapter.redacted(line)[:_SHOWN_CHARACTERS] for line in kept)
+
+
+def _sorted(error: Exception, clause: Clause) -> tuple[Status, str]:
+    described = f"{type(error).__name__}: {error}"
+    if isinstance(error, Skipped | NotApplicable) and clause.feature is not None:
+        return "failed", f"the adapter declares {clause.feature}, so this must run, but {error}"
+    if isinstance(error, Skipped):
+        return "skipped", str(error)
+    if isinstance(error, NotApplicable):
+        return "not-applicable", str(error)
+    if isinstance(error, Inconclusive | CapReached):
+        return "inconclusive", str(error)
+    # A shortage, an outage or a lost reply at the service says nothing about the adapter.
+    if isinstance(error, NoCapacity | QuotaExceeded | Unavailable | OutcomeUnknown):
+        return "inconclusive", described
+    if isinstance(error, Broken | Forbidden):
+        return "failed", str(error)
+    return "failed", described + sources.raised_at(error)
+
+
+def _result(clause: Clause, status: Status, note: str, **more: Any) -> ClauseResult:
+    level: Any = "core" if clause.feature is None else "extended"
+    return ClauseResult(
+        clause.id, clause.text, clause.kind, level, clause.feature, status, note, **more
+    )

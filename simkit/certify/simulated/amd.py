@@ -1,0 +1,10 @@
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from simkit.certify.config import ResourceConfig
+from simkit.certify.targets import Target, served
+
+
+def target(scratch: Path) -> AbstractContextManager[Target]:
+    resource = ResourceConfig("gpu-mi300x1-192gb", "gpu-amd-base", "atl1")
+    return served("digitalocean", resource=resource, model="digitalocean", options={"page_size": 2})

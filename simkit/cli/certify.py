@@ -1,0 +1,59 @@
+"""`simkit certify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simkit.cli.options import DEFAULT_OUT, Json, Out, finish
+
+
+def certify(
+    adapter: Annotated[
+        str,
+        typer.Argument(
+            metavar="ADAPTER",
+            help="runpod, digitalocean, amd, kubernetes, task-add, modelexpress, s3, folder, "
+            "an installed adapter's name, module:Class or path.py:Class.",
+        ),
+    ],
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The endpoint, size, price and caps.")
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Use the endpoint in --config. This may cost money.")
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the plan and the worst-case cost; send nothing."),
+    ] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="A clause, a suite, or a pattern such as '*.http.*'."),
+    ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only the clauses that failed in the report in --out.")
+    ] = False,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Known failures: an earlier certificate, or ids."),
+    ] = None,
+    allow_permanent: Annotated[
+        bool, typer.Option("--allow-permanent", help="Live, make tasks, which cannot be deleted.")
+    ] = False,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file. By default, one in --out.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="For generated steps and faults.")] = 0,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """Check an adapter against its ports' contracts and the stock suites."""
+    from simkit.certify.setting import Request
+    from simkit.cli import certifying
+
+    # A plan for a config is a plan for the endpoint in it.
+    live = live or (dry_run and config is not None)
+    request = Request(adapter, config, live, seed, allow_permanent, only or ())
+    options = certifying.Options(out, json, dry_run, failed, baseline, ledger)
+    finish(lambda: certifying.certify(request, options))
