@@ -24,6 +24,7 @@ from runner_steps import (
 
 import simkit
 from simkit.faults import ALL
+from simkit.ports import PodPort
 from simkit.subjects import RunnerControllerSubject, RunnerDriver
 
 HOUR_S = 3600.0
@@ -197,10 +198,10 @@ async def test_concurrency(sim: simkit.Sim) -> None:
 
 @simkit.scenario(runs=2, subject=RunnerControllerSubject)
 async def test_lost_reply(sim: simkit.Sim) -> None:
-    """The replies to a create and a delete are lost, and the job has one runner all the same."""
+    """The replies to a create and a patch are lost, and the job has one runner all the same."""
     driver, pool, period_s = await start_briskly(sim, "a")
     sim.inject("lost-reply", at="pods.create")
-    sim.inject("lost-reply", at="pods.delete")
+    sim.inject("lost-reply", at="pods.patch")
     driver.submit(pool, period_s / 2)
     await finish(sim, driver, period_s)
 
@@ -219,7 +220,11 @@ async def test_cancellation(sim: simkit.Sim) -> None:
 async def test_restart(sim: simkit.Sim) -> None:
     """The controller restarts during a job, waits out its old Lease and spares the runner."""
     driver, pool, period_s = await start_briskly(sim, "a")
-    driver.submit(pool, 6 * period_s, repeat=True)
-    await asyncio.sleep(period_s)
+    # Halfway through, once the Lease has had time to lapse, the job asks for its runner again.
+    lapse_s = 5 * period_s + sim.truth(PodPort).capabilities.visibility_delay_s + 2
+    driver.submit(pool, 2 * lapse_s, repeat=True)
+    given_up_s = sim.now + sim.model.bounds.calm_s
+    while sim.now < given_up_s and not any(pod.phase == "Running" for pod in driver.busy_pods()):
+        await asyncio.sleep(period_s / 4)
     driver.restart("a")
     await finish(sim, driver, period_s)

@@ -40,7 +40,6 @@ class Judgement:
     unclear: str | None = None  # Why nothing can be said.
     # It passed, but ended in a way that another attempt running beside it may have caused.
     is_odd: bool = False
-    remark: str | None = None
 
     @property
     def id(self) -> str | None:
@@ -78,8 +77,7 @@ class Judge:
         if leak := self._lasting_leak(record):
             return Judgement(record, leak)
         if self.adds_each_time and (struck.succeeded or not self._is_short(last.world)):
-            remark = "the next run adds more, but any second run does: see twice-over"
-            return Judgement(record, remark=remark if self._leak(stages) else None)
+            return Judgement(record)
         if lacking := self._lacking(last.world):
             return self._judge_shortfall(record, lacking)
         if plan.kind == "twice-over":

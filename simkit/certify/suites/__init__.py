@@ -12,6 +12,7 @@ from simkit.certify.suites.machines import ObservedMachines
 from simkit.certify.suites.playing import TRIES, Observer, play
 from simkit.certify.suites.pods import ObservedPods
 from simkit.certify.suites.tasks import ObservedTasks
+from simkit.certify.suites.timings import has_virtual_time
 from simkit.certify.suites.weights import ObservedRegistry, ObservedStorage
 from simkit.certify.trial import Trial
 from simkit.ports import (
@@ -39,7 +40,7 @@ class _Staging:
 STAGINGS: dict[Any, _Staging] = {
     EndpointPort: _Staging(("lock-safety", "drift-redeploy"), ObservedEndpoints, 3, 1),
     MachinePort: _Staging(("deploy-pipeline",), ObservedMachines, 2, 2),
-    PodPort: _Staging(("runner-pool",), ObservedPods, 5, 3),
+    PodPort: _Staging(("runner-pool",), ObservedPods, 8, 3),
     TaskPort: _Staging(("queue-threshold",), ObservedTasks, 2, 2),
     ObjectStoragePort: _Staging(("lease-cleanup",), ObservedStorage, 9, 0),
     WeightRegistryPort: _Staging(("lease-cleanup",), ObservedRegistry, 4, 0),
@@ -64,7 +65,7 @@ def _clause(name: str, test: Any, staging: _Staging) -> Clause:
     assert declared is not None
 
     async def check(trial: Trial) -> str:
-        if "fake" in declared.needs or (declared.needs and trial.pace.skip is None):
+        if "fake" in declared.needs or (declared.needs and not has_virtual_time(trial)):
             raise NotApplicable(f"simulation-only, since it {needs}")
         return await play(declared, staging.observer, trial)
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from simkit.certify.suites.line import Line
 from simkit.certify.suites.view import Observed, View, every_page
+from simkit.core.resources.drift import drifted_fields
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
 from simkit.faults.kinds import Fault
+from simkit.invariants.resources import DriftConverges
 from simkit.ports import Endpoint, EndpointConfig, Page, Rejected
 
 # What every deploy begins with. The config's image takes its place.
@@ -26,6 +28,7 @@ class ObservedEndpoints(Observed, View[Endpoint]):
         self.line = line
         self.capabilities = line.capabilities(world)
         self._resource = line.trial.config.resource
+        self._asked: dict[str, EndpointConfig] = {}
         # The guard lets no endpoint become dearer than it was when it was made.
         self.kept_fields = frozenset({"gpu_count", "workers_min", "workers_max"})
         if self._resource.region is None:
@@ -42,7 +45,7 @@ class ObservedEndpoints(Observed, View[Endpoint]):
         return self._resource.usd_per_hour or 0.0
 
     def create(self, config: EndpointConfig) -> Endpoint:
-        return self.wrote(self._shown(self.line.call("create", self._sent(config))))
+        return self._written(config, "create")
 
     def get(self, endpoint_id: str) -> Endpoint:
         endpoint = self._shown(self.line.call("get", endpoint_id))
@@ -55,7 +58,7 @@ class ObservedEndpoints(Observed, View[Endpoint]):
         return Page(tuple(self._own(page.items)), page.next_cursor)
 
     def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:
-        return self.wrote(self._shown(self.line.call("update", endpoint_id, self._sent(config))))
+        return self._written(config, "update", endpoint_id)
 
     def delete(self, endpoint_id: str) -> None:
         self.line.call("delete", endpoint_id)
@@ -85,7 +88,20 @@ class ObservedEndpoints(Observed, View[Endpoint]):
 
     def read(self, item: Endpoint, listed: Endpoint | None) -> Endpoint | None:
         seen = self.line.look("get", item.id)
-        return None if seen is None else self._shown(seen)
+        if seen is None:
+            return None
+        # Until now the reply to the write was believed, and a reply may merely echo the request.
+        asked = self._asked.get(item.id) if self.is_settled(item.id) else None
+        if asked is not None and (differing := drifted_fields(asked, seen.config)):
+            what = f"the {' and '.join(differing)} of {item}"
+            self.line.convict(DriftConverges, f"{what} does not read back as it was written")
+        return self._shown(seen)
+
+    def _written(self, config: EndpointConfig, method: str, *args: str) -> Endpoint:
+        sent = self._sent(config)
+        endpoint = self._shown(self.line.call(method, *args, sent))
+        self._asked[endpoint.id] = sent
+        return self.wrote(endpoint)
 
     def _own(self, endpoints: Iterable[Endpoint]) -> Iterator[Endpoint]:
         return (self._shown(e) for e in endpoints if e.config.name.startswith(self.line.scope))

@@ -19,7 +19,9 @@ from typing import Any, NoReturn
 from simkit.certify.clause import Inconclusive
 from simkit.certify.trial import Trial
 from simkit.fakes.world import World
+from simkit.invariants.base import Invariant
 from simkit.kernel.context import Killed, real_world
+from simkit.kernel.history import Violation
 from simkit.kernel.scheduler import Kernel
 from simkit.ports import (
     NoCapacity,
@@ -132,6 +134,11 @@ class Line:
         ready_s = self.trial.config.deadlines.ready_s
         if self.now_s - since_s > ready_s + self.delay_s:
             self.give_up(f"{what} was not up after {ready_s:g} s, perhaps for want of capacity")
+
+    def convict(self, rule: type[Invariant], message: str) -> NoReturn:
+        """For a breach that only the observer's reads can show, so that no event sets it off."""
+        self.kernel.fail(Violation(rule.name, message, meaning=rule.meaning))
+        raise Killed
 
     def give_up(self, why: str) -> NoReturn:
         self.halt(Inconclusive(why))

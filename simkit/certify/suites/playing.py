@@ -13,7 +13,7 @@ from typing import Any
 
 from simkit.certify.clause import Broken, Inconclusive, NotApplicable
 from simkit.certify.suites.line import Line, Outside
-from simkit.certify.suites.timings import model_for
+from simkit.certify.suites.timings import has_virtual_time, model_for
 from simkit.certify.suites.view import Observed
 from simkit.certify.trial import Trial
 from simkit.fakes.model import LoadedModel
@@ -61,7 +61,7 @@ class _Player:
         self._aimed_in_vain = False
 
     def play(self) -> str:
-        job, is_simulated = self._job, self._trial.pace.skip is not None
+        job, is_simulated = self._job, has_virtual_time(self._trial)
         # With one seed for all, every scenario would try the same few faults.
         seed = Random(f"{self._trial.seed} {self._declared.function.__name__}").getrandbits(32)
         planner = Planner(seed, job.faults, job.model.model.bounds)

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from simkit.certify.contracts.tasks import fresh_request
 from simkit.certify.suites.line import Line
+from simkit.certify.suites.timings import has_virtual_time
 from simkit.certify.suites.view import Observed, every_page
 from simkit.fakes.tasks.queue import FakeTasks, TaskTruth, model_id_of
 from simkit.fakes.world import World
 from simkit.invariants.submitter import AtMostOnce
-from simkit.kernel.history import Violation
 from simkit.ports.tasks import QueuedTask, TaskPage, TaskRequest
 
 _ADAPTERS_OWN = ""  # In the place of a token.
@@ -37,7 +37,7 @@ class ObservedTasks(Observed):
         self._places: dict[int, int] = {}  # In `tasks`, by the platform's id.
         self._refresh()
         # Earlier runs' tasks cannot be deleted, but a simulated platform can be hurried.
-        for _ in range(_DRAIN_POLLS if line.trial.pace.skip else 0):
+        for _ in range(_DRAIN_POLLS if has_virtual_time(line.trial) else 0):
             if not self._unfinished():
                 break
             line.allow(_DRAIN_POLL_S)
@@ -97,7 +97,7 @@ class ObservedTasks(Observed):
         for task in (task for key, task in listed.items() if key not in self._places):
             if self.line.scope in task.model_id and not self.line.trouble:
                 message = f"the platform lists {self._shown(task)}, which no add accounts for"
-                raise Violation(AtMostOnce.name, message, meaning=AtMostOnce.meaning)
+                self.line.convict(AtMostOnce, message)
             self._enter(self._shown(task), by_stranger=True)
         for key, place in self._places.items():
             truth = self.tasks[place]

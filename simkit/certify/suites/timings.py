@@ -10,7 +10,7 @@ from simkit.fakes.endpoints import GpuType
 from simkit.fakes.model import Model, load_model
 from simkit.faults.kinds import Bounds
 from simkit.faults.link import Latency
-from simkit.ports import MachinePort
+from simkit.ports import MachinePort, PodPort
 
 _LEASE_TTL_S = 4.0
 # The service adds its own. This is only so that the calls of rivals interleave.
@@ -21,9 +21,14 @@ _NO_ROOM_FOR_STRANGERS = 3
 _POLL_S = 60.0
 
 
+def has_virtual_time(trial: Trial) -> bool:
+    """Whether the service's clock jumps with the run's, so that a long wait costs nothing."""
+    return not trial.live and trial.pace.skip is not None
+
+
 def model_for(trial: Trial) -> Model:
     model = _with_the_configs_resources(load_model(), trial)
-    return model if trial.pace.skip else _for_the_real_clock(model, trial)
+    return model if has_virtual_time(trial) else _for_the_real_clock(model, trial)
 
 
 def _with_the_configs_resources(model: Model, trial: Trial) -> Model:
@@ -49,11 +54,7 @@ def _with_the_configs_resources(model: Model, trial: Trial) -> Model:
 
 
 def _for_the_real_clock(model: Model, trial: Trial) -> Model:
-    delay_s, ttl_s = trial.guard.visibility_s, _lease_ttl_s(trial)
-    # Each suite spends `calm_s` in its own way: for pipelines, a quarter of it is waited out.
-    calm_s = 4 * (model.endpoints.boot_s + 8 * delay_s + 10)
-    if trial.guard.contract.protocol is MachinePort:
-        calm_s = 4 * (delay_s + 2)
+    ttl_s = _lease_ttl_s(trial)
     bounds = Bounds(
         outage_s=0.5,
         rate_limit_s=0.5,
@@ -63,7 +64,7 @@ def _for_the_real_clock(model: Model, trial: Trial) -> Model:
         pause_s=0.2,
         clock_step_s=0,
         wrong_listings=0,
-        calm_s=calm_s,
+        calm_s=_calm_s(trial),
     )
     return replace(
         model,
@@ -76,6 +77,17 @@ def _for_the_real_clock(model: Model, trial: Trial) -> Model:
             model.weights, transfer_s=0.05, install_s=0.05, lease_ttl_s=ttl_s, cleanup_s=ttl_s + 1
         ),
     )
+
+
+def _calm_s(trial: Trial) -> float:
+    """Each suite spends it in its own way."""
+    protocol, delay_s = trial.guard.contract.protocol, trial.guard.visibility_s
+    if protocol is MachinePort:
+        # An audit waits out a quarter of it. A boot has an allowance of its own.
+        return 4 * (delay_s + 2)
+    request_s = trial.config.deadlines.ready_s + 8 * delay_s + 20
+    # Two pods may boot one after the other. Elsewhere a request, boot included, gets a quarter.
+    return (2 if protocol is PodPort else 4) * request_s
 
 
 def _lease_ttl_s(trial: Trial) -> float:

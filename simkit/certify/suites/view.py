@@ -68,6 +68,10 @@ class View(Generic[T]):
         written_s = self._entries[key].written_s if key in self._entries else -math.inf
         return self._line.now_s if written_s == -math.inf else written_s
 
+    def is_settled(self, key: Hashable) -> bool:
+        """Whether reads have to show the last write to it."""
+        return self._line.now_s - self._entries[key].written_s >= self._line.delay_s
+
     def last_known(self, key: Hashable) -> T | None:
         return self._entries[key].item if key in self._entries else None
 
@@ -81,12 +85,12 @@ class View(Generic[T]):
         return self.known()
 
     def refresh(self) -> None:
-        self._read_s = now_s = self._line.now_s
+        self._read_s = self._line.now_s
         listed = {self.key(item): item for item in self.listing()}
         for key, item in listed.items():
             self._entries.setdefault(key, _Entry(item))
         for key, entry in self._entries.items():
-            is_settled = now_s - entry.written_s >= self._line.delay_s
+            is_settled = self.is_settled(key)
             if entry.gone and not (is_settled and (key in listed or entry.written_s > -math.inf)):
                 continue
             seen = self.read(entry.item, listed.get(key))
@@ -98,14 +102,14 @@ class View(Generic[T]):
                 entry.gone, entry.item = False, seen
 
 
-def every_page(line: Line, *args: Any, **kwargs: Any) -> list[Any]:
+def every_page(line: Line, *args: Any) -> list[Any]:
     """A listing, as the observer reads it."""
     items: list[Any] = []
     cursors: set[str | None] = set()
     cursor = None
     while cursor not in cursors:
         cursors.add(cursor)
-        if (page := line.look("list", *args, cursor=cursor, **kwargs)) is None:
+        if (page := line.look("list", *args, cursor)) is None:
             break
         items += page.items
         cursor = page.next_cursor

@@ -1,5 +1,6 @@
 """The subject for `runner-pool`, and the one for simkit's own controller."""
 
+import logging
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -14,6 +15,9 @@ from simkit.core.runners import (
 from simkit.ports.pods import Pod, PodPort
 from simkit.search.sim import Sim
 from simkit.subjects.base import Subject
+
+# Under faults the controller has much to warn of, and a run's story already tells it.
+logging.getLogger("simkit.core.runners").addHandler(logging.NullHandler())
 
 
 class RunnerSubject(Subject):
