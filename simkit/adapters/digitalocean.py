@@ -114,7 +114,6 @@ class DigitalOceanAdapter(HttpAdapter):
 
     name = "digitalocean"
     ports = (MachinePort,)
-    features = frozenset({"power", "tags"})
     features = frozenset({"power"})
     ownership = "name-prefix"
     max_name_length = 255
