@@ -141,9 +141,10 @@ def main() -> None:
             try:
                 scaler.reconcile()
             except (httpx.HTTPError, sqlite3.Error) as error:
-                log.warning("will try again: %r", error)
+                log.info("will try again: %r", error)
             time.sleep(POLL_S)
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
     main()

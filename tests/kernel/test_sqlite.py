@@ -31,7 +31,9 @@ CONTENTION = [
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_a_busy_database_is_waited_for_just_when_sqlite_itself_waits(journal, tmp_path):
     def contend(folder, index, timeout_s):
-        first, second = (sqlite3.connect(folder / f"{index}.db", timeout_s) for _ in range(2))
+        first, second = (
+            sqlite3.connect(folder / f"{index}.db", timeout=timeout_s) for _ in range(2)
+        )
         first.executescript(f"PRAGMA journal_mode={journal}; {SCHEMA} {CONTENTION[index][0]}")
         began = time.monotonic()
         try:
@@ -90,7 +92,7 @@ def test_a_kill_rolls_back_and_frees_every_lock(journal):
         process = sim.spawn(main)
         await asyncio.sleep(1)
         process.kill()
-        sqlite3.connect("state.db", 0).executescript("BEGIN EXCLUSIVE; COMMIT")
+        sqlite3.connect("state.db", timeout=0).executescript("BEGIN EXCLUSIVE; COMMIT")
         assert rows() == [1, 2]
 
     passes(scenario)

@@ -66,7 +66,7 @@ BUGS = {
     "a record is kept for ever": ("converges", {"GRACE_S = 240": "GRACE_S = math.inf"}),
     "an error stops the loop and not the process": (
         "converges",
-        {'log.warning("will try again: %r", error)': "time.sleep(86_400 * 30)"},
+        {'log.info("will try again: %r", error)': "time.sleep(86_400 * 30)"},
     ),
     "one worker is replaced at each look": (
         "converges:no-faults:1p",
