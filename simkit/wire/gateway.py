@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -219,10 +220,15 @@ class Flight:
         if self._answered and not self._is_heard:
             self._work.close()
             return
+        # This thread's event loop would adopt a route's stream, and later fail to close it.
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, None)
         try:
             step = self._work.send(value) if error is None else self._work.throw(error)
         except StopIteration:
             return
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
         if isinstance(step, PortCall):
             self._call(step)
         elif isinstance(step, Pause):
