@@ -206,3 +206,13 @@ def test_a_vendor_of_the_users_own(project, monkeypatch):
     )
     script = "call('POST', '/rent', vendor='cloud')"
     assert project.probe(script, KILLED, vendor="probed_cloud.py:Cloud") == 1
+
+
+def test_pods_are_compared_too(project):
+    script = """
+        spec = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "i"}]}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": os.urandom(4).hex()}}
+        call("POST", "/namespaces/default/pods", pod | {"spec": spec}, vendor="kubernetes/api/v1")
+    """
+    assert project.probe(script, TWICE_OVER, vendor="kubernetes") == 1
+    assert "2 pods" in project.findings["no-orphans:twice-over:2p"]["message"]
