@@ -103,7 +103,12 @@ class S3Adapter(Adapter):
                 raise WeightConflict(f"{uri} exists with other content") from None
 
     async def delete(self, uri: str) -> None:
-        await self._call("DELETE", uri, self._client.delete_object)
+        def remove(**place: str) -> None:
+            headers = self._client.delete_object(**place)["ResponseMetadata"]["HTTPHeaders"]
+            if headers.get("content-length", "0") != "0":
+                raise OutcomeUnknown("the reply has a body, so it did not come from an S3 server")
+
+        await self._call("DELETE", uri, remove)
 
     async def aclose(self) -> None:
         self._client.close()

@@ -65,6 +65,13 @@ async def test_a_download_that_is_cut_short_is_no_object():
         await adapter(server.url).get(URI)
 
 
+async def test_a_proxys_page_is_neither_an_object_nor_a_deletion():
+    with scripted((200, b"<html>Please sign in</html>", {})) as server:
+        for call in ((s3 := adapter(server.url)).get, s3.delete):
+            with pytest.raises(OutcomeUnknown):
+                await call(URI)
+
+
 async def test_a_put_that_lost_and_cannot_compare_may_be_sent_again():
     replies = (error(412, "PreconditionFailed"), error(404, "NoSuchKey"))
     with scripted(*replies) as server, pytest.raises(Unavailable, match="could not be compared"):

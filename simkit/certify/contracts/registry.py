@@ -1,12 +1,17 @@
 """The contract of the registry of weight versions, shards and leases."""
 
+import asyncio
+import contextlib
 from dataclasses import replace
 
-from simkit.certify.clause import Broken, Contract
-from simkit.certify.contracts.registry_parts import Parts, VersionKeeper, leased
+from simkit.certify.clause import Broken, Contract, NotApplicable
+from simkit.certify.contracts.registry_parts import Parts, VersionKeeper
+from simkit.certify.contracts.registry_sequences import VersionSide, VersionSteps
+from simkit.certify.sequences import add_sequence_clause
 from simkit.certify.trial import Trial, expect, expect_equal, raises
-from simkit.ports import InvalidRequest, NotFound, read_all
+from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, Unavailable, read_all
 from simkit.ports.weights import WeightConflict, WeightRegistryPort, WeightStateError
+from simkit.wire.server import Server
 
 _MANY_SLOTS = 8
 _BRIEF_TTL_S = 1
@@ -197,8 +202,8 @@ async def _renewal(trial: Trial) -> None:
     """Each grant names its version and worker, and expires its TTL from then, in seconds."""
     parts, began_s = Parts(trial), trial.pace.now_s()
     version, worker = await parts.create(parts.checkpoint()), await parts.worker("generator")
-    async with leased(trial, version.id, worker, parts.ttl_s / 2) as first:
-        second = await trial.port.lease(version.id, worker, parts.ttl_s)
+    first = await trial.port.lease(version.id, worker, parts.ttl_s / 2)
+    second = await trial.port.lease(version.id, worker, parts.ttl_s)
     expect_equal((second.version_id, second.worker_id), (version.id, worker), "the lease")
     moved_s, least_s = second.expires_s - first.expires_s, parts.ttl_s / 2
     most_s = parts.ttl_s + trial.pace.now_s() - began_s
@@ -214,12 +219,9 @@ async def _not_counted(trial: Trial) -> None:
     parts, port = Parts(trial), trial.port
     version = await parts.create(parts.checkpoint())
     one, other = await parts.worker("generator"), await parts.worker("generator")
-    async with (
-        leased(trial, version.id, one, parts.ttl_s),
-        leased(trial, version.id, other, parts.ttl_s),
-    ):
-        await port.lease(version.id, one, parts.ttl_s)
-        answers = [await port.return_lease(version.id, worker) for worker in (one, one, other)]
+    for worker in (one, one, other):
+        await port.lease(version.id, worker, parts.ttl_s)
+    answers = [await port.return_lease(version.id, worker) for worker in (one, one, other)]
     expect_equal(answers, [True, False, True], "returns by a worker, it again, and another")
 
 
@@ -228,10 +230,8 @@ async def _restart(trial: Trial) -> None:
     """A new instance of the adapter can return a lease, as after a restart or a lost reply."""
     parts = Parts(trial)
     version, worker = await parts.create(parts.checkpoint()), await parts.worker("generator")
-    async with (
-        leased(trial, version.id, worker, parts.ttl_s),
-        type(trial.adapter)(trial.adapter.settings) as reborn,
-    ):
+    await trial.port.lease(version.id, worker, parts.ttl_s)
+    async with type(trial.adapter)(trial.adapter.settings) as reborn:
         was_held = await reborn.port(WeightRegistryPort).return_lease(version.id, worker)
         expect(was_held, "the new instance found no lease to return")
 
@@ -242,11 +242,12 @@ async def _retirement(trial: Trial) -> None:
     parts, port = Parts(trial), trial.port
     version = await parts.create(parts.checkpoint())
     holder, latecomer = await parts.worker("generator"), await parts.worker("generator")
-    async with leased(trial, version.id, holder, parts.ttl_s):
-        await port.set_state(version.id, "releasing")
-        await port.lease(version.id, holder, parts.ttl_s)
-        with raises(WeightStateError):
-            await port.lease(version.id, latecomer, parts.ttl_s)
+    await port.lease(version.id, holder, parts.ttl_s)
+    await port.set_state(version.id, "releasing")
+    await port.lease(version.id, holder, parts.ttl_s)
+    with raises(WeightStateError):
+        await port.lease(version.id, latecomer, parts.ttl_s)
+    await port.return_lease(version.id, holder)
     with raises(WeightStateError):
         await port.lease(version.id, holder, parts.ttl_s)
 
@@ -256,10 +257,11 @@ async def _protects(trial: Trial) -> None:
     """A retired version's shards cannot be deleted until its lease is returned."""
     parts = Parts(trial)
     version, (shard,) = await parts.published(("a",))
-    async with leased(trial, version.id, await parts.worker("generator"), parts.ttl_s):
-        await trial.port.set_state(version.id, "releasing")
-        with raises(WeightStateError):
-            await trial.port.delete_shard(shard)
+    await trial.port.lease(version.id, holder := await parts.worker("generator"), parts.ttl_s)
+    await trial.port.set_state(version.id, "releasing")
+    with raises(WeightStateError):
+        await trial.port.delete_shard(shard)
+    await trial.port.return_lease(version.id, holder)
     await trial.port.delete_shard(shard)
 
 
@@ -268,12 +270,47 @@ async def _expires(trial: Trial) -> None:
     """A lease that is not renewed stops protecting shards once its TTL is over."""
     parts = Parts(trial)
     version, (shard,) = await parts.published(("a",))
-    async with leased(trial, version.id, await parts.worker("generator"), _BRIEF_TTL_S):
-        await trial.port.set_state(version.id, "releasing")
-        await trial.pace.sleep(_BRIEF_TTL_S)
-        async for attempt in trial.until_visible():
-            with attempt:
-                try:
-                    await trial.port.delete_shard(shard)
-                except WeightStateError as error:
-                    raise Broken(f"a lease of {_BRIEF_TTL_S} s still holds: {error}") from None
+    await trial.port.lease(version.id, await parts.worker("generator"), _BRIEF_TTL_S)
+    await trial.port.set_state(version.id, "releasing")
+    await trial.pace.sleep(_BRIEF_TTL_S)
+    async for attempt in trial.until_visible():
+        with attempt:
+            try:
+                await trial.port.delete_shard(shard)
+            except WeightStateError as error:
+                raise Broken(f"a lease of {_BRIEF_TTL_S} s still holds: {error}") from None
+
+
+def _simulated(trial: Trial) -> Server:
+    """The http clauses cannot reach an adapter that speaks gRPC, so these use the fake's faults."""
+    if trial.target.server is None:
+        raise NotApplicable("only a simulated service fails on request")
+    return trial.target.server
+
+
+@CONTRACT.clause("trouble.failed-create-is-unknown", creates=2, at_once=0)
+async def _failed_create(trial: Trial) -> None:
+    """A create that meets a server error or a lost reply is OutcomeUnknown, and is not resent."""
+    server = _simulated(trial)
+    for fault in ("error", "lost-reply"):
+        await asyncio.to_thread(server.inject, fault, at="registry.create_version")
+        # The fault strikes once, so an adapter that resends gets a success.
+        with raises(OutcomeUnknown):
+            await trial.guard.port.create_version(Parts(trial).checkpoint())
+
+
+@CONTRACT.clause("trouble.failed-read-is-not-absence", creates=1, at_once=0)
+async def _failed_read(trial: Trial) -> None:
+    """A server error is not taken for a version that is missing."""
+    server, parts = _simulated(trial), Parts(trial)
+    version = await parts.create(parts.checkpoint())
+    await asyncio.to_thread(server.inject, "error", at="registry.get_version")
+    # An adapter may try a read again.
+    with contextlib.suppress(OutcomeUnknown, Unavailable):
+        try:
+            await trial.guard.port.get_version(version.id)
+        except NotFound as error:
+            raise Broken(f"a server error was read as NotFound: {error}") from None
+
+
+add_sequence_clause(CONTRACT, VersionSteps, VersionSide)

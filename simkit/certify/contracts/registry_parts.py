@@ -2,16 +2,15 @@
 
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from simkit.certify.keeper import Keeper, Resource
 from simkit.certify.trial import Trial, expect_equal
-from simkit.ports import NotFound, PortError, read_all
+from simkit.ports import NotFound, read_all
 from simkit.ports.weights import (
     Role,
-    VersionLease,
     VersionState,
     WeightShard,
     WeightVersion,
@@ -19,6 +18,7 @@ from simkit.ports.weights import (
 
 # In real seconds: longer than any clause, and shorter than cleanup's default deadline.
 _TTL_S = 120
+GENERATORS = 2  # Of one model. Nothing lists leases, so cleanup must be able to name their holders.
 
 
 class VersionKeeper(Keeper):
@@ -50,6 +50,8 @@ class VersionKeeper(Keeper):
 
     async def remove(self, port: Any, resource: Resource) -> None:
         version = await port.set_state(resource.name, "releasing")
+        for generator in _generators(version.model):
+            await port.return_lease(version.id, generator)
         shards = await _shards_of(port, version)
         # Only a shard's own worker may delete it, and its registration may have lapsed.
         for worker_id in {shard.worker_id for shard in shards}:
@@ -63,6 +65,10 @@ def _version(version_id: str) -> Resource:
     return Resource(version_id, kind="version", counted=False)
 
 
+def _generators(model: str) -> list[str]:
+    return [f"{model}-generator{number + 1}" for number in range(GENERATORS)]
+
+
 async def _shards_of(port: Any, version: WeightVersion) -> list[WeightShard]:
     if version.payload != "shards":
         return []
@@ -72,9 +78,11 @@ async def _shards_of(port: Any, version: WeightVersion) -> list[WeightShard]:
 class Parts:
     """Versions and workers of one model, which is the run's own."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, model: str = "") -> None:
         self._trial = trial
-        self.model = trial.name("model")
+        self.model = model or trial.name("model")
+        self.trainer, self.generators = f"{self.model}-trainer", _generators(self.model)
+        self._unused = iter(self.generators)
         self.ttl_s = _TTL_S * trial.pace.scale
 
     def checkpoint(self, state: VersionState = "ready") -> WeightVersion:
@@ -100,7 +108,7 @@ class Parts:
         return version
 
     async def worker(self, role: Role) -> str:
-        worker_id = self._trial.name(role)
+        worker_id = self.trainer if role == "trainer" else next(self._unused)
         await self._trial.port.register_worker(worker_id, role, self.model, self.ttl_s)
         return worker_id
 
@@ -115,15 +123,3 @@ class Parts:
         async for attempt in self._trial.until_visible():
             with attempt:
                 expect_equal(await self._trial.port.get_version(version.id), version, "the record")
-
-
-@contextlib.asynccontextmanager
-async def leased(
-    trial: Trial, version_id: str, worker_id: str, ttl_s: float
-) -> AsyncIterator[VersionLease]:
-    """Returned however the block ends, or cleanup would have to wait for it to expire."""
-    try:
-        yield await trial.port.lease(version_id, worker_id, ttl_s)
-    finally:
-        with contextlib.suppress(PortError):
-            await trial.port.return_lease(version_id, worker_id)

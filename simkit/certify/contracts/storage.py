@@ -6,8 +6,12 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hypothesis import strategies as st
+from hypothesis.stateful import precondition, rule
+
 from simkit.certify.clause import Contract
 from simkit.certify.keeper import Keeper, Resource
+from simkit.certify.sequences import Side, Steps, add_sequence_clause
 from simkit.certify.trial import Trial, expect, expect_equal, raises
 from simkit.ports import InvalidRequest, NotFound
 from simkit.ports.weights import ObjectStoragePort, WeightConflict
@@ -16,6 +20,7 @@ _LARGE_BYTES = 9 * 2**20 + 1  # Past the size at which S3 clients begin to work 
 _RIVALS = 4
 # Pairs that a careless translation of a key would take for one.
 _KEYS = ("a b", "a%20b", "a+b", "é/模型.bin", "k=v&x;y,z@1", "in/deep/folders/a.b")
+_SEQUENCE_KEYS = ("a", "ab")
 
 
 class ObjectKeeper(Keeper):
@@ -56,6 +61,7 @@ CONTRACT = Contract(
     keeper=ObjectKeeper(),
     read=lambda trial, port: port.get(fresh_uri(trial)),
     create=lambda trial, port: port.put(fresh_uri(trial), b"weights"),
+    other_calls=(lambda trial, port: port.delete(fresh_uri(trial)),),
     parses_replies=False,
     needs=("options.bucket",),
 )
@@ -182,3 +188,38 @@ async def _reuse(trial: Trial) -> None:
     await _expect_gone(trial, uri)
     await trial.port.put(uri, b"new")
     await _expect_stored(trial, uri, b"new")
+
+
+class ObjectSteps(Steps):
+    keys = st.sampled_from(_SEQUENCE_KEYS)
+
+    @precondition(lambda self: self.may_create)
+    @rule(key=keys, data=st.sampled_from([b"one", b"two", b""]))
+    def create(self, key: str, data: bytes) -> None:
+        self.steps.append(("create", key, data))
+
+    @rule(key=keys, action=st.sampled_from(["get", "remove"]))
+    def touch(self, key: str, action: str) -> None:
+        self.steps.append((action, key))
+
+
+class ObjectSide(Side):
+    reads = frozenset({"get"})
+
+    async def create(self, key: str, data: bytes) -> None:
+        await self.port.put(self._uri(key), data)
+
+    async def get(self, key: str) -> object:
+        return (await self.port.get(self._uri(key))).data
+
+    async def remove(self, key: str) -> None:
+        await self.port.delete(self._uri(key))
+
+    async def view(self) -> object:
+        return {key: await self.take(("get", key)) for key in _SEQUENCE_KEYS}
+
+    def _uri(self, key: str) -> str:
+        return f"s3://{self.trial.config.resource.options['bucket']}/{self.stem}/{key}"
+
+
+add_sequence_clause(CONTRACT, ObjectSteps, ObjectSide)

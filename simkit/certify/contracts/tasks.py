@@ -4,10 +4,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, precondition, rule
+from msgspec import structs
+
 from simkit.certify.clause import Broken, Contract
+from simkit.certify.fake_port import FakePort
 from simkit.certify.keeper import Keeper, Resource
+from simkit.certify.sequences import MOST_CREATES, Side, Steps, add_sequence_clause
 from simkit.certify.trial import Trial, expect, expect_equal, raises
-from simkit.fakes.tasks.queue import model_id_of
+from simkit.fakes.model import Model, load_model
+from simkit.fakes.tasks.queue import FakeTasks, model_id_of
 from simkit.ports import PortError, Rejected, Unauthorized, read_all
 from simkit.ports.tasks import QueuedTask, TaskPage, TaskPort, TaskRequest
 
@@ -33,10 +40,10 @@ class TaskKeeper(Keeper):
         return (Resource(t.model_id, str(t.id), kind="task", counted=False) for t in tasks)
 
 
-def fresh_request(trial: Trial) -> TaskRequest:
+def fresh_request(trial: Trial, name: str = "") -> TaskRequest:
     resource = trial.config.resource
     rest = {name: str(resource.options.get(name, value)) for name, value in _DEFAULTS.items()}
-    address = f"{str(resource.image).rstrip('/')}/{trial.name('model')}"
+    address = f"{str(resource.image).rstrip('/')}/{name or trial.name('model')}"
     return TaskRequest(model_address=address, target_gpu=str(resource.size), **rest)
 
 
@@ -146,3 +153,57 @@ async def _filters(trial: Trial) -> None:
             expect_equal([t.id for t in same], [task.id], f"its tasks with the status {now}")
             rest = await listed(trial, model_id=task.model_id, status=other)
             expect_equal(rest, [], f"its tasks with the status {other}")
+
+
+class TaskSteps(Steps):
+    """No model is added twice, since a platform may punish duplicates."""
+
+    @initialize()
+    def begin(self) -> None:
+        self.steps.append(("create", 0))
+
+    @precondition(lambda self: self.may_create)
+    @rule()
+    def create(self) -> None:
+        self.steps.append(("create", sum(step[0] == "create" for step in self.steps)))
+
+    @rule(which=st.none() | st.integers(0, MOST_CREATES - 1), size=st.none() | st.integers(1, 3))
+    def find(self, which: int | None, size: int | None) -> None:
+        self.steps.append(("find", which, size))
+
+
+class TaskSide(Side):
+    """Statuses, ids and order are the platform's own, and are left out."""
+
+    reads = frozenset({"find"})
+
+    @classmethod
+    def model(cls, trial: Trial) -> Model:
+        model, request = load_model(), fresh_request(trial, "any")
+        offered = {"gpus": [request.target_gpu], "frameworks": [request.framework]}
+        return structs.replace(model, tasks=structs.replace(model.tasks, **offered))
+
+    async def create(self, which: int) -> object:
+        task = await self.port.add(self._token, self._request(which))
+        return task.model_id, task.gpu
+
+    async def find(self, which: int | None, size: int | None) -> object:
+        model_id = None if which is None else model_id_of(self._request(which).model_address)
+        asked = {"model_id": model_id, "page_size": size}
+        tasks: list[QueuedTask] = await read_all(
+            lambda at: self.port.list(self._token, at, **asked)
+        )
+        return sorted((t.model_id, t.gpu) for t in tasks if f"{self.stem}-" in t.model_id)
+
+    async def view(self) -> object:
+        return await self.find(None, None)
+
+    @property
+    def _token(self) -> str:
+        return FakeTasks.token if isinstance(self.port, FakePort) else self.trial.adapter.token
+
+    def _request(self, which: int) -> TaskRequest:
+        return fresh_request(self.trial, f"{self.stem}-{which}")
+
+
+add_sequence_clause(CONTRACT, TaskSteps, TaskSide)
