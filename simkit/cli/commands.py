@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 
 from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import available_cores
 from simkit.cli.output import Output
 from simkit.cli.pytest_session import Batch, run_batch
-from simkit.cli.workers import available_cores, run_in_workers
+from simkit.cli.workers import run_in_workers
 from simkit.errors import InputError, suggestion
 from simkit.fakes import load_model
 from simkit.report.results import ScenarioResult

@@ -41,6 +41,12 @@ def prepare_folder(folder: Path) -> None:
         raise InputError(f"cannot write reports to {folder}: {error.strerror}") from None
 
 
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def finish(work: Callable[[], ExitCode]) -> None:
     try:
         code = work()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import available_cores
 from simkit.cli.output import Output
-from simkit.cli.workers import available_cores
 from simkit.data import MODELS
 from simkit.errors import InputError
 from simkit.fakes import model as models

@@ -18,12 +18,6 @@ from simkit.report.results import ScenarioResult
 _PROGRESS_EVERY_S = 0.1
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class _Relay:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe

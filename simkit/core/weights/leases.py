@@ -12,7 +12,7 @@ from simkit.ports import OutcomeUnknown, RateLimited, Unavailable
 from simkit.ports.weights import WeightRegistryPort
 
 _log = logging.getLogger("simkit.weights")
-_RENEWALS_PER_TTL = 3
+RENEWALS_PER_TTL = 3
 # A renewal needs a live registration, so that must outlast any lease.
 _REGISTRATION_TTLS = 3
 
@@ -35,7 +35,7 @@ class Leases:
         self._registry = registry
         self._worker_id = worker_id
         self._settings = settings
-        self._period_s = settings.lease_ttl_s / _RENEWALS_PER_TTL
+        self._period_s = settings.lease_ttl_s / RENEWALS_PER_TTL
         # A reply that never comes must not use up the time there is for another try.
         timeout_s = min(settings.retry.call_timeout_s, self._period_s)
         self._retry = replace(settings.retry, call_timeout_s=timeout_s)

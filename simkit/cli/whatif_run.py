@@ -1,0 +1,69 @@
+"""What `whatif` does."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+
+from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import available_cores, prepare_folder
+from simkit.whatif import WhatIfResult
+from simkit.whatif.kind import Sample
+from simkit.whatif.loading import load_plan
+from simkit.whatif.output.terminal import renderables
+from simkit.whatif.running import map_on_cores, simulate, units_of
+from simkit.whatif.settings import parse_setting
+from simkit.whatif.summary import summarise
+
+# With no terminal, a line now and then keeps a CI job from looking dead.
+_HEARTBEAT_S = 10.0
+_WIDTH_OF_A_FILE = 200
+
+
+def run(file: str, settings: Sequence[str], jobs: int | None, out: Path, json: bool) -> ExitCode:
+    plan = load_plan(file, dict(map(parse_setting, settings)))
+    prepare_folder(out)
+    units = units_of(plan)
+    run_all = map_on_cores(jobs or available_cores(), only_if_slow=jobs is None)
+    samples: list[Sample] = []
+    try:
+        for sample in _with_progress(run_all(simulate, units), len(units)):
+            samples.append(sample)
+    except KeyboardInterrupt:
+        if len(samples) < plan.replications:
+            raise
+    result = summarise(plan, samples)
+    _show(result, json)
+    result.write(out)
+    print(f"The page is {out / 'whatif.html'}", file=sys.stderr if json else sys.stdout)
+    if len(samples) < len(units):
+        return ExitCode.INTERRUPTED
+    if result.best is not None or not result.goals:
+        return ExitCode.PASS
+    is_unsure = any(case.goal == "unsure" for case in result.cases)
+    return ExitCode.INCONCLUSIVE if is_unsure else ExitCode.BROKEN_RULE
+
+
+def _with_progress(samples: Iterable[Sample], total: int) -> Iterator[Sample]:
+    console = Console(file=sys.stderr)
+    if console.is_terminal:
+        yield from track(samples, "Simulating", total, console=console, transient=True)
+        return
+    said_s = time.monotonic()
+    for done, sample in enumerate(samples, 1):
+        yield sample
+        if time.monotonic() - said_s > _HEARTBEAT_S:
+            said_s = time.monotonic()
+            print(f"...   {done:,} of {total:,} replications", file=sys.stderr)
+
+
+def _show(result: WhatIfResult, json: bool) -> None:
+    if json:
+        print(result.to_json(), end="", flush=True)
+    stream = sys.stderr if json else sys.stdout
+    console = Console(file=stream, width=None if stream.isatty() else _WIDTH_OF_A_FILE)
+    for part in renderables(result):
+        console.print(part, soft_wrap=not hasattr(part, "columns"))

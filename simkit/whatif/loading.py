@@ -1,0 +1,254 @@
+"""From a what-if file to its cases, with every mistake found before anything is simulated."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from simkit.data import MODELS, SCENARIOS
+from simkit.errors import InputError, suggestion
+from simkit.fakes import Model, load_model
+from simkit.toml_files import convert, key_of, merged, read_toml, spelled_right
+from simkit.whatif import settings
+from simkit.whatif.goals import Goal, metric_named, parse_goal
+from simkit.whatif.kind import Kind
+from simkit.whatif.pool.kind import RUNNER_POOL
+from simkit.whatif.pool.spec import WARM_ABOVE_MAX
+from simkit.whatif.rollout.kind import WEIGHT_ROLLOUT
+from simkit.whatif.settings import MAX_CASES, Key
+from simkit.whatif.spec import FORMAT, Section, Spec
+from simkit.whatif.submit.kind import SUBMIT_QUEUE
+from simkit.whatif.workloads.spec import READING_KEYS, Workload
+from simkit.whatif.workloads.trace import Trace, read_trace
+
+KINDS = {kind.name: kind for kind in (RUNNER_POOL, SUBMIT_QUEUE, WEIGHT_ROLLOUT)}
+DEFAULT_REPLICATIONS = 10
+MAX_UNITS = 50_000
+_PRESETS = MODELS / "workloads"
+_FILE_KEYS = ("workload.trace", "workload.durations_from")
+_NAME_OR_FILE_KEYS = {"model": MODELS, "workload.preset": _PRESETS}
+_SHARED_KEYS = ("kind", "format", "title", "replications", "seed", "goal", "minimise")
+
+
+class _Preset(Section, frozen=True):
+    workload: Workload
+    format: Literal[1] = 1
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    params: dict[str, Any]
+    spec: Spec
+    trace: Trace | None
+    is_as_written: bool  # Its varied keys have the values that the file's own sections give.
+
+    @property
+    def workload(self) -> Workload | None:
+        return getattr(self.spec, "workload", None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    kind: Kind
+    cases: list[Case]
+    replications: int
+    goals: list[Goal]
+    minimise: str
+    warnings: list[str]
+
+
+def shipped_names() -> list[str]:
+    return _names_in(SCENARIOS)
+
+
+def load_plan(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Plan:
+    path = _find(os.fspath(file))
+    return _Loader(path, os.fspath(file), overrides or {}).plan()
+
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def _find(name: str) -> Path:
+    if Path(name).suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
+        raise InputError(
+            f"{name} looks like a trace, not a what-if file. "
+            f"Try: simkit whatif runner-pool --set workload.trace={name}"
+        )
+    if os.path.lexists(name) and not os.path.isdir(name):
+        return Path(name)
+    # A missing runner-pool.toml is the user's own, and must not be answered with ours.
+    for stem in shipped_names():
+        if name in (stem, f"scenarios/{stem}.toml"):
+            return SCENARIOS / f"{stem}.toml"
+    if os.sep in name or "." in name:
+        return Path(name)
+    raise InputError(f"{name!r} is not a what-if file or name. {suggestion(name, shipped_names())}")
+
+
+def _popped(content: dict[str, Any], key: str) -> Any:
+    return next((content.pop(name) for name in list(content) if key_of(name) == key), None)
+
+
+def _at(content: Any, key: Key) -> Any:
+    for name in key.path:
+        content = content.get(name) if isinstance(content, dict) else None
+    return content
+
+
+def _located(key: Key, value: Any, folder: Path) -> Any:
+    """A path made relative to the working folder. A shipped name stays a name."""
+    if not isinstance(value, str) or str(key) not in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS):
+        return value
+    if str(key) in _NAME_OR_FILE_KEYS:
+        if value.lower() in _names_in(_NAME_OR_FILE_KEYS[str(key)]):
+            return value.lower()
+        if "." not in value and os.sep not in value:
+            return value
+    if "\0" in value:
+        raise InputError(f"{key} is not a path: {value!r}")
+    return str(folder / os.path.expanduser(value.replace("\\", "/")))
+
+
+class _Loader:
+    def __init__(self, path: Path, origin: str, overrides: Mapping[str, Any]) -> None:
+        self._path, self._origin = path, origin
+        content = read_toml(path)
+        vary = _popped(content, "vary") or {}
+        self._kind = self._kind_of(content)
+        self._content = spelled_right(content, self._kind.spec, origin) | {"kind": self._kind.name}
+        self._anchor_paths()
+        # For each varied key, its values and the folder that paths among them start from.
+        self._varied: dict[Key, tuple[list[Any], Path]] = {}
+        if not isinstance(vary, dict):
+            raise InputError(f'{origin}: vary must be a table, such as [vary] "pool.size" = [8, 9]')
+        for key, given in settings.flattened(vary, self._kind.spec, f"{origin}: vary"):
+            self._vary(key, given, path.parent, f"{origin}: vary")
+        for written, value in overrides.items():
+            self._override(written, value)
+        self._models: dict[str, Model] = {}
+        self._traces: dict[str, Trace] = {}
+
+    def plan(self) -> Plan:
+        count = math.prod(len(values) for values, _ in self._varied.values())
+        if count > MAX_CASES:
+            raise InputError(f"{self._origin}: vary makes over the limit of {MAX_CASES:,} cases")
+        grid = itertools.product(*(values for values, _ in self._varied.values()))
+        cases = [case for values in grid if (case := self._case(values))]
+        if not cases:
+            raise InputError(f"{self._origin}: pool: {WARM_ABOVE_MAX}")
+        first = cases[0].spec
+        is_random = any(case.spec.is_random for case in cases)
+        replications = first.replications or (DEFAULT_REPLICATIONS if is_random else 1)
+        if replications * len(cases) > MAX_UNITS:
+            raise InputError(f"{self._origin}: cases times replications is over {MAX_UNITS:,}")
+        warnings = []
+        if len(cases) < count:
+            warnings.append(
+                f"{count - len(cases)} of {count} cases were left out: {WARM_ABOVE_MAX}."
+            )
+        if is_random and replications == 1:
+            warnings.append("One replication of a random model has no interval; try 10.")
+        title = first.title or self._path.stem
+        return Plan(title, self._kind, cases, replications, *self._aims(first), warnings)
+
+    def _kind_of(self, content: dict[str, Any]) -> Kind:
+        version = _popped(content, "format")
+        if version not in (None, FORMAT):
+            raise InputError(f"{self._origin} has format {version!r}; this simkit reads {FORMAT}")
+        if (written := _popped(content, "kind")) is None:
+            raise InputError(f"{self._origin}: it must start with kind = one of {', '.join(KINDS)}")
+        if (name := key_of(str(written)).replace("_", "-")) not in KINDS:
+            raise InputError(f"{self._origin}: unknown kind {written!r}. {suggestion(name, KINDS)}")
+        return KINDS[name]
+
+    def _anchor_paths(self) -> None:
+        for name in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS):
+            key = Key(tuple(name.split(".")), str)
+            if (value := _at(self._content, key)) is not None:
+                section = self._content["workload"] if len(key.path) > 1 else self._content
+                section[key.path[-1]] = _located(key, value, self._path.parent)
+
+    def _vary(self, key: Key, given: Any, folder: Path, origin: str) -> None:
+        if str(key) in _SHARED_KEYS:
+            raise InputError(f"{origin}: {key} is shared by all cases, and cannot vary")
+        self._varied[key] = settings.alternatives(key, given, origin), folder
+
+    def _override(self, written: str, value: Any) -> None:
+        name = written[len("vary.") :] if written.lower().startswith("vary.") else written
+        given = list(value) if isinstance(value, tuple | range) else value
+        for key, each in settings.flattened({name: given}, self._kind.spec, "--set"):
+            if str(key) in ("kind", "format"):
+                raise InputError(f"--set: {key} cannot be changed; use another file")
+            self._varied = {k: v for k, v in self._varied.items() if not key.displaces(k)}
+            is_several = isinstance(each, list | Mapping) and not key.takes(list)
+            if name != written or (is_several and key.shape is not Any):
+                self._vary(key, each, Path(), "--set")
+            else:
+                each = os.fspath(each) if isinstance(each, os.PathLike) else each
+                self._content = settings.assigned(self._content, key, _located(key, each, Path()))
+
+    def _case(self, values: Iterable[Any]) -> Case | None:
+        params, content = dict(zip(self._varied, values, strict=True)), self._content
+        for key, value in params.items():
+            content = settings.assigned(content, key, _located(key, value, self._varied[key][1]))
+        is_as_written = all(_at(content, key) == _at(self._content, key) for key in params)
+        content = self._with_preset(spelled_right(content, self._kind.spec, self._origin))
+        try:
+            spec = convert(merged(self._defaults(content), content), self._kind.spec, self._origin)
+        except InputError as error:
+            if str(error).endswith(WARM_ABOVE_MAX):
+                return None
+            raise
+        named = {str(key): value for key, value in params.items()}
+        return Case(named, spec, self._trace(getattr(spec, "workload", None)), is_as_written)
+
+    def _with_preset(self, content: dict[str, Any]) -> dict[str, Any]:
+        name = _at(content, Key(("workload", "preset"), str))
+        if not isinstance(name, str):
+            return content
+        names = _names_in(_PRESETS)
+        if name not in names and "." not in name and os.sep not in name:
+            raise InputError(f"{self._origin}: unknown preset {name!r}. {suggestion(name, names)}")
+        path = _PRESETS / f"{name}.toml" if name in names else Path(name)
+        preset = spelled_right(read_toml(path), _Preset, str(path))
+        convert(preset, _Preset, str(path))
+        result: dict[str, Any] = content | {"workload": {}}
+        for section, folder in ((preset["workload"], path.parent), (content["workload"], Path())):
+            for key, value in section.items():
+                if key != "preset":
+                    dotted = Key(("workload", key), Any)
+                    result = settings.assigned(result, dotted, _located(dotted, value, folder))
+        return result
+
+    def _defaults(self, content: dict[str, Any]) -> dict[str, Any]:
+        is_named = isinstance(content.get("model"), str)
+        name = content["model"] if is_named else "default"
+        if name not in self._models:
+            self._models[name] = load_model(name)
+        return self._kind.defaults(self._models[name], is_named)
+
+    def _trace(self, workload: Workload | None) -> Trace | None:
+        if workload is None or workload.file is None:
+            return None
+        reading = repr([workload.file, *(getattr(workload, key) for key in READING_KEYS)])
+        if reading not in self._traces:
+            self._traces[reading] = read_trace(Path(workload.file), workload)
+        return self._traces[reading]
+
+    def _aims(self, spec: Spec) -> tuple[list[Goal], str]:
+        metrics, key = self._kind.metrics, "goal"
+        try:
+            texts = [spec.goal] if isinstance(spec.goal, str) else spec.goal
+            goals, key = [parse_goal(text, metrics) for text in texts], "minimise"
+            return goals, metric_named(spec.minimise or self._kind.cost, metrics)
+        except ValueError as error:
+            raise InputError(f"{self._origin}: {key}: {error}") from None

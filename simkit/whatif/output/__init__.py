@@ -1,0 +1,1 @@
+"""A result as a table, CSV and a page."""

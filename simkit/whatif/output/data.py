@@ -1,0 +1,65 @@
+"""A result for programs and spreadsheets."""
+
+import csv
+import io
+import json
+from dataclasses import asdict
+from typing import Any
+
+from simkit.whatif.output.words import setting
+from simkit.whatif.results import WhatIfCase, WhatIfResult
+from simkit.whatif.spec import FORMAT
+
+_TRACE_KEYS = ("file", "format", "rows", "jobs", "columns", "dropped", "recorded")
+_BOUNDS = {"value": "", "low": "_low", "high": "_high"}
+
+
+def to_json(result: WhatIfResult) -> str:
+    def index(wanted: WhatIfCase | None) -> int | None:
+        return next((at for at, case in enumerate(result.cases) if case is wanted), None)
+
+    document = {
+        "format": FORMAT,
+        "kind": result.kind,
+        "title": result.title,
+        "seed": result.seed,
+        "replications": result.replications,
+        "goals": result.goals,
+        "minimise": result.minimise,
+        "best": index(result.best),
+        "baseline": index(result.baseline),
+        "warnings": result.warnings,
+        "traces": [{key: getattr(trace, key) for key in _TRACE_KEYS} for trace in result.traces],
+        "cases": [_case(case) for case in result.cases],
+    }
+    return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _case(case: WhatIfCase) -> dict[str, Any]:
+    return {
+        "params": case.params,
+        "goal": case.goal,
+        "unstable": case.unstable,
+        "warmup_s": case.warmup_s,
+        "metrics": {name: asdict(each) for name, each in case.metrics.items()},
+        "differences": {name: asdict(each) for name, each in case.differences.items()},
+    }
+
+
+def to_csv(result: WhatIfResult) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    names = [name + ending for name in result.baseline.metrics for ending in _BOUNDS.values()]
+    writer.writerow([*map(_as_text, result.baseline.params), "goal", "best", "unstable", *names])
+    for case in result.cases:
+        flags = [case.goal, setting(case is result.best), setting(case.unstable)]
+        figures = [getattr(each, bound) for each in case.metrics.values() for bound in _BOUNDS]
+        writer.writerow([*map(_as_text, case.params.values()), *flags, *figures])
+    return text.getvalue()
+
+
+def _as_text(value: Any) -> str:
+    """A spreadsheet runs text that starts like a formula."""
+    text = setting(value)
+    is_formula = not isinstance(value, int | float) and text.lstrip()[:1] in tuple("=+-@")
+    return "'" * is_formula + text

@@ -1,0 +1,130 @@
+"""Dotted keys, such as "pool.size", as `--set` and `[vary]` give them."""
+
+from __future__ import annotations
+
+import math
+import re
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from simkit.errors import InputError, suggestion
+from simkit.toml_files import fields_of, key_of, shapes_of
+from simkit.whatif.workloads.spec import GENERATOR_KEYS, TRACE_KEYS
+
+MAX_CASES = 1_000
+_DURATIONS = ("mean_duration_s", "durations_s", "durations_from")
+# Setting a key takes away those in its section that say the same thing another way.
+_DISPLACED = {
+    "pool.size": ("warm", "max"),
+    "pool.warm": ("size",),
+    "pool.max": ("size",),
+    "workload.trace": (*GENERATOR_KEYS, "preset"),
+    "workload.preset": (*GENERATOR_KEYS, *TRACE_KEYS),
+    "workload.jobs": ("days",),
+    "workload.days": ("jobs",),
+    "workload.mean_duration_s": _DURATIONS[1:],
+    "workload.durations_s": (*_DURATIONS, "distribution", "duration_cv"),
+    "workload.durations_from": (*_DURATIONS, "distribution", "duration_cv"),
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    path: tuple[str, ...]
+    shape: Any
+
+    def __str__(self) -> str:
+        return ".".join(self.path)
+
+    def takes(self, container: type) -> bool:
+        return any(typing.get_origin(shape) is container for shape in shapes_of(self.shape))
+
+    def displaces(self, other: Key) -> bool:
+        is_sibling = self.path[:-1] == other.path[:-1]
+        return is_sibling and other.path[-1] in (self.path[-1], *_DISPLACED.get(str(self), ()))
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML, a list without its brackets, or bare text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise InputError(f"--set takes KEY=VALUE, such as pool.size=40, not {text!r}")
+    for spelling in (value, f"[{value}]"):
+        try:
+            return key, tomllib.loads(f"value = {spelling}")["value"]
+        except (ValueError, RecursionError):
+            continue
+    if re.fullmatch(r"\[[\w./ -]+(,[\w./ -]+)*\]|[\w./-]+(,[\w./-]+)+", value):
+        return key, [word.strip() for word in value.strip("[]").split(",")]
+    return key, {"true": True, "false": False}.get(value.lower(), value)
+
+
+def key_named(written: str, spec: type, origin: str) -> Key:
+    parts, path, shape = written.replace('"', "").split("."), list[str](), spec
+    while parts and (name := key_of(parts[0])) in fields_of(shape):
+        shape = fields_of(shape)[name]
+        path.append(name)
+        del parts[0]
+    if parts and typing.get_origin(shape) is dict:
+        return Key((*path, ".".join(parts)), Any)
+    if parts:
+        known = list(_dotted(spec))
+        same_ending = [key for key in known if key.endswith(f".{key_of(parts[-1])}")]
+        advice = f"Did you mean {same_ending[0]!r}?" if same_ending else suggestion(written, known)
+        raise InputError(f"{origin}: unknown key {written}. {advice}")
+    return Key(tuple(path), shape)
+
+
+def _dotted(shape: Any) -> Iterator[str]:
+    for name, inner in fields_of(shape).items():
+        yield from (f"{name}.{key}" for key in _dotted(inner)) if fields_of(inner) else [name]
+
+
+def flattened(
+    table: Mapping[str, Any], spec: type, origin: str, prefix: str = ""
+) -> Iterator[tuple[Key, Any]]:
+    """TOML makes a table of pool.size when it has no quotation marks."""
+    for written, value in table.items():
+        key = key_named(prefix + written, spec, origin)
+        if isinstance(value, Mapping) and (fields_of(key.shape) or key.takes(dict)):
+            yield from flattened(value, spec, origin, f"{key}.")
+        elif fields_of(key.shape):
+            raise InputError(f"{origin}: {key} is a section; name a key in it, as {key}.KEY")
+        else:
+            yield key, value
+
+
+def alternatives(key: Key, given: Any, origin: str) -> list[Any]:
+    """A list, or a range as {from = 30, to = 60, step = 5}, whose ends both count."""
+    if isinstance(given, Mapping):
+        bounds = {"step": 1} | {key_of(name): value for name, value in given.items()}
+        is_sound = all(type(v) in (int, float) and abs(v) < 1e15 for v in bounds.values())
+        if bounds.keys() != {"from", "to", "step"} or not is_sound or bounds["step"] < 1e-9:
+            raise InputError(f"{origin}: {key}: write a range as {{from = 30, to = 60, step = 5}}")
+        count = math.floor((bounds["to"] - bounds["from"]) / bounds["step"] + 1e-9) + 1
+        steps = range(min(count, MAX_CASES + 1))
+        given = [round(bounds["from"] + step * bounds["step"], 9) for step in steps]
+    if not isinstance(given, list) or not given:
+        raise InputError(f"{origin}: {key} needs a list of values to try, such as [32, 40, 48]")
+    return list({repr(value): value for value in given}.values())
+
+
+def assigned(content: dict[str, Any], key: Key, value: Any) -> dict[str, Any]:
+    """A copy with that value."""
+    content = section = dict(content)
+    for name in key.path[:-1]:
+        inner = section.get(name)
+        section[name] = dict(inner) if isinstance(inner, dict) else {}
+        section = section[name]
+    if str(key) in ("pool.warm", "pool.max") and "size" in section:
+        section.update(warm=section["size"], max=section["size"])
+    if str(key) == "workload.trace" and "trace" not in section and "resample" not in section:
+        section.pop("days", None)
+    for name in _DISPLACED.get(str(key), ()):
+        section.pop(name, None)
+    is_lone = isinstance(value, str | int | float) and len(shapes_of(key.shape)) == 1
+    section[key.path[-1]] = [value] if is_lone and key.takes(list) else value
+    return content

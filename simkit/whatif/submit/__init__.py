@@ -1,0 +1,1 @@
+"""The submit-queue what-if."""

@@ -1,0 +1,187 @@
+"""From replications to estimates, the best case, and what the reader should be warned of."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from simkit.whatif.goals import Standing
+from simkit.whatif.kind import CURVE_PERCENTS, Sample, wait_values
+from simkit.whatif.loading import Case, Plan
+from simkit.whatif.output.words import amount, case_name
+from simkit.whatif.results import WhatIfCase, WhatIfResult, WhatIfTrace
+from simkit.whatif.statistics import Estimate, estimate, nearest_rank
+from simkit.whatif.workloads.trace import Trace
+
+# Simulated and recorded waits disagree when they differ by both of these.
+_DISAGREEING_RATIO = 1.5
+_DISAGREEING_S = 10.0
+_COMPARED = ("wait_mean_s", "wait_p95_s")
+_NAMED_CASES = 3
+
+
+def summarise(plan: Plan, samples: Sequence[Sample]) -> WhatIfResult:
+    """The samples are in the order of the units. Cases that lack some are left out."""
+    count = plan.replications
+    groups = [samples[at : at + count] for at in range(0, len(samples) - count + 1, count)]
+    cases = plan.cases[: len(groups)]
+    metrics = [_estimates(plan, group) for group in groups]
+    standings = [_standing(plan, *each) for each in zip(cases, groups, metrics, strict=True)]
+    costs = [each[plan.minimise].value for each in metrics]
+    met = [
+        (cost, at) for at, cost in enumerate(costs) if standings[at] == "met" and cost is not None
+    ]
+    best = min(met)[1] if met else None
+    as_written = next((at for at, case in enumerate(cases) if case.is_as_written), 0)
+    baseline = as_written if best is None else best
+    results = [
+        WhatIfCase(
+            case.params,
+            metrics[at],
+            {} if at == baseline else _differences(plan, group, groups[baseline]),
+            standings[at],
+            _why_unstable(group) is not None,
+            group[0].warmup_s,
+            np.mean([sample.curve_s for sample in group], axis=0),
+            group[0].timeline,
+        )
+        for at, (case, group) in enumerate(zip(cases, groups, strict=True))
+    ]
+    traces = list({id(case.trace): case.trace for case in cases if case.trace}.values())
+    warnings = [
+        *plan.warnings,
+        *(f"{trace.name}: {warning}" for trace in traces for warning in trace.warnings),
+        *_case_warnings(groups, results),
+        *(text for trace in traces for text in _disagreement(trace, cases, results)),
+    ]
+    if len(cases) < len(plan.cases):
+        warnings.insert(0, f"Interrupted after {len(cases)} of {len(plan.cases)} cases.")
+    return WhatIfResult(
+        plan.title,
+        plan.kind.name,
+        cases[0].spec.seed,
+        count,
+        results,
+        [goal.text for goal in plan.goals],
+        plan.minimise,
+        None if best is None else results[best],
+        results[baseline],
+        [_account_of(trace) for trace in traces],
+        list(dict.fromkeys(warnings)),
+        plan.kind,
+        plan.goals,
+    )
+
+
+def _estimates(plan: Plan, group: Sequence[Sample]) -> dict[str, Estimate]:
+    return {
+        name: estimate(
+            [sample.values[name] for sample in group],
+            0.0,
+            1.0 if each.unit == "share" else math.inf,
+        )
+        for name, each in plan.kind.metrics.items()
+    }
+
+
+def _differences(
+    plan: Plan, group: Sequence[Sample], base: Sequence[Sample]
+) -> dict[str, Estimate]:
+    pairs = list(zip(group, base, strict=True))
+    return {
+        name: estimate(
+            [round(ours.values[name] - theirs.values[name], 9) for ours, theirs in pairs]
+        )
+        for name in plan.kind.metrics
+    }
+
+
+def _why_unstable(group: Sequence[Sample]) -> str | None:
+    reasons = [sample.unstable for sample in group if sample.unstable]
+    return reasons[0] if 2 * len(reasons) > len(group) else None
+
+
+def _standing(
+    plan: Plan, case: Case, group: Sequence[Sample], metrics: Mapping[str, Estimate]
+) -> Standing | None:
+    """Turning work away is cheap and quick, so it misses unless a goal allows some."""
+    if not plan.goals:
+        return None
+    for name in plan.kind.lost:
+        if metrics[name].value and not any(goal.metric.startswith(name) for goal in plan.goals):
+            return "missed"
+    # A replay is exact however its queue ends. A generated queue would only get worse.
+    if _why_unstable(group) and case.workload and not case.workload.trace:
+        return "missed"
+    standings = {goal.standing(metrics[goal.metric]) for goal in plan.goals}
+    return "missed" if "missed" in standings else "unsure" if "unsure" in standings else "met"
+
+
+def _case_warnings(
+    groups: Sequence[Sequence[Sample]], results: Sequence[WhatIfCase]
+) -> Iterator[str]:
+    affected: dict[str, list[str]] = defaultdict(list)
+    for group, result in zip(groups, results, strict=True):
+        texts = [text for sample in group for text in sample.warnings]
+        if why := _why_unstable(group):
+            texts.append(f"The queue is unstable: {why}. A longer run would give longer waits.")
+        if result.metrics["unfinished"].value:
+            texts.append("Some work was left unfinished, so its times are too low or are missing.")
+        if "rejected" in result.metrics and result.metrics["rejected"].value:
+            texts.append("Some jobs were rejected, and the waits are those of the rest.")
+        for text in dict.fromkeys(texts):
+            affected[text].append(case_name(result.params))
+    for text, names in affected.items():
+        more = f" and {len(names) - _NAMED_CASES} more" * (len(names) > _NAMED_CASES)
+        is_general = len(names) == len(results)
+        yield text if is_general else f"With {'; '.join(names[:_NAMED_CASES])}{more}: {text}"
+
+
+def _recorded(trace: Trace) -> dict[str, float]:
+    waits_s = np.empty(0) if trace.waits_s is None else trace.waits_s[~np.isnan(trace.waits_s)]
+    return wait_values(waits_s) if len(waits_s) else {}
+
+
+def _account_of(trace: Trace) -> WhatIfTrace:
+    curve_s = None
+    if (recorded := _recorded(trace)) and trace.waits_s is not None:
+        curve_s = nearest_rank(trace.waits_s[~np.isnan(trace.waits_s)], CURVE_PERCENTS)
+    counts = (trace.rows, len(trace.jobs))
+    return WhatIfTrace(
+        trace.name, trace.format, *counts, trace.columns, trace.dropped, recorded, curve_s
+    )
+
+
+def _disagreement(trace: Trace, cases: Sequence[Case], results: Sequence[WhatIfCase]) -> list[str]:
+    """Compares the case as written, which should be today's setup, or else the nearest."""
+    recorded = _recorded(trace)
+    replays = [
+        (case, result)
+        for case, result in zip(cases, results, strict=True)
+        if case.trace is trace and case.workload and case.workload.is_plain_replay
+    ]
+    if not recorded or not replays:
+        return []
+
+    def gap(result: WhatIfCase) -> float:
+        pairs = [(result.metrics[name].value or 0.0, recorded[name]) for name in _COMPARED]
+        apart = [pair for pair in pairs if max(pair) - min(pair) > _DISAGREEING_S]
+        return max((max(pair) / max(min(pair), 1e-3) for pair in apart), default=1.0)
+
+    as_written = [result for case, result in replays if case.is_as_written]
+    nearest = min(as_written or [result for _, result in replays], key=gap)
+    if gap(nearest) <= _DISAGREEING_RATIO:
+        return []
+    ours, theirs = (
+        " and p95 ".join(amount(values[name], "s") for name in _COMPARED)
+        for values in ({name: nearest.metrics[name].value for name in _COMPARED}, recorded)
+    )
+    which = f" with {case_name(nearest.params)}" * bool(nearest.params)
+    return [
+        f"Simulated waits{which} (mean {ours}) disagree with those recorded in {trace.name} "
+        f"(mean {theirs}). If that is today's setup, the model lacks something, such as boot "
+        "time, several GPUs to a job, or other work."
+    ]

@@ -1,0 +1,1 @@
+"""Where jobs come from: a generator, or the user's trace."""

@@ -1,0 +1,124 @@
+"""A what-if and the full controller, run in the kernel against a fake, must tell one story."""
+
+import asyncio
+import random
+
+import pytest
+from pytest import approx
+
+from simkit.core import (
+    RunnerController,
+    RunnerError,
+    RunnerPool,
+    RunnerSettings,
+    SubmitCandidate,
+    Submitter,
+    SubmitterSettings,
+)
+from simkit.fakes.tasks.queue import FakeTasks
+from simkit.ports import PodPort, TaskPort
+from simkit.whatif.loading import load_plan
+from simkit.whatif.pool.scheduler import Scheduler
+from simkit.whatif.streams import Streams
+from simkit.whatif.submit.submitters import Submitters
+from tests.outcomes import passes
+
+INSTANT = "[latency]\ntypical_s = 0\nfastest_s = 0\nslowest_s = 0\n[bounds]\nstale_read_s = 0\n"
+BOOT_S, IDLE_TIMEOUT_S = 40, 105
+# Time for the controller to win its Lease and boot the warm runners.
+LEAD_S = 200
+
+
+def what_if(tmp_path, engine, text, jobs):
+    rows = "".join(f"{arrival_s},{duration_s}\n" for arrival_s, duration_s in jobs)
+    (tmp_path / "jobs.csv").write_text(f"arrival,duration\n{rows}")
+    (tmp_path / "test.toml").write_text(f'{text}\n[workload]\ntrace = "jobs.csv"')
+    (case,) = load_plan(tmp_path / "test.toml").cases
+    played = engine(case.spec, case.trace.jobs, Streams(0, 0))
+    played.run()
+    return played
+
+
+def workload():
+    """Three crowds, with lulls in which some runners time out and some do not."""
+    rng = random.Random(5)
+    arrivals_s = sorted(base + 10 * rng.randrange(12) for base in (0, 450, 1100) for _ in range(8))
+    return [(at_s - arrivals_s[0], 10 * rng.randrange(2, 14) + 0.25) for at_s in arrivals_s]
+
+
+async def play(sim, pool, single_use, starts_s):
+    controller = RunnerController(sim.port(PodPort), RunnerSettings(renew_s=10))
+    controller.apply_pool(pool)
+    running = asyncio.create_task(controller.run())
+    freed = asyncio.Event()
+
+    async def work(name, pod, duration_s):
+        while sim.truth(PodPort).find(pool.namespace, pod).phase != "Running":
+            await asyncio.sleep(0.25)
+        starts_s[name] = sim.now - LEAD_S
+        await asyncio.sleep(duration_s)
+        if single_use:
+            await controller.terminate_runner(pool.key, pod, force=True)
+            await controller.reconcile()
+        else:
+            await controller.finish_job(pool.key, name)
+        freed.set()
+
+    async def place(name):
+        while True:
+            freed.clear()
+            try:
+                return (await controller.schedule_job(pool.key, name)).runner.name
+            except RunnerError as error:
+                assert error.reason == "no-capacity"
+                await freed.wait()
+
+    async with asyncio.TaskGroup() as group:
+        for number, (arrival_s, duration_s) in enumerate(workload()):
+            await asyncio.sleep(LEAD_S + arrival_s - sim.now)
+            group.create_task(work(f"job-{number}", await place(f"job-{number}"), duration_s))
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+
+
+@pytest.mark.parametrize(("warm", "most", "single_use"), [(1, 4, False), (3, 3, True)])
+def test_the_runner_controller_gives_the_same_waits(tmp_path, warm, most, single_use):
+    keys = f"warm = {warm}\nmax = {most}\nboot_s = {BOOT_S}\nidle_timeout_s = {IDLE_TIMEOUT_S}"
+    text = f'kind = "runner-pool"\n[pool]\n{keys}\nsingle_use = {str(single_use).lower()}'
+    expected_s = list(what_if(tmp_path, Scheduler, text, workload()).last_start_s)
+    model = tmp_path / "model.toml"
+    model.write_text(f"{INSTANT}[pods]\nschedule_s = 0\nboot_s = {BOOT_S}\nshutdown_s = 0")
+    pool = RunnerPool("ci", "acme", warm, most, idle_timeout_s=IDLE_TIMEOUT_S)
+    starts_s = {}
+
+    async def scenario(sim):
+        await play(sim, pool, single_use, starts_s)
+
+    passes(scenario, runs=1, model=model)
+    assert [starts_s[f"job-{n}"] for n in range(24)] == approx(expected_s, abs=0.6)
+    waits_s = {round(start_s - job[0]) for start_s, job in zip(expected_s, workload(), strict=True)}
+    assert 0 in waits_s and max(waits_s) > BOOT_S and len(waits_s) > 8
+
+
+def test_the_submitter_adds_each_task_at_the_same_time(tmp_path):
+    jobs = [(at_s, 250) for at_s in [0] * 7 + [130, 130, 900, 1500, 1500, 1500]]
+    keys = "threshold = 4\ncycle_cap = 3\ninterval_s = 100\n[queue]\nslots = 2\nlist_lag_s = 120"
+    played = what_if(tmp_path, Submitters, f'kind = "submit-queue"\n[submitter]\n{keys}', jobs)
+    model = tmp_path / "model.toml"
+    model.write_text(f"{INSTANT}[tasks]\nslots = 2\nrun_s = [250]\nvisibility_delay_s = 120")
+    gate = {"enabled": True, "token": FakeTasks.token, "strategy_id": "s"}
+    settings = SubmitterSettings(**gate, threshold=4, cycle_cap=3, default_gpus=("MetaX_c-500",))
+    added_s = []
+
+    async def scenario(sim):
+        submitter, began_s = Submitter(sim.port(TaskPort), settings), sim.now
+        for tick_s in range(0, 2500, 100):
+            if sim.now - began_s <= tick_s + 0.01:
+                await asyncio.sleep(began_s + tick_s - sim.now)
+                arrived = [n for n, job in enumerate(jobs) if job[0] <= tick_s]
+                await submitter.run_cycle([SubmitCandidate(f"org/model-{n}") for n in arrived])
+        added_s[:] = [task.added_s - began_s for task in sim.truth(TaskPort).tasks]
+
+    passes(scenario, runs=1, model=model)
+    assert added_s == approx([task.added_s for task in played.platform.tasks], abs=0.01)
+    assert len(added_s) == len(jobs)

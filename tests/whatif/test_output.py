@@ -1,0 +1,111 @@
+import csv
+import json
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from simkit.cli import whatif_run
+from simkit.cli.app import app
+from simkit.whatif import run_whatif
+from simkit.whatif.output.words import with_margin
+from simkit.whatif.running import map_on_cores, simulate
+from simkit.whatif.statistics import Estimate
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "whatif" / "whatif-v1.toml"
+RANDOM = {"workload.scale": 3, "faults.preemptions_per_hour": 2, "replications": 3}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(app, ["whatif", *map(str, arguments)])
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    monkeypatch.setattr(whatif_run.WhatIfResult, "to_html", lambda self: "")
+
+
+def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
+    outage = "faults.outages=[{start_s = 100, duration_s = 50}]"
+    result = cli(SAMPLE, "--set", outage, "--set", "title=<script>[red]")
+    assert result.exit_code == 0, result.output
+    for words in ("[red]", "5 jobs from 5 rows", "no warm-up", "at most 120 s: pool.size = 3"):
+        assert words in result.stdout
+    folder = tmp_path / "reports" / "latest"
+    assert json.loads((folder / "whatif.json").read_text())["best"] == 2
+    rows = csv.DictReader((folder / "whatif.csv").read_text().splitlines())
+    assert [(row["pool.size"], row["wait_p95_s"]) for row in rows][1] == ("2", "480.0")
+    page = (folder / "whatif.html").read_text()
+    for words in ("Cost against p95 wait", "Distribution", "capacity outage", "var(--series-0)"):
+        assert words in page
+    assert re.findall(r"<script|https?:|#0a0b", page) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("submit-queue", {"workload.jobs": 9, "submitter.cycle_cap": 2, "submitter.count": 2}),
+        ("weight-rollout", {"rollout.batch": 2, "rollout.sources": "peer", "rollout.ranks": 3}),
+        (SAMPLE, {"pool.size": 1, "workload.scale": 0.001, "minimise": "p95 wait"}),
+    ],
+)
+def test_every_kind_has_a_page_even_with_nothing_to_draw(file, settings):
+    assert run_whatif(file, settings | {"replications": 2}).to_html().count("<svg") >= 3
+
+
+def test_json_is_alone_on_standard_output(cli, no_page):
+    report = json.loads(cli(SAMPLE, "--json", "--set", "pool.size=2,3").stdout)
+    assert (report["format"], report["cases"][0]["params"]) == (1, {"pool.size": 2})
+    assert report["cases"][0]["metrics"]["wait_mean_s"] == {"value": 96, "low": None, "high": None}
+
+
+def test_exit_codes(cli, no_page):
+    assert cli(SAMPLE, "--set", "pool.size=1").exit_code == 1
+    mistake = cli(SAMPLE, "--set", "size=1")
+    assert mistake.exit_code == 2 and "Did you mean 'pool.size'" in mistake.stderr
+    assert "--set workload.trace=jobs.csv" in cli("jobs.csv").stderr
+    assert "Did you mean 'runner-pool'" in cli("runner_pol").stderr
+
+
+def test_an_interrupted_run_reports_the_cases_that_were_done(cli, no_page, monkeypatch):
+    def interrupted(unit):
+        if unit.spec.pool.size == 3:
+            raise KeyboardInterrupt
+        return simulate(unit)
+
+    monkeypatch.setattr(whatif_run, "simulate", interrupted)
+    result = cli(SAMPLE, "--json", "--jobs", 1)
+    assert (result.exit_code, len(json.loads(result.stdout)["cases"])) == (130, 2)
+
+
+def test_the_result_does_not_depend_on_the_map():
+    def backwards(work, units):
+        return [work(pickle.loads(pickle.dumps(unit))) for unit in units[::-1]][::-1]
+
+    maps = (map, backwards, map_on_cores(2))
+    assert len({run_whatif(SAMPLE, RANDOM, map=each).to_json() for each in maps}) == 1
+    assert run_whatif(SAMPLE, RANDOM | {"seed": 2}).cases != run_whatif(SAMPLE, RANDOM).cases
+
+
+def test_text_in_a_spreadsheet_or_a_chart_stays_text():
+    result = run_whatif(SAMPLE, {"pool.size": 2, "vary.workload.exclude.team": ["=1+1", "<i>$a$"]})
+    assert result.to_csv().splitlines()[1].startswith("'=1+1,")
+    assert "<i>" not in (page := result.to_html()) and "team &lt;i&gt;$a$</text>" in page
+
+
+@pytest.mark.parametrize(
+    ("estimate", "unit", "text"),
+    [
+        (Estimate(3499.695, 3400, 3599), "s", ("58.3 min", "±1.7")),
+        (Estimate(0.30912), "share", ("30.9%", "")),
+        (Estimate(-1234.5), "usd", ("-$1,234", "")),
+        (Estimate(20.0001), "count", ("20", "")),
+        (Estimate(None), "s", ("n/a", "")),
+    ],
+)
+def test_figures(estimate, unit, text):
+    assert with_margin(estimate, unit) == text
