@@ -20,3 +20,9 @@ test-live:: $(VENV)/ready $(LIVE)/kubernetes/ready
 
 $(LIVE)/kubernetes/ready:
 	$(call conda-install,kubernetes-server=1.34 etcd=3.4)
+
+public:: $(VENV)/ready $(LIVE)/kubectl/ready
+	$(BIN)/pytest tests/public/test_kubernetes.py
+
+$(LIVE)/kubectl/ready:
+	$(call conda-install,kubernetes-client=1.34)

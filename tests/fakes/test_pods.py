@@ -297,3 +297,45 @@ def test_lease_expiry_fails_the_holders_renewals_and_admits_a_rival():
     lease = cluster.update_lease(replace(lease, holder="b"))
     cluster.at(30)
     assert cluster.update_lease(replace(lease, holder="a")).holder == "a"
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [
+        *(("0.5", "500m"), ("1000", "1k"), ("1.0", "1"), ("0.0001", "1m"), ("12e2", "1200")),
+        *(("1024Mi", "1Gi"), ("1.5Gi", "1536Mi"), ("0.5Ki", "512"), ("0.1Ki", "102400m")),
+        *(("0Gi", "0"), ("1000M", "1G"), ("1.50", "1500m"), ("1.5e3", "1500")),
+        *((text, text) for text in ("1e3", "1E3", "+1", "01", "5.", "1.500", "1000Ki", "1024")),
+    ],
+)
+def test_quantities_come_back_as_the_real_server_writes_them(sent, stored):
+    pod = Cluster().create(Pod("ns", "a", PodSpec("x", limits={"memory": sent})))
+    assert pod.spec.limits == pod.spec.requests == {"memory": stored}
+
+
+def test_only_a_shorter_grace_period_changes_a_terminating_pod():
+    cluster = Cluster(has_nodes=False)
+    cluster.add("a")
+    cluster.bind("ns", "a", "node")
+    first = cluster.delete("ns", "a", grace_s=100)
+    cluster.set_phase("ns", "a", "Failed")
+    versions = [cluster.delete("ns", "a", grace_s=s).resource_version for s in (None, 100, 50)]
+    assert versions[0] == versions[1] != versions[2]
+    assert cluster.at(1000) == {"a": "Terminating"}
+    assert cluster.times_of(first)[1].deadline_s == 100
+
+
+def test_a_full_quota_hides_that_the_name_is_taken():
+    cluster = Cluster(gpu_quota=1)
+    cluster.add("a")
+    with pytest.raises(QuotaExceeded):
+        cluster.add("a")
+
+
+def test_the_empty_namespace_lists_them_all():
+    cluster = Cluster()
+    for namespace in ("b", "a-1", "a"):
+        cluster.create(Pod(namespace, "p", PodSpec("x")))
+    first = cluster.list("")
+    pods = first.items + cluster.list("", cursor=first.next_cursor).items
+    assert [pod.namespace for pod in pods] == ["a-1", "a", "b"]

@@ -5,12 +5,15 @@ import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
+import yaml
 
 from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.text_files import UnreadableText, read_text
 
+_MAX_KUBECONFIG_BYTES = 2**22
 ACCESS_OPTIONS = ("kubeconfig", "context", "in_cluster", "ca_file")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=3600)]
 
@@ -88,13 +91,17 @@ def _from_kubeconfig(path: str, context: str | None) -> Access:
         raise AdapterError(
             "reading a kubeconfig needs an extra; in simkit's folder: pip install '.[kubernetes]'"
         ) from None
-    if not any(Path(part).expanduser().is_file() for part in path.split(os.pathsep)):
+    if not (file := Path(os.path.expanduser(path))).is_file():
         raise AdapterError(f"the kubeconfig {path} is not a file")
-    load: Callable[..., None] = config.load_kube_config
+    loader: Callable[..., Any] = config.kube_config.KubeConfigLoader
     found = client.Configuration()
     found.host = ""  # Or a cluster with no server would mean localhost.
     try:
-        load(path, context, found, persist_config=False)
+        # Read here, since the client's own reader takes no UTF-16, which PowerShell writes.
+        content = yaml.safe_load(read_text(file, _MAX_KUBECONFIG_BYTES))
+        if not isinstance(content, dict):
+            raise TypeError
+        loader(content, context, config_base_path=str(file.resolve().parent)).load_and_set(found)
     except Exception as error:
         raise AdapterError(f"cannot use the kubeconfig {path}: {_cause(error)}") from None
     if not str(found.host).startswith(("http://", "https://")):
@@ -115,10 +122,8 @@ def _cause(error: Exception) -> str:
     """A parser's own message may quote the line, and so a token."""
     if mark := getattr(error, "problem_mark", None):
         return f"it is not YAML at line {mark.line + 1}, column {mark.column + 1}"
-    if type(error).__name__ == "ConfigException":
+    if isinstance(error, UnreadableText) or type(error).__name__ == "ConfigException":
         return str(error)
-    if isinstance(error, UnicodeError):
-        return "it is not text in UTF-8"
     if isinstance(error, OSError):
         return str(error.strerror)
     return "it does not have the form of a kubeconfig"

@@ -68,6 +68,7 @@ class KubernetesAdapter(HttpAdapter):
         self._options = options = read_options(settings)
         self._access = find_access(settings, options)
         super().__init__(replace(settings, url=self._access.url))
+        self.settings = settings  # As given, so that a twin can be made from them.
         self.visibility_delay_s = options.visibility_delay_s
         self.capabilities = PodCapabilities(options.visibility_delay_s, options.late_apply_s)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from simkit.adapters import AdapterSettings, KubernetesAdapter
+from simkit.adapters.kubernetes.documents import pod_document
 from simkit.ports import (
     Pod,
     PodSpec,
@@ -72,6 +73,9 @@ async def test_the_three_kinds_of_403_are_told_apart(api_server):
     full, closing = api_server.namespace(), api_server.namespace()
     quotas, hard = f"/api/v1/namespaces/{full}/resourcequotas", {"requests.nvidia.com/gpu": "1"}
     with api_server.client() as client:
+        # The name is taken too, and as in the fake the quota speaks first.
+        namesake = pod_document(Pod(full, "a", SPEC))
+        client.post(f"/api/v1/namespaces/{full}/pods", json=namesake).raise_for_status()
         quota = client.post(quotas, json={"metadata": {"name": "q"}, "spec": {"hard": hard}}).json()
         client.put(f"{quotas}/q/status", json=quota | {"status": {"hard": hard, "used": hard}})
         client.delete(f"/api/v1/namespaces/{closing}")
