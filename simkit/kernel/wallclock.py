@@ -66,6 +66,11 @@ def _clock_gettime(strand: Strand, real: Any, clock: int) -> float:
     return wall_time_s(strand) if clock == time.CLOCK_REALTIME else _monotonic()
 
 
+def _loaded_attributes(module: object) -> list[tuple[str, Any]]:
+    """freezegun would ask for each name in dir(), and so import all of a package that is lazy."""
+    return list(getattr(module, "__dict__", {}).items())
+
+
 def _use_utc(patches: Patches) -> None:
     zone = os.environ.get("TZ")
     patches.on_undo(time.tzset)
@@ -86,6 +91,7 @@ def install(patches: Patches) -> None:
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
     for fake_class in (api.FakeDatetime, api.FakeDate):
         patches.set(fake_class, "_tz_offset", staticmethod(datetime.timedelta))
+    patches.set(api, "_get_module_attributes", _loaded_attributes)
     freezer.start()
     patches.on_undo(freezer.stop)
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]

@@ -10,8 +10,10 @@ import platform
 import random
 import sched
 import shutil
+import sys
 import threading
 import time
+import types
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -170,3 +172,15 @@ def test_each_process_configures_logging_and_a_real_log_file_stays_clean(tmp_pat
         logging.root.removeHandler(real)
         real.close()
     assert (tmp_path / "real.log").read_text() == ""
+
+
+def test_a_package_that_loads_lazily_is_left_unloaded(monkeypatch):
+    asked, lazy = [], types.ModuleType("lazy_package")
+    vars(lazy).update(__dir__=lambda: ["Heavy"], __getattr__=asked.append, __file__=None)
+    monkeypatch.setitem(sys.modules, "lazy_package", lazy)
+
+    async def scenario(sim):
+        await asyncio.sleep(1)
+
+    passes(scenario)
+    assert "Heavy" not in asked
