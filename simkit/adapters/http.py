@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
@@ -24,6 +25,7 @@ from simkit.ports import (
 
 T = TypeVar("T")
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _SHOWN_CHARACTERS = 300
 _DEFAULT_RETRY_AFTER_S = 1.0
 
@@ -40,6 +42,12 @@ class HttpAdapter(Adapter):
         if not url or not url.startswith(("http://", "https://")):
             raise AdapterError(f"the {self.name} adapter needs a url that begins with http(s)://")
         self.url = url.rstrip("/")
+        try:
+            is_valid = bool((parts := httpx.URL(url)).host) and (parts.port or 0) < 2**16
+        except (httpx.InvalidURL, ValueError):
+            is_valid = False
+        if not is_valid:
+            raise AdapterError(f"the url for {self.name} has no valid host and port")
         if not (self.token.isascii() and self.token.isprintable()):
             raise AdapterError(f"the token for {self.name} has characters that no header can hold")
         self._client: httpx.AsyncClient | None = None
@@ -48,7 +56,14 @@ class HttpAdapter(Adapter):
     def make_client(self) -> httpx.AsyncClient:
         """Override it for other credentials or certificates."""
         headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
-        return httpx.AsyncClient(headers=headers, timeout=self.settings.timeout_s)
+        # A proxy could not reach loopback, and loading the CAs costs more than many requests.
+        is_local = httpx.URL(self.url).host in _LOOPBACK and self.url.startswith("http://")
+        return httpx.AsyncClient(
+            headers=headers,
+            timeout=self.settings.timeout_s,
+            trust_env=not is_local,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_local else True,
+        )
 
     async def request(
         self,

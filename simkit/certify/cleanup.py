@@ -46,19 +46,21 @@ class Cleanup:
         self._config = config
         self._pace = pace
         self._final = final
-        self._found: list[Resource] | None = None  # None if the last look failed.
+        self._found: list[Resource] = []
+        self._is_sure = False  # Whether the last look must have shown all that there is.
         self._errors: dict[Resource | None, str] = {}
 
     async def run(self) -> list[Leftover]:
         deadlines, guard, pace = self._config.deadlines, self._guard, self._pace
-        allowed_s = deadlines.cleanup_s + guard.late_apply_s + guard.visibility_s
+        allowed_s = max(deadlines.cleanup_s, guard.late_apply_s + guard.visibility_s)
         ends_s = time.monotonic() + allowed_s / pace.scale
         rounds = clean_looks = 0
         while self._entries:
             began_s, rounds = time.monotonic(), rounds + 1
             is_quiet = began_s >= self._quiet_s()
-            await self._look_and_remove()
-            clean_looks = clean_looks + 1 if self._found == [] and is_quiet else 0
+            self._is_sure = await self._look() and is_quiet
+            await asyncio.gather(*map(self._remove, self._found))
+            clean_looks = clean_looks + 1 if self._is_sure and not self._found else 0
             if clean_looks >= (_LOOKS_TO_BE_SURE if self._final else 1):
                 self._settle()
                 break
@@ -70,15 +72,12 @@ class Cleanup:
 
     def leftovers(self) -> list[Leftover]:
         """What is known to be left, and what could not be shown to be gone."""
-        port = self._guard.contract.name
-        found = self._found or []
-        left = [Leftover(port, str(r), self._errors.get(r, "it is still there")) for r in found]
-        why = self._errors.get(None, "it may exist")
-        return left + [
-            Leftover(port, str(entry.resource), why)
-            for entry in self._entries
-            if entry.may_exist and not self._found
-        ]
+        left = {r: self._errors.get(r, "it is still there") for r in self._found}
+        places = {resource.place for resource in self._found}
+        for entry in () if self._is_sure else self._entries:
+            if entry.may_exist and entry.resource.place not in places:
+                left[entry.resource] = self._errors.get(None, "it may exist")
+        return [Leftover(self._guard.contract.name, str(r), why) for r, why in left.items()]
 
     def _quiet_s(self) -> float:
         """When reads will show all that the entries have made, or ever will."""
@@ -91,7 +90,8 @@ class Cleanup:
                 moments.append(entry.answered_s + wait_s / self._pace.scale)
         return max(moments)
 
-    async def _look_and_remove(self) -> None:
+    async def _look(self) -> bool:
+        """False if the search failed. Then it has asked after each entry alone."""
         keeper, port = self._guard.keeper, self._guard.unguarded
         # With no id, what a read has shown to be gone costs no request of its own.
         accepted = [
@@ -100,19 +100,16 @@ class Cleanup:
             if entry.state != "refused"
         ]
         found = await self._try(keeper.find(port, accepted), None) if accepted else []
-        self._found = None if found is None else []
-        found = found or []
-        if self._found is None:
-            for entry in self._entries:
-                if entry.may_exist:
-                    found += await self._try(keeper.confirm(port, entry.resource), None) or []
+        succeeded, found = found is not None, found or []
+        for entry in () if succeeded else self._entries:
+            if entry.state != "refused" and not entry.seen_gone:
+                found += await self._try(keeper.confirm(port, entry.resource), None) or []
         if self._final:
             found += await self._wrongly_refused({resource.place for resource in accepted})
         places = {entry.resource.place for entry in self._entries}
         own = [r for r in dict.fromkeys(found) if r.place in places and self._guard.owns(r.name)]
-        if self._found is not None:
-            self._found = own
-        await asyncio.gather(*map(self._remove, own))
+        self._found = own
+        return succeeded
 
     async def _wrongly_refused(self, accepted: set[tuple[str, str, str]]) -> list[Resource]:
         """The adapter is on trial, so its word that a create had no effect is checked too."""

@@ -55,7 +55,7 @@ class Caps(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    format: int = FORMAT
+    format: Annotated[int, msgspec.Meta(ge=FORMAT, le=FORMAT)] = FORMAT
     target: TargetConfig = TargetConfig()
     resource: ResourceConfig = ResourceConfig()
     deadlines: Deadlines = Deadlines()
@@ -66,12 +66,11 @@ def load_config(path: Path) -> Config:
     content = read_toml(path)
     if not content:
         raise InputError(f"{path} sets nothing")
-    if isinstance(target := content.get("target"), dict) and "token" in target:
+    if type(version := content.get("format")) is int and version != FORMAT:
+        raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
+    if isinstance(target := content.get("target"), dict) and "token" in map(str.lower, target):
         raise InputError(
             f"{path}: target.token: keep the token in an environment variable, "
             "and name that as target.token_variable"
         )
-    content = spelled_right(content, Config, str(path))
-    if type(version := content.get("format")) is int and version != FORMAT:
-        raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
-    return convert(content, Config, str(path))
+    return convert(spelled_right(content, Config, str(path)), Config, str(path))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from simkit.ports import NotFound, Page, read_all
+
+PREFIX = re.compile(r"sk-[0-9a-f]{8}-")
 
 
 @dataclass(frozen=True)
@@ -87,4 +90,10 @@ class KeeperById(Keeper):
         except NotFound:
             return []
         # An id can be given out again, or mean something else on another account.
-        return [resource] if seen is not None and seen.name == resource.name else []
+        if seen is None or (seen.name and _run_of(seen.name) != _run_of(resource.name)):
+            return []
+        return [resource]
+
+
+def _run_of(name: str) -> list[str]:
+    return PREFIX.findall(name.lower())[:1]

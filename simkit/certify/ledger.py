@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import re
 import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,11 @@ from typing import BinaryIO, Literal, Self
 
 import msgspec
 
-from simkit.certify.keeper import Resource
+from simkit.certify.keeper import PREFIX, Resource
 from simkit.errors import InputError
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
-_PREFIX = re.compile(r"sk-[0-9a-f]{8}-")
 # "asked": no answer, so it may exist, now or later. "removed": the service accepted its removal.
 State = Literal["asked", "made", "refused", "removed"]
 
@@ -167,7 +165,7 @@ def _parse(data: bytes, path: Path) -> tuple[Header, list[_Line]]:
         raise InputError(f"{path} is not a ledger: line 1: {error}") from None
     if header.format != FORMAT:
         raise InputError(f"{path} has format {header.format}; this simkit reads {FORMAT}")
-    if not _PREFIX.fullmatch(header.prefix):
+    if not PREFIX.fullmatch(header.prefix):
         raise InputError(f"{path}: line 1: {header.prefix!r} is not the prefix of a run")
     lines = []
     for number, text in enumerate(rest, start=2):

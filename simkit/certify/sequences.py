@@ -24,7 +24,7 @@ from simkit.search.inputs import machine_steps
 Step = tuple[Any, ...]  # The name of a method of the side, then its arguments.
 MOST_CREATES = 4  # In one sequence.
 _STEPS = 12
-_SEQUENCES = {True: 2, False: 5}  # By whether the run is live.
+_SEQUENCES = {True: 2, False: 3}  # By whether the run is live.
 _SHRINK_S = 10.0
 # The fake's clock moves this far each time it is read, so that all in it has settled.
 _SETTLED_S = 1000.0

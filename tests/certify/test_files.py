@@ -1,0 +1,152 @@
+"""The config, the ledger, the baseline and the certificate, as files."""
+
+import json
+from random import Random
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+
+from simkit.certify import files
+from simkit.certify.baseline import failed_ids
+from simkit.certify.config import load_config
+from simkit.certify.keeper import Resource
+from simkit.certify.ledger import FORMAT, Header, Ledger
+from simkit.certify.results import Certificate
+from simkit.errors import InputError
+from tests.certify.rig import ROOT
+
+SAMPLES = ROOT / "tests/samples/certify"
+HEADER = Header(FORMAT, "sk-0123abcd-", "runpod")
+
+
+def read_ledger(path):
+    with Ledger.read(path, 0) as ledger:
+        return [(entry.state, entry.resource.id) for entry in ledger.entries]
+
+
+def sample_certificate():
+    return msgspec.json.decode((SAMPLES / "certificate-1.json").read_bytes(), type=Certificate)
+
+
+def test_version_1_of_each_format_still_opens():
+    assert load_config(SAMPLES / "config-1.toml").resource.usd_per_hour == 1.99
+    states = [("removed", "m-1"), ("made", "m-2"), ("asked", "")]
+    assert read_ledger(SAMPLES / "ledger-1.jsonl") == states
+    assert failed_ids(SAMPLES / "certificate-1.json") == ["machines.list.every-page"]
+    stored = json.loads((SAMPLES / "certificate-1.json").read_text())
+    assert json.loads(files.to_json(sample_certificate().as_json())).items() >= stored.items()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "sets nothing"),
+        ("format = 2\n[new]", "has format 2"),
+        ("[caps]\nusd = -1", "caps.usd: Expected a number >= 0"),
+        ("[caps]\nusd = nan", "caps.usd"),
+        ("[caps]\nresorces = 1", "Did you mean 'resources'"),
+        ('[target]\nToken = "hunter2"', "target.token_variable"),
+        ("[deadlines]\npoll_s = 0", "deadlines.poll_s"),
+        ("target = 3", "target: Expected a table"),
+    ],
+)
+def test_a_bad_config_is_named_with_its_place_and_cause(text, message, tmp_path):
+    (path := tmp_path / "c.toml").write_text(text)
+    with pytest.raises(InputError, match=message) as caught:
+        load_config(path)
+    assert "c.toml" in str(caught.value) and "hunter2" not in str(caught.value)
+
+
+def test_a_ledger_is_never_overwritten_nor_read_while_its_run_lasts(tmp_path):
+    path = tmp_path / "ledger"
+    with Ledger.begin(path, HEADER) as ledger:
+        ledger.add("machines", Resource("sk-0123abcd-r1"), 0)
+        with pytest.raises(InputError, match="still going"):
+            Ledger.read(path, 0)
+    with pytest.raises(InputError, match="never overwritten"):
+        Ledger.begin(path, HEADER)
+    assert read_ledger(path) == [("asked", "")]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines(tmp_path):
+    data, path = (SAMPLES / "ledger-1.jsonl").read_bytes(), tmp_path / "ledger"
+    for length in range(data.index(b"\n"), len(data), 7):
+        path.write_bytes(data[:length])
+        asked = sum(
+            b'"asked"' in line and line.endswith(b"}}") for line in data[:length].split(b"\n")
+        )
+        assert len(read_ledger(path)) == asked
+
+
+def test_a_ledger_that_names_something_without_its_prefix_is_refused(tmp_path):
+    text = (SAMPLES / "ledger-1.jsonl").read_text()
+    for old, new, cause in (
+        ("sk-0123abcd-r3", "production", "line 7"),
+        ("sk-0123abcd-", "", "line 1"),
+    ):
+        (tmp_path / "ledger").write_text(text.replace(old, new))
+        with pytest.raises(InputError, match=cause):
+            read_ledger(tmp_path / "ledger")
+
+
+def test_a_baseline_may_be_a_list_with_comments(tmp_path):
+    text = "# known\r\nmachines.list.every-page  # no cursor yet\r\n\r\nlock-safety/restart\r\n"
+    (tmp_path / "known").write_text(text, encoding="utf-16", newline="")
+    assert failed_ids(tmp_path / "known") == ["machines.list.every-page", "lock-safety/restart"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "read"),
+    [
+        ("config-1.toml", load_config),
+        ("ledger-1.jsonl", read_ledger),
+        ("certificate-1.json", failed_ids),
+    ],
+)
+def test_any_damage_gives_a_result_or_a_clear_error(sample, read, tmp_path):
+    random, path, refused = Random(5), tmp_path / sample, 0
+    pieces = [
+        b"",
+        b"\n",
+        b"\xff",
+        b'"',
+        b"[" * 3000,
+        b"null",
+        b"-1e999",
+        b"\\ud800",
+        b"\0",
+        b"9" * 5000,
+    ]
+    for _ in range(300):
+        data = bytearray((SAMPLES / sample).read_bytes())
+        for _ in range(random.randint(1, 3)):
+            at = random.randrange(len(data))
+            data[at : at + random.randrange(8)] = random.choice(pieces)
+        path.write_bytes(data)
+        try:
+            read(path)
+        except InputError as error:
+            assert sample in str(error)
+            refused += 1
+    assert 0 < refused < 300
+
+
+def test_what_an_adapter_says_stays_text_in_the_page_and_the_xml():
+    certificate, hostile = sample_certificate(), "<script>alert(1)</script>\x1b[2J"
+    failed = next(clause for clause in certificate.clauses if clause.status == "failed")
+    failed = msgspec.structs.replace(failed, note=hostile, exchange=(hostile,))
+    certificate = msgspec.structs.replace(
+        certificate, clauses=(failed,), left=(hostile,), target=hostile
+    )
+    page = files.to_page(certificate)
+    assert "<script>" not in page and "\x1b" not in page and "&lt;script&gt;" in page
+    suite = ElementTree.fromstring(files.to_junit([certificate]))[0]
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "2")
+
+
+def test_junit_never_shows_a_partial_certificate_as_green():
+    suite = ElementTree.fromstring(files.to_junit([sample_certificate()]))[0]
+    tags = [case[0].tag if len(case) else None for case in suite.iter("testcase")]
+    assert tags == [None, "failure", "error", "skipped", None]
