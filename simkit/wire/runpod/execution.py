@@ -40,12 +40,15 @@ async def execute(
     def resolve(source: Mapping[str, Any], info: Any, **given: Any) -> Any:
         if not callable(value := source.get(info.field_name)):
             return value
-        if (path := tuple(info.path.as_list())) not in answers:
-            raise _Waiting(path, functools.partial(value, **_without_nulls(given)))
-        return answers[path]
+        if (path := tuple(info.path.as_list())) in answers:
+            return answers[path]
+        if len(answers) == MAX_OPERATIONS:
+            # The earlier ones have taken effect, so the request as a whole must not fail.
+            return graphql.GraphQLError(f"a request may have {MAX_OPERATIONS} operations at most")
+        raise _Waiting(path, functools.partial(value, **_without_nulls(given)))
 
     document = _checked(query)
-    for _ in range(MAX_OPERATIONS + 1):
+    while True:
         try:
             result = graphql.execute_sync(
                 _SCHEMA,
@@ -61,9 +64,7 @@ async def execute(
             if result.data is None and result.errors:
                 raise _refusal(result.errors[0])
             return dict(result.formatted)
-        if len(answers) < MAX_OPERATIONS:
-            answers[path] = await _answer(work)
-    raise HttpError(400, f"a request may have {MAX_OPERATIONS} operations at most")
+        answers[path] = await _answer(work)
 
 
 async def _answer(work: Any) -> Any:

@@ -53,9 +53,11 @@ class JobQueue:
 
     def advance(self, now_s: float, endpoint: Record) -> None:
         """The endpoint's settings at the last request held until this one."""
+        is_backed_up = False
         for job in list(self._jobs.values()):
-            if job.status == "IN_QUEUE":
+            if job.status == "IN_QUEUE" and not is_backed_up:
                 self._start(job, now_s)
+                is_backed_up = job.status == "IN_QUEUE" and now_s < job.expires_s
             if job.status == "IN_PROGRESS" and job.ends_s <= min(now_s, job.expires_s):
                 job.status = "COMPLETED" if self._job_s <= job.timeout_s else "TIMED_OUT"
                 self._counts["completed" if job.status == "COMPLETED" else "failed"] += 1

@@ -152,13 +152,19 @@ def test_what_is_unsupported_is_named(rig, query, variables, name):
     [
         "{" + "a{" * 1000 + "a" + "}" * 1001,
         "{" + "__typename " * 6000 + "}",
-        "{" + " ".join(f"a{n}: gpuTypes {{ id }}" for n in range(51)) + "}",
         "subscription { a }",
     ],
-    ids=["deep", "long", "wide", "subscription"],
+    ids=["deep", "long", "subscription"],
 )
 def test_a_query_past_the_limits_is_refused(rig, query):
     assert rig.graphql(query).status_code == 400
+
+
+def test_operations_past_the_limit_fail_and_the_reply_still_shows_the_others(rig):
+    save = 'saveRegistryAuth(input: {name: "a", username: "b", password: "c"}) { id }'
+    response = rig.graphql("mutation {" + " ".join(f"a{n}: {save}" for n in range(51)) + "}")
+    assert [bool(made) for made in response.json()["data"].values()] == [True] * 50 + [False]
+    assert "50 operations" in message(response)
 
 
 def test_any_damaged_query_gets_an_answer_or_a_refusal(rig):
