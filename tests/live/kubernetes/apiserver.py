@@ -1,6 +1,8 @@
 """A real kube-apiserver with etcd on loopback. It has no scheduler, kubelet or controllers."""
 
+import base64
 import contextlib
+import json
 import secrets
 import ssl
 import subprocess
@@ -37,6 +39,17 @@ class ApiServer:
         return AdapterSettings(
             self.url, self.token, options={"ca_file": str(self.ca_file), **options}
         )
+
+    def write_kubeconfig(self, path):
+        ca = base64.b64encode(self.ca_file.read_bytes()).decode()
+        cluster = {"server": self.url, "certificate-authority-data": ca}
+        content = {
+            "current-context": "test",
+            "clusters": [{"name": "loopback", "cluster": cluster}],
+            "users": [{"name": "admin", "user": {"token": self.token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "loopback", "user": "admin"}}],
+        }
+        path.write_text(json.dumps(content))
 
     def namespace(self, name=None):
         name = name or f"test-{uuid.uuid4().hex[:8]}"

@@ -1,7 +1,5 @@
 """What only a real server can show of the adapter: TLS, credentials, RBAC, quotas, compaction."""
 
-import base64
-import json
 import shutil
 from dataclasses import replace
 
@@ -33,15 +31,8 @@ SPEC = PodSpec(
 
 
 async def test_a_kubeconfig_signs_in_and_a_pod_comes_back_whole(api_server, tmp_path):
-    ca = base64.b64encode(api_server.ca_file.read_bytes()).decode()
-    cluster = {"server": api_server.url, "certificate-authority-data": ca}
-    config = {
-        "clusters": [{"name": "c", "cluster": cluster}],
-        "users": [{"name": "u", "user": {"token": api_server.token}}],
-        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
-    }
-    (tmp_path / "config").write_text(json.dumps(config))
-    options = {"kubeconfig": str(tmp_path / "config"), "context": "x"}
+    api_server.write_kubeconfig(tmp_path / "config")
+    options = {"kubeconfig": str(tmp_path / "config"), "context": "test"}
     async with KubernetesAdapter(AdapterSettings(options=options)) as pods:
         namespace = api_server.namespace()
         since = (await pods.list(namespace)).resource_version
