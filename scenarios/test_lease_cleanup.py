@@ -175,7 +175,8 @@ async def test_concurrency(sim: simkit.Sim) -> None:
 async def test_lost_reply(sim: simkit.Sim) -> None:
     """Replies about a lease are lost and a download fails, and no lease is left."""
     lost = ("lost-reply@registry.lease", "lost-reply@registry.return_lease", "error@storage.get")
-    await play(sim, [Update(staging=lost)])
+    # A controller need not retry, and then each fault costs one update.
+    await play(sim, [Update(staging=lost), *[Update()] * len(lost)])
 
 
 @simkit.scenario(runs=2, subject=UpdaterSubject)

@@ -59,7 +59,11 @@ class Stateless(ResourceSubject):
         return list(self.listed())
 
 
-ALL = scenarios("lock-safety") | scenarios("drift-redeploy")
+ALL = {
+    f"{suite}/{name}": scenario
+    for suite in ("lock-safety", "drift-redeploy")
+    for name, scenario in scenarios(suite).items()
+}
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -73,5 +77,5 @@ def test_a_sync_lock_that_nothing_respects_is_caught():
         def lock(self, config):
             return filelock.FileLock("unrelated.lock")
 
-    outcome = simkit.explore(ALL["test_rivals_take_turns"], subject=Unheeded)
+    outcome = simkit.explore(ALL["lock-safety/test_rivals_take_turns"], subject=Unheeded)
     assert outcome.failure.invariant == "lock-exclusive"

@@ -14,7 +14,7 @@ from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
 from simkit.faults.kinds import Fault
-from simkit.ports import Page, Rejected
+from simkit.ports import NotFound, Page, Rejected
 from simkit.ports.machines import Machine, MachineSpec
 
 
@@ -73,13 +73,20 @@ class ObservedMachines(Observed, View[Machine]):
             name=self.line.scope + spec.name,
             image=self._resource.image or spec.image,
             region=self._resource.region,
+            # A real machine would run the script, and pull an image that is only an example.
+            user_data="",
         )
         created = self.line.call("create", sent)
         self._rental(created).trouble, self.next_trouble = self.next_trouble, None
         return self.wrote(self._shown(created))
 
     def get(self, machine_id: str) -> Machine:
-        return self._shown(self.line.call("get", machine_id))
+        try:
+            return self._shown(self.line.call("get", machine_id))
+        except NotFound:
+            if any(m.id == machine_id for m in self.known()) and self.is_settled(machine_id):
+                self.line.note_trouble(f"machine {machine_id} has gone, and nobody destroyed it")
+            raise
 
     def list(self, cursor: str | None = None) -> Page[Machine]:
         page = self.line.call("list", cursor)

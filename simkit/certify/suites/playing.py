@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -53,6 +52,7 @@ class _Player:
     def __init__(self, declared: Declaration, observer: Observer, outside: Outside) -> None:
         self._declared, self._observer, self._outside = declared, observer, outside
         self._trial = outside.trial
+        self._port = f"{self._trial.guard.contract.name}."
         model = LoadedModel(model_for(self._trial), {})
         self._job = replace(declared.job(name="certify"), model=model, function=self._scenario)
         self._lines: list[Line] = []
@@ -85,8 +85,7 @@ class _Player:
 
     def _at_the_port(self, run: runner.Trial) -> runner.Trial:
         """Faults elsewhere would test the controller, and say nothing of the adapter."""
-        port = f"{self._trial.guard.contract.name}."
-        return replace(run, points=[p for p in run.points if p.operation.startswith(port)])
+        return replace(run, points=[p for p in run.points if p.operation.startswith(self._port)])
 
     async def _scenario(self, sim: Sim, **inputs: Any) -> None:
         line = Line(self._outside, sim._kernel)
@@ -137,7 +136,9 @@ class _Player:
             missed = {mark for run in self._passed for mark in run.marks} - reached
             if missed or self._aimed_in_vain:
                 raise Inconclusive(f"never happened: {min(missed, default='the fault it aims')}")
-        faults = Counter(str(strike) for run in self._passed for strike in run.strikes)
+        # An unaimed fault names no call. One at another port never came near the adapter.
+        struck = {str(strike) for run in self._passed for strike in run.strikes}
+        faults = [name for name in struck if "@" not in name or f"@{self._port}" in name]
         runs = f"{len(self._passed)} run{'s' * (len(self._passed) > 1)}"
         return f"{runs}, with {', '.join(sorted(faults)) or 'no faults'}"
 

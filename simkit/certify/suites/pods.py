@@ -123,6 +123,8 @@ class ObservedPods(Observed, View[Pod]):
             pod = self._shown(seen) if seen is not None and seen.uid == item.uid else None
         if pod is not None and pod.phase == "Pending" and not pod.terminating:
             self.line.await_boot(f"pod {pod.name}", self.written_s(pod.uid))
+        if pod is not None and pod.finished and not pod.terminating:
+            self.line.note_trouble(f"pod {pod.name} ended by itself; its image must keep running")
         return pod
 
     def early(self, written: Pod, seen: Pod | None) -> Pod | None:

@@ -40,7 +40,7 @@ class Service(Adapter):
         self.protocol, self.now_s, self.calls = protocol, 0.0, []
         self.fake = FAKES[protocol](World(model, clock or (lambda: self.now_s), lambda n: 0, None))
         self.capabilities = getattr(self.fake, "capabilities", None)
-        self._twists, self._lag_s = twists or {}, lag_s
+        self.twists, self._lag_s = twists or {}, lag_s
 
     def skip(self, seconds):
         self.now_s += seconds
@@ -56,7 +56,7 @@ class Service(Adapter):
                 args = (self.fake.token, *args[1:])
             reads = not operations_of(self.protocol)[method][0].writes
             with self.fake.lagging(self._lag_s) if reads else contextlib.nullcontext():
-                twist = self._twists.get(method)
+                twist = self.twists.get(method)
                 return twist(real, *args, **kwargs) if twist else real(*args, **kwargs)
 
         return call

@@ -34,7 +34,8 @@ def test_each_live_scenario_passes_on_reads_that_lag_as_far_as_declared(rig, pro
     live = rig(Service(protocol, lag_s=3))
     note = live.play(name)
     if name.endswith("lost-reply"):
-        assert ("error@tasks.list" if protocol is TaskPort else "lost-reply@") in note
+        # Only the reply to a write can be lost, and these two get no write from the controller.
+        assert ("error@" if protocol in (TaskPort, ObjectStoragePort) else "lost-reply@") in note
     if name.endswith("cancellation") and protocol is not MachinePort:
         assert "cancel@" in note
     assert "kill" not in note
@@ -64,6 +65,26 @@ def test_the_config_chooses_what_is_made(rig):
     (pod,) = asked
     assert (pod.namespace, pod.spec.image, pod.spec.limits) == ("default", "vendor/image:7", {})
     assert pod.name.startswith(live.trial.guard.prefix)
+
+
+def test_a_real_machine_is_given_no_script_to_run(rig):
+    asked = []
+    twists = {"create": lambda real, spec: asked.append(spec) or real(spec)}
+    rig(Service(MachinePort, twists)).play("deploy-pipeline/cancellation")
+    assert [(spec.image, spec.user_data) for spec in asked] == [("vendor/image:7", "")]
+
+
+def test_a_machine_that_the_cloud_takes_back_is_not_the_adapters_failure(rig):
+    service = Service(MachinePort)
+
+    def get(real, machine_id):
+        if machine_id == "m-1" and service.now_s > 10 and service.fake.usd_per_hour("m-1"):
+            service.fake.destroy("m-1")
+        return real(machine_id)
+
+    service.twists["get"] = get
+    assert rig(service).play("deploy-pipeline/restart")
+    assert list(service.fake.rentals) == ["m-1", "m-2"]
 
 
 def refuse(error, times=None):
