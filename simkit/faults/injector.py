@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -32,7 +32,7 @@ class Injector:
         self.has_struck = False
         self._plan = {(fault.step, fault.operation, fault.nth): fault for fault in plan}
         self._armed: dict[str, Injection] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, int] = defaultdict(int)
         self._wrong_listings = 0
         self._disk_full_until_s = 0.0
         kernel.on_disk_point = self._at_disk

@@ -7,18 +7,23 @@ step and leave the schedule of the others alone.
 
 from __future__ import annotations
 
+import _random
 from collections.abc import Sequence
-from random import Random
+from typing import Literal
 
 Recording = tuple[tuple[int, ...], ...]
+DropPoint = Literal["touch", "move", "pick"]
 
 
 class Choices:
     """Follows a recording and answers 0 past its end. Subclasses decide in other ways."""
 
+    # Whether `moved` is called. Following tasks has a cost, so it is off unless it is needed.
+    follows_tasks = False
+
     def __init__(self, script: Recording = ()) -> None:
         self.step = 0
-        self.touches = 0
+        self.touches = self.moves = 0
         # File operations take no time, so processes race over them only if they keep in step.
         self.in_lockstep = False
         self._script = script
@@ -48,9 +53,18 @@ class Choices:
     def touched(self, unit: object) -> None:
         """The unit that just ran touched a port, a file or a watched object."""
         self.touches += 1
+        self.follows_tasks = False
+
+    def moved(self, unit: object) -> None:
+        """The task that just ran now waits at another line than before."""
+        self.moves += 1
 
     def be_fair(self) -> None:
         """Starve nobody from here on."""
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self._made))
 
     def recording(self) -> Recording:
         return trimmed(self._made)
@@ -77,19 +91,26 @@ def trimmed(steps: Sequence[Sequence[int]]) -> Recording:
 class UniformChoices(Choices):
     def __init__(self, seed: int) -> None:
         super().__init__()
-        self._random = Random(seed).random
+        # random.Random gives the same numbers, and takes twice as long to make.
+        self._random = _random.Random(seed).random
 
     def _decide(self, count: int) -> int:
         return int(self._random() * count)
 
 
 class PriorityChoices(UniformChoices):
-    """Probabilistic concurrency testing: strict priorities, with a few drops after touches."""
+    """Probabilistic concurrency testing: strict priorities, with a few drops.
 
-    def __init__(self, seed: int, drops: int, expected_touches: int) -> None:
+    They fall after some of the `expected` touches, moves or picks: the fewer, the better the aim.
+    """
+
+    def __init__(self, seed: int, drops: int, expected: int, after: DropPoint = "touch") -> None:
         super().__init__(seed)
+        self.follows_tasks = after == "move"
         self._priorities: dict[object, float] = {None: 2.0}
-        self._drop_after = {1 + self._decide(expected_touches) for _ in range(drops)}
+        self._after = after
+        self._drop_after = {1 + self._decide(expected) for _ in range(drops)}
+        self._passed = 0
         self._fair = False
 
     def pick(self, units: Sequence[object]) -> int:
@@ -104,12 +125,24 @@ class PriorityChoices(UniformChoices):
             if priority > highest:
                 best, highest = index, priority
         self._made[-1].append(best)
+        if self._after == "pick":
+            self._pass(units[best])
         return best
 
     def touched(self, unit: object) -> None:
         self.touches += 1
-        if unit is not None and self.touches in self._drop_after:
-            self._priorities[unit] = -self.touches
+        if self._after == "touch":
+            self._pass(unit)
+
+    def moved(self, unit: object) -> None:
+        self._pass(unit)
 
     def be_fair(self) -> None:
         self._fair = True
+
+    def _pass(self, unit: object) -> None:
+        self._passed += 1
+        if self._passed in self._drop_after:
+            if unit is not None:
+                self._priorities[unit] = -self._passed
+            self.follows_tasks &= self._passed < max(self._drop_after)

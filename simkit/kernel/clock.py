@@ -1,9 +1,11 @@
-"""Virtual time, in whole microseconds. Timers are SimPy events, so SimPy processes share it."""
+"""Virtual time, in whole microseconds. It runs on SimPy, so SimPy processes share it."""
 
 from __future__ import annotations
 
-import math
+import functools
+from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
 import simpy
 from simpy.events import NORMAL
@@ -11,39 +13,58 @@ from simpy.events import NORMAL
 RESOLUTION_S = 1e-6
 # time.monotonic() has an arbitrary origin; zero would flatter code that treats 0 as "long ago".
 MONOTONIC_ORIGIN_S = 100_000.0
+_NEVER_S = 1e15
 
 
-class Timer(simpy.Event):
-    def __init__(self, env: simpy.Environment, action: Callable[[], object]) -> None:
-        super().__init__(env)
-        self._ok, self._value = True, None
-        self.action: Callable[[], object] | None = action
-        self.callbacks.append(_fire)
+class Alarm(Protocol):
+    def ring(self) -> None: ...
+
+
+class Timer:
+    __slots__ = ("_action",)
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._action: Callable[[], object] | None = action
 
     def cancel(self) -> None:
-        self.action = None
+        self._action = None
 
-
-def _fire(timer: Timer) -> None:
-    if timer.action is not None:
-        timer.action()
+    def ring(self) -> None:
+        if self._action is not None:
+            self._action()
 
 
 class Clock:
     """Timers fire by deadline, then in the order they were set."""
 
     def __init__(self) -> None:
-        self.env = simpy.Environment()
         self.now = 0.0
+        # One SimPy event serves every alarm with the same deadline.
+        self._alarms: dict[float, deque[Alarm]] = {}
+
+    @functools.cached_property
+    def env(self) -> simpy.Environment:
+        return simpy.Environment()
 
     def after(self, delay_s: float, action: Callable[[], object]) -> Timer:
-        timer = Timer(self.env, action)
-        if delay_s <= 0:
-            self.env.schedule(timer, NORMAL, 0)
-        elif delay_s != math.inf:
-            due = round(self.now + max(delay_s, RESOLUTION_S), 6)
-            self.env.schedule(timer, NORMAL, max(0, due - self.env.now))
+        timer = Timer(action)
+        self.set_alarm(delay_s, timer)
         return timer
+
+    def set_alarm(self, delay_s: float, alarm: Alarm) -> None:
+        if delay_s >= RESOLUTION_S:
+            due_s = self.now + delay_s
+            if due_s > _NEVER_S:
+                return
+            # A third of the cost of round(due_s, 6).
+            due_s = round(due_s * 1e6) / 1e6
+        else:
+            due_s = round(self.now + RESOLUTION_S, 6) if delay_s > 0 else self.now
+        alarms = self._alarms.get(due_s)
+        if alarms is None:
+            alarms = self._alarms[due_s] = deque()
+            self._schedule(due_s)
+        alarms.append(alarm)
 
     def next_due_s(self) -> float:
         return float(self.env.peek())
@@ -55,3 +76,21 @@ class Clock:
         horizon = self.now + RESOLUTION_S / 2
         while env.peek() <= horizon:
             env.step()
+
+    def _schedule(self, due_s: float) -> None:
+        env = self.env
+        event = simpy.Event(env)
+        event._ok, event._value = True, due_s
+        event.callbacks.append(self._ring)
+        env.schedule(event, NORMAL, max(0, due_s - env.now))
+
+    def _ring(self, event: simpy.Event) -> None:
+        alarms = self._alarms[event._value]
+        try:
+            while alarms:
+                alarms.popleft().ring()
+        finally:
+            if alarms:
+                self._schedule(event._value)
+            else:
+                del self._alarms[event._value]

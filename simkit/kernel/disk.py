@@ -130,10 +130,11 @@ class Disk:
                     buffered.flush()
 
     def close_all(self, process: Incarnation) -> None:
+        held = [(fd, file) for fd, file in self.open_files.items() if file.process is process]
+        if not held:
+            return
         with real_world():
-            for fd, file in list(self.open_files.items()):
-                if file.process is not process:
-                    continue
+            for fd, file in held:
                 self.closed(fd)
                 if raw := file.raw and file.raw():
                     io.FileIO.close(raw)

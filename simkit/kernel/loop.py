@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from simkit.kernel import sources
@@ -36,6 +36,8 @@ class SimFuture(asyncio.Future[Any]):
 
 
 class SimTask(asyncio.Task[Any]):
+    _place: list[int] | None = None
+
     def __init__(self, coro: Any, loop: SimLoop, **options: Any) -> None:
         loop.kernel.serial += 1
         self.serial = loop.kernel.serial
@@ -45,16 +47,58 @@ class SimTask(asyncio.Task[Any]):
     def __hash__(self) -> int:
         return self.serial
 
+    def has_moved_on(self) -> bool:
+        """Whether it waits at another line than when this was last asked."""
+        before = self._place
+        self._place = [frame.f_lasti for frame in sources.await_chain(self.get_coro())]
+        return self._place != before
+
+
+class _Callback(asyncio.Handle):
+    """Cheaper than asyncio's own, which asks about debug mode at each turn."""
+
+    __slots__ = ()
+    _source_traceback = _repr = None
+
+    def __init__(self, callback: Any, args: Any, loop: SimLoop, context: Context | None) -> None:
+        self._callback = callback
+        self._args = args
+        self._loop = loop
+        self._context = copy_context() if context is None else context
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._callback = self._args = None  # type: ignore[assignment]
+
+
+class _Timer(_Callback, asyncio.TimerHandle):
+    __slots__ = ()
+    _when: float
+
+    def ring(self) -> None:
+        if not self._cancelled:
+            loop = self._loop
+            loop.ready.append((None, True, self._callback, self._args, self._context, self))
+            strand = loop._strand
+            if strand is not None and not strand.queued and strand.idle_in is loop:
+                loop.kernel.wake(strand)
+
+
+# A callback that may run: its task's number, or None for a plain one; whether nothing may overtake
+# it; what to call, with what, and in which context; and the task or handle.
+Ready = tuple[int | None, bool, Callable[..., object], Any, Context, Any]
+
 
 class SimLoop(asyncio.BaseEventLoop):
     _stopping: bool
 
     def __init__(self, process: Incarnation) -> None:
         super().__init__()
-        self.set_debug(False)
+        self._debug = False
         self.process = process
         self.kernel = process.kernel
-        self.ready: deque[tuple[asyncio.Handle, SimTask | None, bool]] = deque()
+        self.ready: deque[Ready] = deque()
         self.tasks: list[asyncio.Task[Any]] = []
         self._prune_at = 64
         self._strand: Strand | None = None
@@ -85,16 +129,25 @@ class SimLoop(asyncio.BaseEventLoop):
     def call_soon(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
-        handle = asyncio.Handle(callback, args, self, context)
         task = getattr(callback, "__self__", None)
+        handle: Any = None
         # A task's step has no name, and its wake-up has this one; task.cancel is a plain callback.
-        if type(task) is SimTask and getattr(callback, "__name__", "task_wakeup") == "task_wakeup":
+        if (
+            type(task) is SimTask
+            and context is not None
+            and getattr(callback, "__name__", "task_wakeup") == "task_wakeup"
+        ):
+            # Only asyncio itself schedules these, and it has no use for a handle.
             in_order = not task.started or self._catching_up or task.cancelling() > 0
             task.started = True
-            self._enqueue(handle, task, in_order)
+            self.ready.append((task.serial, in_order, callback, args, context, task))
         else:
-            self._enqueue(handle, None, True)
-        return handle
+            handle = _Callback(callback, args, self, context)
+            self.ready.append((None, True, callback, args, handle._context, handle))
+        strand = self._strand
+        if strand is not None and strand.idle_in is self:
+            self.kernel.wake(strand)
+        return handle  # type: ignore[no-any-return]
 
     def call_soon_threadsafe(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
@@ -110,51 +163,59 @@ class SimLoop(asyncio.BaseEventLoop):
     def call_later(  # type: ignore[override]
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
-        return self.call_at(self.time() + delay, callback, *args, context=context)
+        if self.process.dead or local.strand is None:
+            running()
+        clock = self.kernel.clock
+        timer = _Timer(callback, args, self, context)
+        timer._when = MONOTONIC_ORIGIN_S + clock.now + delay
+        clock.set_alarm(delay, timer)
+        return timer
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
-        running()
-        handle = asyncio.TimerHandle(when, callback, args, self, context)
-
-        def fire() -> None:
-            if not handle.cancelled():
-                self._enqueue(handle, None, True)
-
-        self.kernel.clock.after(when - self.time(), fire)
-        return handle
-
-    def _enqueue(self, handle: asyncio.Handle, task: SimTask | None, in_order: bool) -> None:
-        self.ready.append((handle, task, in_order))
-        strand = self._strand
-        if strand is not None and strand.idle_in is self:
-            self.kernel.wake(strand)
+        timer: Any = self.call_later(when - self.time(), callback, *args, context=context)
+        timer._when = when
+        return timer  # type: ignore[no-any-return]
 
     def _run_once(self) -> None:
         strand = self._strand = running()
-        if not self._stopping:
-            strand.idle_in = self
-            self.kernel.await_callback(strand, bool(self.ready))
-            strand.idle_in = None
-            self._run(strand, strand.picked)
-        if self._stopping:
-            # A real loop finishes its batch before it stops.
-            for _ in range(len(self.ready)):
-                self._run(running(), 0)
-            strand.unit = strand
-
-    def _run(self, strand: Strand, index: int) -> None:
-        handle, strand.unit, _ = self.ready[index]
-        del self.ready[index]
-        if handle.cancelled():
-            return
-        # Timers that piled up during a stall wake their tasks in deadline order.
-        self._catching_up = (
-            type(handle) is asyncio.TimerHandle and handle.when() < self.time() - RESOLUTION_S
-        )
-        handle._run()
-        self._catching_up = False
+        kernel, choices, ready = self.kernel, self.kernel.choices, self.ready
+        left = None  # Once the loop is stopping: a real one finishes its batch first.
+        while True:
+            if self._stopping:
+                left = len(ready) if left is None else left - 1
+                if not left:
+                    break
+                index = 0
+                running()
+            elif not ready or (index := kernel.step_alone(strand, ready)) < 0:
+                strand.idle_in = self
+                kernel.await_callback(strand, bool(ready))
+                strand.idle_in = None
+                index = strand.picked
+            strand.unit, _, callback, args, context, owner = ready[index]
+            del ready[index]
+            if strand.unit is None:
+                if owner._cancelled:
+                    continue
+                # Timers that piled up during a stall wake their tasks in deadline order.
+                if type(owner) is _Timer:
+                    now_s = MONOTONIC_ORIGIN_S + kernel.clock.now
+                    self._catching_up = owner._when < now_s - RESOLUTION_S
+            try:
+                context.run(callback, *args)
+            except (SystemExit, KeyboardInterrupt):
+                raise
+            except BaseException as error:
+                message = f"Exception in callback {callback!r}"
+                self.call_exception_handler(
+                    {"message": message, "exception": error, "handle": owner}
+                )
+            self._catching_up = False
+            if choices.follows_tasks and strand.unit is not None and owner.has_moved_on():
+                choices.moved(strand.unit)
+        strand.unit = strand
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
@@ -188,9 +249,6 @@ class SimLoop(asyncio.BaseEventLoop):
 
     def remove_signal_handler(self, sig: Any) -> bool:
         return True
-
-    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
-        pass
 
     def _write_to_self(self) -> None:
         pass

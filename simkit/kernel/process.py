@@ -70,8 +70,10 @@ class Incarnation:
 
     def enter(self) -> None:
         os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
-        with contextlib.suppress(FileNotFoundError):
+        try:  # noqa: SIM105 - this runs at every switch, and suppress() would double its cost.
             os.chdir(self.cwd)
+        except FileNotFoundError:
+            pass
         sys.argv = self.argv
         self.modules.enter()
 

@@ -7,9 +7,7 @@ import asyncio
 import gc
 import os
 import random
-import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
@@ -34,12 +32,12 @@ from simkit.kernel.context import Killed, local
 from simkit.kernel.patching import Patches
 from simkit.kernel.process import Incarnation
 from simkit.kernel.scheduler import Kernel
+from simkit.kernel.scratch import Scratch
 from simkit.kernel.sources import Tracer
 from simkit.kernel.strand import Strand
 from simkit.kernel.watchdog import Watchdog
 
 SCENARIO = "scenario"
-_MEMORY_DISK = "/dev/shm"
 _one_at_a_time = _thread.allocate_lock()
 
 
@@ -68,9 +66,12 @@ class Machine:
         self._patches.undo()
 
     def _install(self, patches: Patches) -> None:
-        parent = _MEMORY_DISK if os.access(_MEMORY_DISK, os.W_OK) else None
-        self._root = os.path.realpath(tempfile.mkdtemp(prefix="simkit-", dir=parent))
-        patches.on_undo(lambda: shutil.rmtree(self._root, ignore_errors=True))
+        self._scratch = Scratch()
+        self._root = self._scratch.root
+        patches.on_undo(self._scratch.remove)
+        home = os.fsencode(self._root)
+        self._environ = {k: v for k, v in os.environb.items() if _is_inherited(k)}
+        self._environ |= {b"HOME": home, b"TMPDIR": home}
         random_state = random.getstate()
         patches.on_undo(lambda: random.setstate(random_state))
         if numpy_random := sys.modules.get("numpy.random"):
@@ -103,10 +104,8 @@ class Machine:
         random.seed(entropy)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(entropy % 2**32)
-        outside = _Outside()
-        home = os.fsencode(self._root)
-        environ = {k: v for k, v in outside.environ.items() if _is_inherited(k)}
-        environ |= {b"HOME": home, b"TMPDIR": home}
+        outside = _Outside(kernel.disk.real_cwd)
+        environ = self._environ.copy()
         process = Incarnation(kernel, SCENARIO, environ, self._root, modules.PrivateModules())
         strand = kernel.main = kernel.current = Strand(process, SCENARIO)
         strand.ident = _thread.get_ident()
@@ -120,25 +119,14 @@ class Machine:
             _play(kernel, scenario)
         finally:
             try:
-                with warnings.catch_warnings():
-                    # Unwinding strands coroutines and files that a real kill would just drop.
-                    warnings.simplefilter("ignore")
-                    _tear_down(kernel)
+                _tear_down(kernel)
             finally:
                 local.strand = self._watchdog.kernel = None
                 outside.restore(traced)
-                self._wipe_disk()
-        if kernel.crash is not None or kernel.interrupted:
+                self._scratch.wipe()
+        if kernel.crash is not None or self._watchdog.interrupted:
             raise kernel.crash or KeyboardInterrupt
         return kernel
-
-    def _wipe_disk(self) -> None:
-        os.makedirs(self._root, exist_ok=True)
-        for entry in list(os.scandir(self._root)):
-            if entry.is_dir(follow_symlinks=False):
-                shutil.rmtree(entry.path)
-            else:
-                os.unlink(entry.path)
 
 
 def _is_inherited(variable: bytes) -> bool:
@@ -149,9 +137,9 @@ def _is_inherited(variable: bytes) -> bool:
 class _Outside:
     """The caller's own surroundings, set aside for the length of a run."""
 
-    def __init__(self) -> None:
+    def __init__(self, cwd: str) -> None:
         self.environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-        self._cwd = os.getcwd()
+        self._cwd = cwd
         self._argv = sys.argv
         self._loop = asyncio._get_running_loop()
         self._trace = sys.gettrace()
@@ -210,6 +198,18 @@ def _tear_down(kernel: Kernel) -> None:
     kernel.end()
     for process in kernel.incarnations:
         process.die()
+    first, *others = kernel.incarnations
+    tasks = [task for event_loop in first.loops for task in event_loop.tasks]
+    if not others and len(first.strands) == 1 and all(task.done() for task in tasks):
+        first.unwind_tasks(kernel.main)
+        return
+    with warnings.catch_warnings():
+        # Unwinding strands coroutines and files that a real kill would just drop.
+        warnings.simplefilter("ignore")
+        _unwind(kernel)
+
+
+def _unwind(kernel: Kernel) -> None:
     for process in kernel.incarnations:
         # The first strand goes last: it unwinds the tasks of every loop in the process.
         for strand in reversed(process.strands):

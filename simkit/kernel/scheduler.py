@@ -6,8 +6,10 @@ over only if another strand is picked, so a run with one strand never switches t
 
 from __future__ import annotations
 
+import functools
 import math
 import re
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from random import Random
@@ -24,6 +26,7 @@ from simkit.kernel.strand import Strand
 from simkit.kernel.waits import who_waits
 
 if TYPE_CHECKING:
+    from simkit.kernel.loop import Ready
     from simkit.kernel.process import Incarnation, Process
 
 MAX_STEPS = 2_000_000
@@ -38,6 +41,15 @@ _REORDER_WINDOW = 32
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
+def _may_run_next(ready: deque[Ready]) -> list[object]:
+    units: list[object] = []
+    for entry in ready if len(ready) <= _REORDER_WINDOW else islice(ready, _REORDER_WINDOW):
+        units.append(entry[0])
+        if entry[1]:
+            break
+    return units
+
+
 class Kernel:
     main: Strand
     current: Strand
@@ -46,7 +58,7 @@ class Kernel:
     def __init__(self, root: str, choices: Choices, entropy: int) -> None:
         self.clock = Clock()
         self.choices = choices
-        self.entropy = Random(entropy)
+        self._entropy_seed = entropy
         self.disk = Disk(self, root)
         self.history: list[Event] = []
         # By kind of event; those under "" hear every kind.
@@ -69,6 +81,10 @@ class Kernel:
         # Above zero while timers and invariants run. They see the world and are not part of it.
         self.observing = 0
         self._runnable: list[Strand] = []
+
+    @functools.cached_property
+    def entropy(self) -> Random:
+        return Random(self._entropy_seed)
 
     def record(self, actor: str, kind: str, text: str, data: Any = None, where: str = "") -> None:
         if self.ending:
@@ -194,6 +210,27 @@ class Kernel:
     def sleep(self, strand: Strand, seconds: float) -> None:
         self.wait(strand, bool, [], f"a sleep of {seconds:g} s", seconds)
 
+    def step_alone(self, strand: Strand, ready: deque[Ready]) -> int:
+        """The next callback for a loop that has no rival, or -1. It picks just as `_next` would."""
+        process = strand.process
+        if (
+            self._runnable
+            or process.dead
+            or process.paused
+            or self.interrupted
+            or self.stalled_steps >= _SPIN_STEPS
+            or self.steps >= MAX_STEPS
+        ):
+            return -1
+        if self.touched:
+            self.touched = False
+            self.choices.touched(strand.unit)
+        self.steps += 1
+        self.stalled_steps += 1
+        if ready[0][1] or len(ready) == 1:
+            return 0
+        return self.choices.pick(_may_run_next(ready))
+
     def await_callback(self, strand: Strand, has_ready: bool) -> None:
         """Return when the strand's loop may run the callback at `strand.picked`."""
         if has_ready:
@@ -269,13 +306,9 @@ class Kernel:
                 options.append((strand, 0))
                 units.append(strand.unit)
                 continue
-            for index, (_, task, in_order) in enumerate(
-                islice(strand.idle_in.ready, _REORDER_WINDOW)
-            ):
+            for index, unit in enumerate(_may_run_next(strand.idle_in.ready)):
                 options.append((strand, index))
-                units.append(task)
-                if in_order:
-                    break
+                units.append(unit)
         return self._take(*options[self.choices.pick(units) if len(options) > 1 else 0])
 
     def _take(self, strand: Strand, index: int) -> Strand:

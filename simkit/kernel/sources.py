@@ -128,3 +128,12 @@ class Tracer:
                 headline = self._describe(error).partition("\n")[0]
                 self._stopped[id(error)] = (error, f"{headline} ({at})")
         return self
+
+
+def await_chain(coroutine: Any) -> list[FrameType]:
+    """The frames of a suspended coroutine, outermost first."""
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):
+        frames.append(frame)
+        coroutine = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
+    return frames

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from simkit.kernel import sources
 from simkit.kernel.threads import IDLE
@@ -28,21 +28,13 @@ def who_waits(kernel: Kernel, *, spawned_only: bool = False) -> list[str]:
                 lines.append(f"  {strand.name} {doing}{place}")
         for loop in process.loops:
             for task in loop.tasks:
-                frames = [] if task.done() else _await_chain(task.get_coro())
+                frames = [] if task.done() else sources.await_chain(task.get_coro())
                 if place := sources.first_user_line(reversed(frames)):
                     name = sources.task_name(task)
                     lines.append(f"  {process.name}: {name} waits in {_what(frames[-1])}{place}")
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"  and {len(lines) - _MAX_LINES} more"]
     return lines
-
-
-def _await_chain(coroutine: Any) -> list[FrameType]:
-    frames = []
-    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):
-        frames.append(frame)
-        coroutine = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
-    return frames
 
 
 def _what(frame: FrameType) -> str:

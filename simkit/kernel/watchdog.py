@@ -25,6 +25,7 @@ _SLOW_FOR_GOOD_REASON = ("bdb", "pydevd", "_pydevd_bundle", "importlib._bootstra
 class Watchdog:
     def __init__(self) -> None:
         self.kernel: Kernel | None = None
+        self.interrupted = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="simkit-watchdog", daemon=True)
 
@@ -42,6 +43,8 @@ class Watchdog:
             patches.on_undo(lambda: set_handler(signal.SIGINT, signal.default_int_handler))
 
     def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
+        # Remembered as well as raised: a finalizer that it lands in would swallow it.
+        self.interrupted = True
         if self.kernel is None or self.kernel.interrupted:
             raise KeyboardInterrupt
         self.kernel.interrupted = True

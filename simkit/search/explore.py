@@ -1,146 +1,169 @@
 """The search: many runs of one scenario, until the budget or enough findings end it."""
 
-import hashlib
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 from simkit.errors import InputError
-from simkit.kernel.run import Machine
 from simkit.kernel.wallclock import Real
-from simkit.search import story
+from simkit.search import story, token
+from simkit.search.coverage import Coverage
 from simkit.search.inputs import Example
-from simkit.search.outcome import Finding, Outcome
+from simkit.search.outcome import Outcome
 from simkit.search.planner import Planner
-from simkit.search.runner import Case, Job, Runner, Trial
+from simkit.search.replaying import replay_case
+from simkit.search.runner import Case, Job, Runner, Trial, runner_for
+from simkit.search.shards import RUNS_PER_SHARD, Budget, Results, Shard, Tally, add_counts
 from simkit.search.shrink import Shrinker
-from simkit.wire import intercept
+from simkit.search.sweep import single_faults
+
+__all__ = ["Budget", "Search", "ShardSearch"]
 
 _RUNS_PER_EXAMPLE = 4
 _RUNS_PER_EXAMPLE_WITH_FAULTS = 8
-# Each further run would cost real seconds, or would fail in the same place.
-_ENDS_SEARCH = ("hang", "escape")
+# Of those runs, while the sweep of single faults lasts.
+_SWEPT_PER_EXAMPLE = 4
+_SWEPT_PER_SHARD = RUNS_PER_SHARD // _RUNS_PER_EXAMPLE_WITH_FAULTS * _SWEPT_PER_EXAMPLE
+_SCHEDULES_FOR_SAVED = 8
 _NOT_DETERMINISTIC = (
     "{id} did not fail again on the same choices, so its token may not replay it. Something "
     "outlives a run or is outside the simulation: a global, a cache, a fixture or a real file."
 )
 
 
-@dataclass(frozen=True)
-class Budget:
-    runs: int | None
-    seed: int = 0
-    seconds: float | None = None
-    max_failures: int | None = 1
-    shrink: bool = True
-
-    def __post_init__(self) -> None:
-        for name in ("runs", "max_failures"):
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or value < 1):
-                raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
-
-
 class Search:
+    """Every shard in turn, in this process."""
+
     def __init__(
         self, job: Job, budget: Budget, progress: Callable[[int, int], None] | None = None
     ) -> None:
         self._job = job
         self._budget = budget
         self._progress = progress
-        self._runs = self._discarded = 0
-        self._digest = hashlib.sha256()
-        self._findings: dict[str, Finding] = {}
-        self._seen: set[str] = set()
-        self._notes: list[str] = []
-        self._fired: Counter[str] = Counter()
-        self._marks = dict.fromkeys(job.sometimes, 0)
+        self._tally = Tally(budget)
+        self._current: ShardSearch | None = None
 
     def run(self) -> Outcome:
-        budget = self._budget
+        budget, tally = self._budget, self._tally
         deadline = Real.monotonic() + (math.inf if budget.seconds is None else budget.seconds)
-        with Machine(intercept.install) as machine:
-            runner = Runner(machine, self._job)
-            for example, trial in self._trials(runner):
-                self._count(trial)
-                if trial.violation is not None:
-                    self._investigate(runner, example, trial)
-                if self._progress is not None:
-                    self._progress(self._runs, len(self._findings))
-                if (
-                    self._runs == budget.runs
-                    or len(self._findings) == budget.max_failures
-                    or any(found.invariant in _ENDS_SEARCH for found in self._findings.values())
-                    or Real.monotonic() >= deadline
-                ):
-                    break
-        return self.outcome()
+        with runner_for(self._job) as runner:
+            enough = False
+            while tally.has_shard and not enough:
+                shard = tally.next_shard()
+                self._current = search = ShardSearch(runner, shard)
+                for results in search.steps():
+                    found = len(tally.total.findings.keys() | results.findings.keys())
+                    if self._progress is not None:
+                        self._progress(tally.total.runs + results.runs, found)
+                    if enough := found == budget.max_failures or Real.monotonic() >= deadline:
+                        break
+                tally.record(shard.number, search.results())
+                self._current = None
+        return tally.total.outcome()
 
     def outcome(self) -> Outcome:
-        doubts = [] if self._findings else self._doubts()
-        return Outcome(
-            "fail" if self._findings else "inconclusive" if doubts else "pass",
-            self._runs,
-            self._digest.hexdigest()[:16],
-            tuple(self._findings.values()),
-            tuple(self._notes + doubts),
-            dict(sorted(self._fired.items())),
-            dict(self._marks),
-        )
+        """So far."""
+        unfinished = [] if self._current is None else [self._current.results()]
+        return self._tally.so_far(*unfinished).outcome()
 
-    def _trials(self, runner: Runner) -> Iterator[tuple[Example, Trial]]:
-        job, seed = self._job, self._budget.seed
-        planner = Planner(seed, job.faults, job.model.model.bounds)
+
+class ShardSearch:
+    def __init__(self, runner: Runner, shard: Shard) -> None:
+        self._runner = runner
+        self._job = job = runner.job
+        self._shard = shard
+        self._results = Results(marks=dict.fromkeys(job.sometimes, 0))
+        self._results.wants_faults = bool(job.faults)
+        self._coverage = Coverage(job.faults)
+
+    def steps(self) -> Iterator[Results]:
+        """Makes the shard's runs, pausing after each."""
+        results, shard = self._results, self._shard
+        deadline = Real.monotonic() + (math.inf if shard.seconds is None else shard.seconds)
+        for saved in shard.saved:
+            self._try_saved(saved)
+            if results.ends_search:
+                return
+        for example, trial in self._trials():
+            self._count(trial)
+            if trial.violation is not None:
+                self._investigate(example, trial)
+            yield results
+            if results.runs == shard.runs or (trial.violation and results.ends_search):
+                return
+            if Real.monotonic() >= deadline:
+                return
+
+    def results(self) -> Results:
+        return replace(self._results, coverage=self._coverage.table())
+
+    def _try_saved(self, text: str) -> None:
+        try:
+            saved = token.decode(text)
+            trial, _, _ = replay_case(self._runner, saved, _SCHEDULES_FOR_SAVED, traced=False)
+        except InputError:
+            return  # The scenario has changed since, and takes other inputs.
+        if trial.violation is not None:
+            self._investigate(Example(saved.inputs), trial)
+
+    def _trials(self) -> Iterator[tuple[Example, Trial]]:
+        job, runner, seed = self._job, self._runner, self._shard.seed
+        bounds = job.model.model.bounds
+        planner = Planner(seed, job.faults, bounds, self._shard.number * RUNS_PER_SHARD)
         repeats = _RUNS_PER_EXAMPLE_WITH_FAULTS if job.faults else _RUNS_PER_EXAMPLE
-        trial = None
+        trial, sweep = None, None
         for example in job.space.examples(seed):
             case = Case(example.inputs, entropy=planner.entropy())
             clean = trial = runner.run(case, planner.schedule(trial))
             yield example, clean
+            if sweep is None:
+                singles = [] if job.space.names else single_faults(clean, job.faults, bounds)
+                sweep = [replace(case, faults=(fault,)) for fault in singles]
+                del sweep[: self._shard.number * _SWEPT_PER_SHARD]
             # Faults would add nothing to an example that fails without them.
-            for _ in range(0 if clean.violation or clean.discarded else repeats - 1):
-                faults = planner.faults(clean, trial) if job.faults else ()
-                case = Case(example.inputs, faults, entropy=planner.entropy())
-                trial = runner.run(case, planner.schedule(trial))
+            for turn in range(0 if clean.violation or clean.discarded else repeats - 1):
+                if sweep and turn < _SWEPT_PER_EXAMPLE:
+                    trial = runner.run(sweep.pop(0))
+                else:
+                    faults = planner.faults(clean, trial) if job.faults else ()
+                    case = Case(example.inputs, faults, entropy=planner.entropy())
+                    trial = runner.run(case, planner.schedule(trial))
                 yield example, trial
 
     def _count(self, trial: Trial) -> None:
-        self._runs += 1
-        self._discarded += trial.discarded
-        self._digest.update(trial.digest.encode())
-        self._fired.update(str(strike.fault) for strike in trial.strikes)
-        for mark, reached in trial.marks.items():
-            self._marks[mark] = self._marks.get(mark, 0) + reached
+        results = self._results
+        results.runs += 1
+        results.discarded += trial.discarded
+        results.extend_digest(trial.digest)
+        for strike in trial.strikes:
+            results.fired[strike.fault.value] += 1
+        add_counts(results.marks, trial.marks)  # type: ignore[arg-type]
+        self._coverage.count(trial)
 
-    def _investigate(self, runner: Runner, example: Example, failing: Trial) -> None:
+    def _is_known(self, trial: Trial) -> bool:
+        return trial.id in self._results.seen or trial.id in self._shard.known
+
+    def _investigate(self, example: Example, failing: Trial) -> None:
         assert failing.violation is not None
-        if failing.id in self._seen:
+        results = self._results
+        if self._is_known(failing):
             return
-        self._seen.add(failing.id)
+        results.seen.add(failing.id)
         if failing.violation.invariant == "hang":
-            self._findings[failing.id] = story.finding(self._job, failing)
+            results.findings[failing.id] = story.finding(self._job, failing)
             return
-        shrinker = Shrinker(runner, failing)
-        if self._budget.shrink:
+        shrinker = Shrinker(self._runner, failing)
+        if self._shard.shrink:
             shrinker.drop_faults()
-            if shrinker.best is not failing and shrinker.best.id in self._seen:
+            if shrinker.best.id != failing.id and self._is_known(shrinker.best):
                 return
-            self._seen.add(shrinker.best.id)
+            results.seen.add(shrinker.best.id)
             shrinker.shrink(example)
         best = shrinker.best
-        self._seen.add(best.id)
-        if best.id not in self._findings:
-            told = runner.run(best.case, traced=True)
+        results.seen.add(best.id)
+        if best.id not in results.findings:
+            told = self._runner.run(best.case, traced=True)
             if told.violation is None or told.digest != best.digest:
-                self._notes.append(_NOT_DETERMINISTIC.format(id=best.id))
+                results.notes.append(_NOT_DETERMINISTIC.format(id=best.id))
                 told = best
-            self._findings[best.id] = story.finding(self._job, told)
-
-    def _doubts(self) -> list[str]:
-        doubts = [f"never happened: {mark}" for mark, runs in self._marks.items() if not runs]
-        if self._job.faults and not self._fired:
-            doubts.append("never happened: any of the faults that the scenario asks for")
-        if self._discarded == self._runs:
-            doubts.append("assume() rejected every input")
-        return doubts
+            results.findings[best.id] = story.finding(self._job, told)

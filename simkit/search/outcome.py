@@ -30,6 +30,7 @@ class Finding:
     events_omitted: int = field(default=0, repr=False)
     swallowed: tuple[str, ...] = field(default=(), repr=False)
     needs: str = field(default="", repr=False)  # What the shrinker could not take away.
+    cause: str = field(default="", repr=False)  # The same for findings that one fix should end.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Outcome:
     notes: tuple[str, ...] = ()  # Why it is inconclusive, or how a replay differed.
     faults_fired: dict[str, int] = field(default_factory=dict)
     marks: dict[str, int] = field(default_factory=dict)  # Runs that reached each "sometimes".
+    # By operation, how often each fault that could strike there did. Empty if it was never called.
+    coverage: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
 
     @property
     def failure(self) -> Finding | None:

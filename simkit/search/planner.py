@@ -11,7 +11,7 @@ from random import Random
 from typing import TypeVar
 
 from simkit.faults.kinds import ALL, UNAIMED, Bounds, Fault, Injection, Point, Selection
-from simkit.kernel.choices import Choices, PriorityChoices, UniformChoices
+from simkit.kernel.choices import Choices, DropPoint, PriorityChoices, UniformChoices
 from simkit.search.runner import Trial
 
 T = TypeVar("T")
@@ -22,15 +22,21 @@ _MAX_FAULTS = 6
 _EXTEND_CHANCE = 0.45
 _PRIORITY_CHANCE = 0.7
 _LOCKSTEP_CHANCE = 0.4
+_RARE_MOVES = 0.75
 _DROPS = (1, 1, 2, 2, 3)
+# Once a single drop has had its chance at every place, more of them find more.
+_DEEP_DROPS = (2, 2, 3, 3, 3)
+_SHALLOW_RUNS_PER_PLACE = 3
 _SHARES_OF_BOUND = (1.0, 1.0, 0.3, 0.05)
 
 
 class Planner:
-    def __init__(self, seed: int, selection: Selection, bounds: Bounds) -> None:
+    def __init__(self, seed: int, selection: Selection, bounds: Bounds, runs_before: int = 0):
         self._random = Random(seed)
+        self._schedules = 0 if selection else runs_before
         self._selection = selection
         self._bounds = bounds
+        self._survey = Choices()
         self._tried: defaultdict[Hashable, float] = defaultdict(float)
         self._allowed: dict[tuple[str, frozenset[Fault]], list[Fault]] = {}
 
@@ -39,13 +45,29 @@ class Planner:
 
     def schedule(self, previous: Trial | None) -> Choices:
         if previous is None:
-            return Choices()
+            self._survey.follows_tasks = True
+            return self._survey
+        # With faults, a schedule is one of many for each plan, so few have been tried.
+        self._schedules += not self._selection
         seed = self._random.getrandbits(32)
-        choices = UniformChoices(seed)
+        choices: Choices
         if self._random.random() < _PRIORITY_CHANCE:
-            choices = PriorityChoices(seed, self._random.choice(_DROPS), previous.touches)
+            places, kind = self._drop_points(previous)
+            is_deep = self._schedules > _SHALLOW_RUNS_PER_PLACE * places
+            drops = self._random.choice(_DEEP_DROPS if is_deep else _DROPS)
+            choices = PriorityChoices(seed, drops, places, kind)
+        else:
+            choices = UniformChoices(seed)
         choices.in_lockstep = self._random.random() < _LOCKSTEP_CHANCE
         return choices
+
+    def _drop_points(self, previous: Trial) -> tuple[int, DropPoint]:
+        """How many places a priority could drop at, and of what kind."""
+        if previous.touches:
+            return previous.touches, "touch"
+        # Nothing says what is shared. A task that moves on to another await has run new lines.
+        moves, picks = self._survey.moves, self._survey.count
+        return (moves, "move") if 0 < moves < picks * _RARE_MOVES else (picks, "pick")
 
     def faults(self, clean: Trial, previous: Trial) -> tuple[Injection, ...]:
         plan = previous.case.faults

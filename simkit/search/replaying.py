@@ -4,29 +4,35 @@ from collections import Counter
 
 from simkit.errors import InputError
 from simkit.kernel.choices import UniformChoices
-from simkit.kernel.run import Machine
 from simkit.search import plain, story
 from simkit.search.outcome import Outcome
-from simkit.search.runner import Case, Job, Runner
+from simkit.search.runner import Case, Job, Runner, Trial, runner_for
 from simkit.search.token import Token, hash_seed
-from simkit.wire import intercept
 
 FURTHER_SCHEDULES = 50
 
 
-def replay_token(job: Job, token: Token) -> Outcome:
-    _check_inputs(job, token)
+def replay_case(
+    runner: Runner, token: Token, further_schedules: int, *, traced: bool
+) -> tuple[Trial, int, int]:
+    """The last run made, how many were, and the most faults that struck in any."""
+    _check_inputs(runner.job, token)
     case = Case(token.inputs, token.faults, token.choices, token.entropy)
+    trial = runner.run(case, traced=traced)
+    runs, most_struck = 1, len(trial.case.faults)
+    if trial.digest != token.digest:
+        while trial.violation is None and runs <= further_schedules:
+            trial = runner.run(case, UniformChoices(runs), traced=traced)
+            runs, most_struck = runs + 1, max(most_struck, len(trial.case.faults))
+    return trial, runs, most_struck
+
+
+def replay_token(job: Job, token: Token) -> Outcome:
     notes = _hash_seed_note(token)
-    with Machine(intercept.install) as machine:
-        runner = Runner(machine, job)
-        trial = runner.run(case, traced=True)
-        runs, most_struck = 1, len(trial.case.faults)
-        if trial.digest != token.digest:
-            notes.append("the schedule diverged from the token's, as it does when the code changes")
-            while trial.violation is None and runs <= FURTHER_SCHEDULES:
-                trial = runner.run(case, UniformChoices(runs), traced=True)
-                runs, most_struck = runs + 1, max(most_struck, len(trial.case.faults))
+    with runner_for(job) as runner:
+        trial, runs, most_struck = replay_case(runner, token, FURTHER_SCHEDULES, traced=True)
+    if runs > 1 or trial.digest != token.digest:
+        notes.append("the schedule diverged from the token's, as it does when the code changes")
     if runs > 1:
         notes.append(f"the same inputs and faults were tried under {runs - 1} further schedules")
     if trial.violation is None and most_struck < len(token.faults):

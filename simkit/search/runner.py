@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from hypothesis.errors import HypothesisException, UnsatisfiedAssumption
@@ -23,6 +23,7 @@ from simkit.kernel.scheduler import Kernel
 from simkit.search import plain
 from simkit.search.inputs import Inputs, InputSpace
 from simkit.search.sim import Sim, Steps
+from simkit.wire import intercept
 
 Scenario = Callable[..., Awaitable[Any]]
 # pytest.skip, pytest.xfail and pytest.exit speak to the test runner, not about the code.
@@ -52,7 +53,7 @@ class Case:
     entropy: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trial:
     """A finished run. Its `case` has the choices made and only the faults that struck."""
 
@@ -65,7 +66,7 @@ class Trial:
     touches: int
     swallowed: list[str]
 
-    @functools.cached_property
+    @property
     def digest(self) -> str:
         return history.digest(self.history, self.case.choices)
 
@@ -120,7 +121,7 @@ class Runner:
             violation.message = "\n".join([violation.message, *caveats])
         injector = sims[0]._injector
         return Trial(
-            replace(case, faults=tuple(injector.fired), choices=choices.recording()),
+            Case(case.inputs, tuple(injector.fired), choices.recording(), case.entropy),
             None if discarded else kernel.violation,
             discarded,
             kernel.history,
@@ -129,3 +130,9 @@ class Runner:
             choices.touches,
             kernel.tracer.swallowed() if kernel.tracer else [],
         )
+
+
+@contextlib.contextmanager
+def runner_for(job: Job) -> Iterator[Runner]:
+    with Machine(intercept.install) as machine:
+        yield Runner(machine, job)

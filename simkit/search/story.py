@@ -118,6 +118,19 @@ def _needs(trial: Trial) -> str:
     return f"{faults}, and {unusual} unusual choice{'s' * (unusual > 1)} of order or latency"
 
 
+def _cause(trial: Trial) -> str:
+    """The rule, the user's line that broke it, and the calls that the faults hit."""
+    assert trial.violation is not None
+    places = (event.where for event in reversed(trial.history) if event.kind == "effect")
+    cause = trial.violation.invariant
+    if place := next(filter(None, places), ""):
+        cause += f" after {place}"
+    # Which fault it was matters little: a lost reply and a kill both leave a create unrecorded.
+    struck = sorted({str(strike).rpartition("@")[2] for strike in trial.strikes})
+    cause += f", with trouble at {' and '.join(struck)}" if struck else ", with no faults"
+    return cause + ", between processes" * (trial.processes > 1)
+
+
 def finding(job: Job, trial: Trial) -> Finding:
     violation, case = trial.violation, trial.case
     assert violation is not None
@@ -145,4 +158,5 @@ def finding(job: Job, trial: Trial) -> Finding:
         omitted,
         tuple(trial.swallowed[-_MAX_SWALLOWED:]),
         _needs(trial),
+        _cause(trial),
     )

@@ -1,0 +1,168 @@
+"""Cuts a search into shards of fixed size, and adds their results up in order.
+
+A shard depends on its number, the seed, and what certain earlier shards found. So it can run
+anywhere, at any time after those, and the sum is the same for any number of workers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+
+from simkit.errors import InputError
+from simkit.search.outcome import Finding, Outcome
+
+RUNS_PER_SHARD = 200
+MAX_SHARDS_AT_ONCE = 256
+# Each further run would cost real seconds, or would fail in the same place.
+_ENDS_SEARCH = ("hang", "escape")
+
+
+@dataclass(frozen=True)
+class Budget:
+    runs: int | None
+    seed: int = 0
+    seconds: float | None = None
+    max_failures: int | None = 1
+    shrink: bool = True
+    saved: tuple[str, ...] = ()  # Tokens to try first. They count as no runs.
+
+    def __post_init__(self) -> None:
+        for name in ("runs", "max_failures"):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    seed: int
+    runs: int
+    shrink: bool
+    known: frozenset[str]  # Ids of failures that need no more looking into.
+    saved: tuple[str, ...]
+    seconds: float | None = None
+
+
+@dataclass
+class Results:
+    """Of one shard, or of the first few together."""
+
+    runs: int = 0
+    discarded: int = 0
+    digest: str = ""
+    findings: dict[str, Finding] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)  # Also the ids from before shrinking.
+    notes: list[str] = field(default_factory=list)
+    fired: Counter[str] = field(default_factory=Counter)
+    marks: dict[str, int] = field(default_factory=dict)
+    coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+    wants_faults: bool = False
+
+    @property
+    def ends_search(self) -> bool:
+        return any(found.invariant in _ENDS_SEARCH for found in self.findings.values())
+
+    def extend_digest(self, digest: str) -> None:
+        self.digest = hashlib.sha256(f"{self.digest}{digest}".encode()).hexdigest()[:16]
+
+    def add(self, later: Results) -> None:
+        self.runs += later.runs
+        self.discarded += later.discarded
+        if later.runs:
+            self.extend_digest(later.digest)
+        for name, finding in later.findings.items():
+            self.findings.setdefault(name, finding)
+        self.notes += [note for note in later.notes if note not in self.notes]
+        self.fired.update(later.fired)
+        add_counts(self.marks, later.marks)
+        for operation, struck in later.coverage.items():
+            add_counts(self.coverage.setdefault(operation, {}), struck)
+        self.wants_faults |= later.wants_faults
+
+    def outcome(self) -> Outcome:
+        doubts = [] if self.findings else self._doubts()
+        return Outcome(
+            "fail" if self.findings else "inconclusive" if doubts else "pass",
+            self.runs,
+            self.digest,
+            tuple(self.findings.values()),
+            tuple(self.notes + doubts),
+            dict(sorted(self.fired.items())),
+            dict(self.marks),
+            {name: dict(sorted(struck.items())) for name, struck in sorted(self.coverage.items())},
+        )
+
+    def _doubts(self) -> list[str]:
+        doubts = [f"never happened: {mark}" for mark, runs in self.marks.items() if not runs]
+        if self.wants_faults and not self.fired:
+            doubts.append("never happened: any of the faults that the scenario asks for")
+        if self.discarded == self.runs:
+            doubts.append("assume() rejected every input" if self.runs else "no run was made")
+        return doubts
+
+
+def add_counts(total: dict[str, int], more: dict[str, int]) -> None:
+    """Unlike a Counter's sum, it keeps the zeros."""
+    for name, count in more.items():
+        total[name] = total.get(name, 0) + count
+
+
+class Tally:
+    """Hands out one scenario's shards, and takes their results back in any order."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.total = Results()
+        self._budget = budget
+        self._issued = self._added = 0
+        self._early: dict[int, Results] = {}
+        self._first_seen_in: dict[str, int] = {}
+
+    @property
+    def is_spent(self) -> bool:
+        """No further shard will be handed out."""
+        runs = self._budget.runs
+        return self.total.ends_search or (
+            runs is not None and self._issued * RUNS_PER_SHARD >= runs
+        )
+
+    @property
+    def has_shard(self) -> bool:
+        return not self.is_spent and self._added >= _teachers(self._issued)
+
+    def next_shard(self) -> Shard:
+        budget, number = self._budget, self._issued
+        self._issued += 1
+        left = RUNS_PER_SHARD if budget.runs is None else budget.runs - number * RUNS_PER_SHARD
+        derived = hashlib.sha256(f"{budget.seed}/{number}".encode()).digest()[:8]
+        return Shard(
+            number,
+            int.from_bytes(derived, "big") if number else budget.seed,
+            min(left, RUNS_PER_SHARD),
+            budget.shrink,
+            frozenset(name for name, at in self._first_seen_in.items() if at < _teachers(number)),
+            () if number else budget.saved,
+        )
+
+    def record(self, number: int, results: Results) -> None:
+        self._early[number] = results
+        while self._added in self._early and not self.total.ends_search:
+            results = self._early.pop(self._added)
+            self.total.add(results)
+            for name in results.seen:
+                self._first_seen_in.setdefault(name, self._added)
+            self._added += 1
+
+    def so_far(self, *unfinished: Results) -> Results:
+        """Everything known, for a search that was cut short."""
+        total = Results()
+        for results in (self.total, *self._early.values(), *unfinished):
+            total.add(results)
+        return total
+
+
+def _teachers(number: int) -> int:
+    """How many of the first shards this one learns from. The others may run beside it."""
+    return max(number // 2, number - MAX_SHARDS_AT_ONCE)

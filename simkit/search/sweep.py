@@ -1,0 +1,27 @@
+"""The systematic pass: each single fault, at each call and file operation of a clean run."""
+
+import itertools
+
+from simkit.faults.kinds import ALL, Bounds, Fault, Injection, Selection
+from simkit.search.runner import Trial
+
+# A longer sweep would not get past the start of the run, and sampling serves better.
+MAX_SWEPT = 2_000
+
+
+def single_faults(clean: Trial, selection: Selection, bounds: Bounds) -> list[Injection]:
+    """Each pairing of fault and operation has a turn before any has a second."""
+    pairings: dict[tuple[Fault, str], list[Injection]] = {}
+    count = 0
+    for point in clean.points if selection else ():
+        for fault in ALL:
+            if fault in point.possible and selection.allows(fault, point.operation):
+                single = Injection(
+                    fault, point.step, point.operation, point.nth, bounds.longest_s(fault)
+                )
+                pairings.setdefault((fault, point.operation), []).append(single)
+                count += 1
+        if count > MAX_SWEPT:
+            return []
+    turns = itertools.zip_longest(*pairings.values())
+    return [single for turn in turns for single in turn if single is not None]
