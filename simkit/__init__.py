@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from simkit.certify.pytest_tests import contract_tests
     from simkit.errors import InputError
     from simkit.kernel.process import Process, ProcessKilled
+    from simkit.pinning import assert_fixed
     from simkit.search.api import explore, replay, scenario
     from simkit.search.outcome import Finding, Outcome
     from simkit.search.sim import Sim
@@ -23,6 +24,7 @@ __all__ = [
     "Process",
     "ProcessKilled",
     "Sim",
+    "assert_fixed",
     "contract_tests",
     "explore",
     "replay",
@@ -36,6 +38,7 @@ _HOMES = {
     "Process": "kernel.process",
     "ProcessKilled": "kernel.process",
     "Sim": "search.sim",
+    "assert_fixed": "pinning",
     "contract_tests": "certify.pytest_tests",
     "explore": "search.api",
     "replay": "search.api",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import pytest
 
@@ -19,6 +20,7 @@ from simkit.search.api import Declaration, declaration_of, load_subject
 from simkit.search.explore import Budget, Search
 from simkit.search.outcome import Outcome
 from simkit.search.replaying import replay_token
+from simkit.search.runner import Job
 from simkit.suites import SUITES, suite_file
 
 
@@ -26,8 +28,12 @@ from simkit.suites import SUITES, suite_file
 class Campaign:
     """How `simkit check` differs from plain pytest: it searches on, and shows progress."""
 
-    seconds_each: float | None = None
+    seconds: float | None = None  # For each scenario.
     max_failures: int | None = None
+    saved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    debug: bool = False  # A replay stops in pdb.
+    # In a worker, this takes the place of the search.
+    serve: Callable[[Job], None] | None = None
     progress: Callable[[str, int, int | None, int], None] | None = None
     # The search under way, so that an interrupted one can still be reported.
     current: tuple[str, Search] | None = None
@@ -73,6 +79,23 @@ def conclude(result: ScenarioResult) -> None:
         pytest.fail(plain_failure_text(result), pytrace=False)
 
 
+def _campaign(item: pytest.Item) -> Campaign:
+    return item.config.stash.get(CAMPAIGN, Campaign(max_failures=1))
+
+
+def budget_for(item: Any) -> Budget:
+    campaign, declared = _campaign(item), item.function.simkit_scenario
+    runs, seed = item.config.getoption("simkit_runs"), item.config.getoption("simkit_seed")
+    return Budget(
+        declared.runs if runs is None and campaign.seconds is None else runs,
+        declared.seed if seed is None else seed,
+        campaign.seconds,
+        campaign.max_failures,
+        saved=campaign.saved.get(scenario_name(item), ()),
+        checks_determinism=CAMPAIGN in item.config.stash,
+    )
+
+
 def _outcome(item: pytest.Function, name: str) -> Outcome:
     option = item.config.getoption
     declared = declaration_of(item.function)
@@ -86,19 +109,19 @@ def _outcome(item: pytest.Function, name: str) -> Outcome:
     if text := option("simkit_replay"):
         token = tokens.decode(text)
         model = option("simkit_model") or token.model
-        return replay_token(declared.job(name, subject or token.subject, model, fixtures), token)
-    campaign = item.config.stash.get(CAMPAIGN, Campaign(max_failures=1))
-    runs, seed = option("simkit_runs"), option("simkit_seed")
-    if runs is None and campaign.seconds_each is None:
-        runs = declared.runs
-    seed = declared.seed if seed is None else seed
+        job = declared.job(name, subject or token.subject, model, fixtures)
+        return replay_token(job, token, debug=_campaign(item).debug)
+    campaign, budget = _campaign(item), budget_for(item)
 
     def progress(done: int, findings: int) -> None:
         if campaign.progress is not None:
-            campaign.progress(name, done, runs, findings)
+            campaign.progress(name, done, budget.runs, findings)
 
     job = declared.job(name, subject, option("simkit_model"), fixtures)
-    search = Search(job, Budget(runs, seed, campaign.seconds_each, campaign.max_failures), progress)
+    if campaign.serve is not None:
+        campaign.serve(job)
+        return Outcome("pass", 0, "")
+    search = Search(job, budget, progress)
     campaign.current = (name, search)
     outcome = search.run()
     campaign.current = None

@@ -1,10 +1,12 @@
 """`simkit check`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from simkit.cli.options import DEFAULT_OUT, Json, Model, Out, Subject, finish, pin_hash_seed
+from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import Cluster, Json, Model, Subject, finish, pin_hash_seed
 
 
 def check(
@@ -25,17 +27,60 @@ def check(
     jobs: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, metavar="N", help="Scenarios at once. Stock suites use all cores."
+            min=1, max=256, metavar="N", help="Workers. The default is one for each core."
         ),
     ] = None,
+    cluster: Cluster = None,
+    ship: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Send this to the cluster too, beside your code."),
+    ] = None,
     model: Model = None,
-    out: Out = DEFAULT_OUT,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="quick, nightly, or one from pyproject.toml."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Findings that do not fail the check.")
+    ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Add what is found to the baseline.")
+    ] = False,
+    saved: Annotated[
+        bool | None,
+        typer.Option("--saved/--no-saved", help="Try earlier failures first, and save new ones."),
+    ] = None,
+    coverage: Annotated[
+        bool, typer.Option("--coverage", help="Print which faults struck which calls.")
+    ] = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="For reports. The default is reports/latest.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Search stock suites or your own scenarios for broken rules."""
     pin_hash_seed(0)
-    from simkit.cli import commands
+    from simkit.cli import checking
     from simkit.cli.output import Output
+    from simkit.cli.settings import resolve
 
-    output = Output(out, json)
-    finish(lambda: commands.check(targets or [], subject, runs, time, seed, jobs, model, output))
+    def work() -> ExitCode:
+        settings = resolve(
+            profile,
+            targets=targets or None,
+            subject=subject,
+            model=model,
+            runs=runs,
+            time=time,
+            seed=seed,
+            jobs=jobs,
+            cluster=cluster,
+            ship=ship or None,
+            baseline=baseline,
+            saved=saved,
+            out=out,
+        )
+        output = Output(Path(settings.out), json, shows_coverage=coverage)
+        return checking.check(settings, output, accept=accept)
+
+    finish(work)

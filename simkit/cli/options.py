@@ -15,7 +15,7 @@ from simkit.errors import InputError
 
 DEFAULT_OUT = Path("reports/latest")
 
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where report.json and junit.xml go.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="For reports.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only the JSON report on stdout.")]
 Subject = Annotated[
     str | None,
@@ -24,11 +24,18 @@ Subject = Annotated[
 Model = Annotated[
     str | None, typer.Option(metavar="FILE", help="A model file, or a shipped model's name.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+]
 
 
-def pin_hash_seed(seed: int) -> None:
+def pin_hash_seed(seed: int, was_read: str | None = None) -> None:
     """Start again under a fixed hash seed: the user's code may iterate over sets."""
     if not os.environ.get("PYTHONHASHSEED") and not sys.flags.ignore_environment:
+        if was_read is not None:
+            with tempfile.TemporaryFile() as again:
+                os.pwrite(again.fileno(), was_read.encode(), 0)
+                os.dup2(again.fileno(), 0)
         environ = os.environ | {"PYTHONHASHSEED": str(seed)}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from simkit.cli.options import DEFAULT_OUT, Json, finish
+from simkit.cli.options import DEFAULT_OUT, Cluster, Json, finish
 
 
 def whatif(
@@ -28,6 +28,7 @@ def whatif(
             min=1, max=256, metavar="N", help="Replications at once. A long run uses all cores."
         ),
     ] = None,
+    cluster: Cluster = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where whatif.html, .json and .csv go.")
     ] = DEFAULT_OUT,
@@ -36,4 +37,4 @@ def whatif(
     """Simulate a pool, a queue or a rollout, and find the cheapest setup that meets a goal."""
     from simkit.cli.whatif_run import run
 
-    finish(lambda: run(file, settings or [], jobs, out, json))
+    finish(lambda: run(file, settings or [], jobs, cluster, out, json))

@@ -1,9 +1,11 @@
 """What `whatif` does."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -23,15 +25,15 @@ _HEARTBEAT_S = 10.0
 _WIDTH_OF_A_FILE = 200
 
 
-def run(file: str, settings: Sequence[str], jobs: int | None, out: Path, json: bool) -> ExitCode:
+def run(file: str, settings: Sequence[str], jobs: int | None, cluster: str | None, out: Path, json: bool) -> ExitCode:
     plan = load_plan(file, dict(map(parse_setting, settings)))
     prepare_folder(out)
     units = units_of(plan)
-    run_all = map_on_cores(jobs or available_cores(), only_if_slow=jobs is None)
     samples: list[Sample] = []
     try:
-        for sample in _with_progress(run_all(simulate, units), len(units)):
-            samples.append(sample)
+        with _mapping(jobs, cluster) as run_all:
+            for sample in _with_progress(run_all(simulate, units), len(units)):
+                samples.append(sample)
     except KeyboardInterrupt:
         if len(samples) < plan.replications:
             raise
@@ -45,6 +47,17 @@ def run(file: str, settings: Sequence[str], jobs: int | None, out: Path, json: b
         return ExitCode.PASS
     is_unsure = any(case.goal == "unsure" for case in result.cases)
     return ExitCode.INCONCLUSIVE if is_unsure else ExitCode.BROKEN_RULE
+
+
+@contextlib.contextmanager
+def _mapping(jobs: int | None, address: str | None) -> Iterator[Callable[..., Iterable[Any]]]:
+    if address is None:
+        yield map_on_cores(jobs or available_cores(), only_if_slow=jobs is None)
+        return
+    from simkit.campaign import cluster
+
+    with cluster.connected(address) as client:
+        yield cluster.map_on(client)
 
 
 def _with_progress(samples: Iterable[Sample], total: int) -> Iterator[Sample]:

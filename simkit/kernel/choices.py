@@ -18,12 +18,12 @@ DropPoint = Literal["touch", "move", "pick"]
 class Choices:
     """Follows a recording and answers 0 past its end. Subclasses decide in other ways."""
 
-    # Whether `moved` is called. Following tasks has a cost, so it is off unless it is needed.
+    # Whether `stepped` is called. Following tasks has a cost, so it is off unless it is needed.
     follows_tasks = False
 
     def __init__(self, script: Recording = ()) -> None:
         self.step = 0
-        self.touches = self.moves = 0
+        self.touches = self.task_steps = self.moves = 0
         # File operations take no time, so processes race over them only if they keep in step.
         self.in_lockstep = False
         self._script = script
@@ -55,16 +55,13 @@ class Choices:
         self.touches += 1
         self.follows_tasks = False
 
-    def moved(self, unit: object) -> None:
-        """The task that just ran now waits at another line than before."""
-        self.moves += 1
+    def stepped(self, unit: object, has_moved: bool) -> None:
+        """A task has run. It has moved if it now waits at another line than before."""
+        self.task_steps += 1
+        self.moves += has_moved
 
     def be_fair(self) -> None:
         """Starve nobody from here on."""
-
-    @property
-    def count(self) -> int:
-        return sum(map(len, self._made))
 
     def recording(self) -> Recording:
         return trimmed(self._made)
@@ -134,8 +131,9 @@ class PriorityChoices(UniformChoices):
         if self._after == "touch":
             self._pass(unit)
 
-    def moved(self, unit: object) -> None:
-        self._pass(unit)
+    def stepped(self, unit: object, has_moved: bool) -> None:
+        if has_moved:
+            self._pass(unit)
 
     def be_fair(self) -> None:
         self._fair = True

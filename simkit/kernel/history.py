@@ -39,7 +39,7 @@ class Violation(Exception):
 
 
 # The rules that every run has, whatever its scenario adds.
-_MEANINGS = {
+KERNEL_RULES = {
     "assertion": "Every assertion in the scenario holds.",
     "unhandled-exception": "No process, thread, task or callback dies of an error nobody sees.",
     "deadlock": "Whatever waits can still be woken.",
@@ -52,7 +52,7 @@ _MEANINGS = {
 
 def broken(invariant: str, message: str) -> Violation:
     """A violation of one of the kernel's own rules."""
-    return Violation(invariant, message, meaning=_MEANINGS[invariant])
+    return Violation(invariant, message, meaning=KERNEL_RULES[invariant])
 
 
 def digest(events: Iterable[Event], choices: object) -> str:

@@ -213,8 +213,8 @@ class SimLoop(asyncio.BaseEventLoop):
                     {"message": message, "exception": error, "handle": owner}
                 )
             self._catching_up = False
-            if choices.follows_tasks and strand.unit is not None and owner.has_moved_on():
-                choices.moved(strand.unit)
+            if choices.follows_tasks and strand.unit is not None:
+                choices.stepped(strand.unit, owner.has_moved_on())
         strand.unit = strand
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import asyncio
+import builtins
 import gc
 import os
 import random
@@ -33,8 +34,8 @@ from simkit.kernel.patching import Patches
 from simkit.kernel.process import Incarnation
 from simkit.kernel.scheduler import Kernel
 from simkit.kernel.scratch import Scratch
-from simkit.kernel.sources import Tracer
 from simkit.kernel.strand import Strand
+from simkit.kernel.tracer import Tracer
 from simkit.kernel.watchdog import Watchdog
 
 SCENARIO = "scenario"
@@ -99,7 +100,7 @@ class Machine:
         """Run the coroutine function that `prepare` returns. The kernel holds what happened."""
         self._patches.catch_up()
         kernel = Kernel(self._root, choices, entropy)
-        kernel.tracer = Tracer(kernel.describe) if traced else None
+        kernel.tracer = Tracer(kernel) if traced else None
         scenario = prepare(kernel)
         random.seed(entropy)
         if numpy_random := sys.modules.get("numpy.random"):
@@ -114,7 +115,8 @@ class Machine:
             process.enter()
             self._watchdog.kernel = kernel
             local.strand = strand
-            if traced:
+            if kernel.tracer is not None:
+                builtins.print = kernel.tracer.print
                 sys.settrace(kernel.tracer)
             _play(kernel, scenario)
         finally:
@@ -143,6 +145,7 @@ class _Outside:
         self._argv = sys.argv
         self._loop = asyncio._get_running_loop()
         self._trace = sys.gettrace()
+        self._print = builtins.print
         self._collecting = gc.isenabled()
         asyncio._set_running_loop(None)
         # A finalizer that reached a seam would do so at a different step in each run.
@@ -155,6 +158,7 @@ class _Outside:
         asyncio._set_running_loop(self._loop)
         if traced:
             sys.settrace(self._trace)
+            builtins.print = self._print
         if self._collecting:
             gc.enable()
 

@@ -23,6 +23,7 @@ from simkit.kernel.context import Killed
 from simkit.kernel.disk import Disk
 from simkit.kernel.history import Event, Violation, broken
 from simkit.kernel.strand import Strand
+from simkit.kernel.tracer import Tracer
 from simkit.kernel.waits import who_waits
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class Kernel:
         self.incarnations: list[Incarnation] = []
         self.processes: list[Process] = []
         self.on_disk_point: Callable[[Strand, str, str], None] | None = None
-        self.tracer: sources.Tracer | None = None
+        self.tracer: Tracer | None = None
+        self.on_failure: Callable[[Violation], object] = bool
         self.violation: Violation | None = None
         self.crash: BaseException | None = None
         self.ending = False
@@ -121,6 +123,7 @@ class Kernel:
     def fail(self, violation: Violation) -> None:
         if not self.ending:
             self.violation = violation
+            self.on_failure(violation)
             self.end()
 
     def fail_with(self, error: BaseException, who: str) -> None:

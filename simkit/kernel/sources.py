@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -88,46 +88,12 @@ def task_name(task: asyncio.Task[Any]) -> str:
     return f"task {getattr(task.get_coro(), '__name__', 'of unknown origin')}()"
 
 
-class Tracer:
-    """Follows each exception to the frame where it stopped. Too slow for any run but the last."""
-
-    def __init__(self, describe: Callable[[BaseException], str]) -> None:
-        self._describe = describe
-        self._stopped: dict[int, tuple[BaseException, str]] = {}
-
-    def where(self) -> str:
-        frames = [frame for frame in outward(sys._getframe(1)) if is_users(frame)]
-        frames = [frame for frame in frames if frame.f_code.co_filename != _CORE_RETRY]
-        # A subject's shim lies between the package under test and the port.
-        frame = next(filter(_in_installed_focus, frames), frames[0] if frames else None)
-        return place(frame.f_code.co_filename, frame.f_lineno) if frame else ""
-
-    def swallowed(self) -> list[str]:
-        return list(dict.fromkeys(line for _, line in self._stopped.values() if line))
-
-    def surfaced(self, error: BaseException | None) -> None:
-        """`error` reached a caller, and with it the errors it wraps."""
-        while error is not None:
-            self._stopped[id(error)] = (error, "")
-            error = error.__context__
-
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
-        if event == "call":
-            frame.f_trace_lines = False
-            return self if is_users(frame) else None
-        strand = local.strand
-        # What a vendor's route or an invariant catches is not the code under test's doing.
-        is_watched = strand is not None and not (strand.process.dead or strand.kernel.observing)
-        if event == "exception" and is_watched:
-            error = argument[1]
-            if isinstance(error, Exception) and not isinstance(
-                error, StopIteration | StopAsyncIteration
-            ):
-                self.surfaced(error)
-                at = place(frame.f_code.co_filename, frame.f_lineno)
-                headline = self._describe(error).partition("\n")[0]
-                self._stopped[id(error)] = (error, f"{headline} ({at})")
-        return self
+def calling_frame() -> FrameType | None:
+    """The frame of the user's that a story should name for what is happening now."""
+    frames = [frame for frame in outward(sys._getframe(1)) if is_users(frame)]
+    frames = [frame for frame in frames if frame.f_code.co_filename != _CORE_RETRY]
+    # A subject's shim lies between the package under test and the port.
+    return next(filter(_in_installed_focus, frames), frames[0] if frames else None)
 
 
 def await_chain(coroutine: Any) -> list[FrameType]:

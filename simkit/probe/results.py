@@ -13,6 +13,7 @@ from simkit.probe.plans import Plan
 from simkit.report.results import ScenarioResult
 from simkit.search.outcome import Finding, Outcome, Verdict
 from simkit.search.story import tell
+from simkit.search.timeline import whole
 
 
 def result(setup: Setup, judgement: Judgement, notes: Sequence[str] = ()) -> ScenarioResult:
@@ -49,6 +50,7 @@ def _finding(setup: Setup, judgement: Judgement) -> Finding:
         events,
         omitted,
         needs=_needs(record.plan, breach.runs),
+        history=whole([*history, last]),
     )
 
 

@@ -20,6 +20,7 @@ class ScenarioResult:
     seconds: float = 0.0
     # Set if the scenario could not be run: bad input, or a fault in simkit. See `outcome.notes`.
     error: Literal["input", "kit"] | None = None
+    accepted: tuple[Finding, ...] = ()  # Those in the baseline, which are then not failures.
 
     @classmethod
     def of_note(
@@ -34,7 +35,13 @@ class ScenarioResult:
 
     def as_json(self) -> dict[str, Any]:
         outcome = msgspec.to_builtins(self.outcome)
-        return {"name": self.name, **outcome, "seconds": self.seconds, "error": self.error}
+        more = {"seconds": self.seconds, "error": self.error}
+        return {
+            "name": self.name,
+            **outcome,
+            **more,
+            "accepted": msgspec.to_builtins(self.accepted),
+        }
 
 
 def verdict(results: Sequence[ScenarioResult]) -> Verdict:
@@ -53,7 +60,18 @@ def distinct_findings(results: Sequence[ScenarioResult]) -> list[tuple[Finding, 
     return [(found[0][0], [name for _, name in found]) for found in by_id.values()]
 
 
+def findings_by_cause(results: Sequence[ScenarioResult]) -> list[list[tuple[Finding, list[str]]]]:
+    """The distinct findings in groups that one fix should end, each with its shortest first."""
+    groups: dict[str, list[tuple[Finding, list[str]]]] = {}
+    for pair in distinct_findings(results):
+        groups.setdefault(pair[0].cause or pair[0].id, []).append(pair)
+    return [sorted(group, key=lambda pair: len(pair[0].events)) for group in groups.values()]
+
+
 def to_json(results: Sequence[ScenarioResult]) -> bytes:
     scenarios = [result.as_json() for result in results]
+    for scenario in scenarios:
+        for finding in (*scenario["failures"], *scenario["accepted"]):
+            del finding["history"], finding["sources"]
     document = {"format": FORMAT, "verdict": verdict(results), "scenarios": scenarios}
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from simkit.report.results import ScenarioResult, distinct_findings, verdict
+from simkit.report.coverage import coverage_rows
+from simkit.report.results import ScenarioResult, distinct_findings, findings_by_cause, verdict
 from simkit.search.outcome import Finding
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
-_HOURS_PER_MONTH = 730
+_MARKERS = {"fault": ("!", "yellow"), "log": (">", "cyan")}
+HOURS_PER_MONTH = 730
 
 
 def printable(text: str) -> str:
@@ -22,7 +24,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def finding_text(finding: Finding, scenarios: Sequence[str] = ()) -> Text:
+def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool = False) -> Text:
     text = Text()
 
     def line(content: str, style: str = "", indent: str = "  ", end: str = "\n") -> None:
@@ -32,19 +34,20 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = ()) -> Text:
     line(finding.meaning, "bold", indent=": " * bool(finding.meaning))
     line(finding.message)
     if finding.usd_per_hour:
-        monthly = finding.usd_per_hour * _HOURS_PER_MONTH
+        monthly = finding.usd_per_hour * HOURS_PER_MONTH
         line(
             f"The leak costs ${finding.usd_per_hour:,.2f} an hour (${monthly:,.0f} a month).", "red"
         )
     text.append("\n")
-    if finding.events_omitted:
+    events = finding.history if whole and finding.history else finding.events
+    if finding.events_omitted and events is finding.events:
         line(f"({_count(finding.events_omitted, 'earlier event')} left out)", "dim")
-    width = max((len(event.actor) for event in finding.events), default=0)
-    for event in finding.events:
-        marker, style = ("!", "yellow") if event.is_fault else (" ", "")
+    width = max((len(event.actor) for event in events), default=0)
+    for event in events:
+        marker, style = _MARKERS.get(event.kind, (" ", ""))
         line(f"{event.time_s:9.3f}s {marker} {event.actor:<{width}}  {event.text}", style, end="")
         line(event.where, "dim", indent="  " * bool(event.where))
-    text.append("\n" * bool(finding.events))
+    text.append("\n" * bool(events))
     for label, values in (
         ("Swallowed", finding.swallowed),
         ("Input", finding.inputs),
@@ -65,6 +68,8 @@ def scenario_line(result: ScenarioResult) -> Text:
         details.append(_count(fired, "fault"))
     if outcome.failures:
         details.append(_count(len(outcome.failures), "finding"))
+    if result.accepted:
+        details.append(f"{len(result.accepted):,} accepted")
     text = Text.assemble(
         (f"{outcome.verdict:<4}", _STYLES[outcome.verdict]),
         f"  {printable(result.name)}  ",
@@ -75,19 +80,46 @@ def scenario_line(result: ScenarioResult) -> Text:
     return text
 
 
-def summary(results: Sequence[ScenarioResult]) -> Text:
-    findings, overall = distinct_findings(results), verdict(results)
-    text = Text("\n")
-    for finding, scenarios in findings:
-        text.append(finding_text(finding, scenarios)).append("\n")
-    if len(findings) > 1:
-        for finding, _ in sorted(findings, key=lambda pair: pair[0].id):
-            text.append(f"  {printable(finding.id)}\n")
-        text.append("\n")
+def headline(results: Sequence[ScenarioResult]) -> str:
+    findings, causes = len(distinct_findings(results)), len(findings_by_cause(results))
     runs = sum(result.outcome.runs for result in results)
-    found = f"{_count(len(findings), 'finding')} in " if findings else ""
-    totals = f"{found}{_count(runs, 'run')} of {_count(len(results), 'scenario')}"
-    return text.append(f"{overall.upper()}: {totals}", _STYLES[overall])
+    found = _count(findings, "finding") if findings else ""
+    if causes < findings:
+        found += f" with {_count(causes, 'cause')}"
+    totals = f"{found}{' in ' * bool(found)}{_count(runs, 'run')}"
+    totals += f" of {_count(len(results), 'scenario')}"
+    if accepted := {finding.id for result in results for finding in result.accepted}:
+        totals += f", and {len(accepted):,} accepted by the baseline"
+    return f"{verdict(results).upper()}: {totals}"
+
+
+def summary(results: Sequence[ScenarioResult], *, whole: bool = False) -> Text:
+    groups = findings_by_cause(results)
+    text = Text("\n")
+    for (first, scenarios), *others in groups:
+        text.append(finding_text(first, scenarios, whole=whole))
+        for finding, _ in others:
+            text.append(f"  {'Likewise:':<11}{printable(finding.id)}\n", "dim")
+            text.append(f"  {'Replay:':<11}simkit replay {finding.token}\n", "dim")
+        text.append("\n")
+    if len(groups) > 1:
+        for group in sorted(groups, key=lambda group: group[0][0].id):
+            text.append(f"  {printable(', '.join(finding.id for finding, _ in group))}\n")
+        text.append("\n")
+    return text.append(headline(results), _STYLES[verdict(results)])
+
+
+def coverage_text(results: Sequence[ScenarioResult]) -> Text:
+    rows = coverage_rows(results)
+    width = max((len(row.operation) for row in rows), default=0)
+    text = Text("\nFaults that struck each call:\n" if rows else "\nNo call could meet a fault.\n")
+    for row in rows:
+        struck = ", ".join(f"{fault} {count:,}" for fault, count in row.struck.items())
+        text.append(f"  {row.operation:<{width}}  {struck}")
+        if row.missed:
+            text.append(f"{'; ' * bool(struck)}never {', '.join(row.missed)}", "yellow")
+        text.append("\n" if row.was_called else "never called\n", "yellow")
+    return text
 
 
 def plain_failure_text(result: ScenarioResult) -> str:

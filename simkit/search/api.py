@@ -196,5 +196,10 @@ def explore(
 def replay(function: Scenario, token: str, *, subject: type | str | None = None) -> Outcome:
     """Make the run that `token` describes. On changed code, try its faults on other schedules."""
     decoded = tokens.decode(token)
-    job = _declare(function).job(decoded.scenario, subject or decoded.subject, decoded.model)
-    return replay_token(job, decoded)
+    return replay_token(job_of(function, decoded, subject), decoded)
+
+
+def job_of(
+    function: Scenario, token: tokens.Token, subject: type | str | None, model: str | None = None
+) -> Job:
+    return _declare(function).job(token.scenario, subject or token.subject, model or token.model)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
-from simkit.search import story, token
+from simkit.search import story, timeline, token
 from simkit.search.coverage import Coverage
 from simkit.search.inputs import Example
 from simkit.search.outcome import Outcome
@@ -26,9 +26,11 @@ _SWEPT_PER_EXAMPLE = 4
 _SWEPT_PER_SHARD = RUNS_PER_SHARD // _RUNS_PER_EXAMPLE_WITH_FAULTS * _SWEPT_PER_EXAMPLE
 _SCHEDULES_FOR_SAVED = 8
 _NOT_DETERMINISTIC = (
-    "{id} did not fail again on the same choices, so its token may not replay it. Something "
-    "outlives a run or is outside the simulation: a global, a cache, a fixture or a real file."
+    "not deterministic: {what}. {parting} Something outlives a run or is outside the simulation: "
+    "a global, a cache, a fixture or a real file."
 )
+# By then, whatever is set up on first use has been.
+_REPEATED_RUN = 3
 
 
 class Search:
@@ -88,6 +90,8 @@ class ShardSearch:
             self._count(trial)
             if trial.violation is not None:
                 self._investigate(example, trial)
+            elif shard.checks_determinism and results.runs == min(_REPEATED_RUN, shard.runs):
+                self._repeat(trial)
             yield results
             if results.runs == shard.runs or (trial.violation and results.ends_search):
                 return
@@ -105,6 +109,16 @@ class ShardSearch:
             return  # The scenario has changed since, and takes other inputs.
         if trial.violation is not None:
             self._investigate(Example(saved.inputs), trial)
+
+    def _repeat(self, trial: Trial) -> None:
+        if self._runner.run(trial.case).digest != trial.digest:
+            first, second = (self._runner.run(trial.case, traced=True) for _ in range(2))
+            if first.digest != second.digest:
+                self._note_parting("two runs on the same choices differ", first, second)
+
+    def _note_parting(self, what: str, first: Trial, second: Trial) -> None:
+        parting = timeline.parting(first.history, second.history)
+        self._results.notes.append(_NOT_DETERMINISTIC.format(what=what, parting=parting))
 
     def _trials(self) -> Iterator[tuple[Example, Trial]]:
         job, runner, seed = self._job, self._runner, self._shard.seed
@@ -164,6 +178,7 @@ class ShardSearch:
         if best.id not in results.findings:
             told = self._runner.run(best.case, traced=True)
             if told.violation is None or told.digest != best.digest:
-                results.notes.append(_NOT_DETERMINISTIC.format(id=best.id))
+                what = f"{best.id} did not fail again in the same way, so its token may not replay"
+                self._note_parting(what, best, told)
                 told = best
             results.findings[best.id] = story.finding(self._job, told)

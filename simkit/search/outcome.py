@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from simkit.kernel.history import KERNEL_RULES
+
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 
@@ -13,6 +15,8 @@ class StoryLine:
     text: str
     where: str = ""
     is_fault: bool = False
+    kind: str = ""
+    service: str = ""  # The port that it calls, or "disk".
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,19 @@ class Finding:
     swallowed: tuple[str, ...] = field(default=(), repr=False)
     needs: str = field(default="", repr=False)  # What the shrinker could not take away.
     cause: str = field(default="", repr=False)  # The same for findings that one fix should end.
+    # For the page and for `replay --history`. These two are not in the JSON report.
+    history: tuple[StoryLine, ...] = field(default=(), repr=False, compare=False)
+    sources: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def broke_at_last_event(self) -> bool:
+        """The kernel's own rules, such as "deadlock", are broken between events."""
+        return self.invariant not in KERNEL_RULES
+
+    @property
+    def ends_search(self) -> bool:
+        """Each further run would cost real seconds, or would fail in the same place."""
+        return self.invariant in ("hang", "escape")
 
 
 @dataclass(frozen=True)

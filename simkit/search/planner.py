@@ -22,7 +22,7 @@ _MAX_FAULTS = 6
 _EXTEND_CHANCE = 0.45
 _PRIORITY_CHANCE = 0.7
 _LOCKSTEP_CHANCE = 0.4
-_RARE_MOVES = 0.75
+_RARE_MOVES = 0.5
 _DROPS = (1, 1, 2, 2, 3)
 # Once a single drop has had its chance at every place, more of them find more.
 _DEEP_DROPS = (2, 2, 3, 3, 3)
@@ -66,8 +66,8 @@ class Planner:
         if previous.touches:
             return previous.touches, "touch"
         # Nothing says what is shared. A task that moves on to another await has run new lines.
-        moves, picks = self._survey.moves, self._survey.count
-        return (moves, "move") if 0 < moves < picks * _RARE_MOVES else (picks, "pick")
+        moves, steps = self._survey.moves, self._survey.task_steps
+        return (moves, "move") if moves < steps * _RARE_MOVES else (steps, "pick")
 
     def faults(self, clean: Trial, previous: Trial) -> tuple[Injection, ...]:
         plan = previous.case.faults

@@ -27,10 +27,14 @@ def replay_case(
     return trial, runs, most_struck
 
 
-def replay_token(job: Job, token: Token) -> Outcome:
+def replay_token(job: Job, token: Token, *, debug: bool = False) -> Outcome:
     notes = _hash_seed_note(token)
     with runner_for(job) as runner:
         trial, runs, most_struck = replay_case(runner, token, FURTHER_SCHEDULES, traced=True)
+        if debug and trial.violation is not None:
+            from simkit.search import debugging
+
+            debugging.debug(runner, trial)
     if runs > 1 or trial.digest != token.digest:
         notes.append("the schedule diverged from the token's, as it does when the code changes")
     if runs > 1:

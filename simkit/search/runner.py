@@ -20,6 +20,7 @@ from simkit.kernel.choices import Choices, Recording
 from simkit.kernel.history import Event, Violation
 from simkit.kernel.run import Machine
 from simkit.kernel.scheduler import Kernel
+from simkit.kernel.tracer import Tracer
 from simkit.search import plain
 from simkit.search.inputs import Inputs, InputSpace
 from simkit.search.sim import Sim, Steps
@@ -64,7 +65,7 @@ class Trial:
     points: list[Point]
     marks: dict[str, bool]
     touches: int
-    swallowed: list[str]
+    tracer: Tracer | None
 
     @property
     def digest(self) -> str:
@@ -91,7 +92,14 @@ class Runner:
         self.job = job
         self._machine = machine
 
-    def run(self, case: Case, choices: Choices | None = None, *, traced: bool = False) -> Trial:
+    def run(
+        self,
+        case: Case,
+        choices: Choices | None = None,
+        *,
+        traced: bool = False,
+        attach: Callable[[Kernel], object] = bool,
+    ) -> Trial:
         """With no `choices`, follow the case's own."""
         job = self.job
         choices = choices or Choices(case.choices)
@@ -99,6 +107,7 @@ class Runner:
         sims: list[Sim] = []
 
         def prepare(kernel: Kernel) -> Callable[[], Awaitable[Any]]:
+            attach(kernel)
             injector = Injector(kernel, case.faults, job.model.model.bounds)
             sims.append(Sim(injector, job.model.model, job.subject))
             if job.space.steps is not None:
@@ -128,7 +137,7 @@ class Runner:
             injector.points,
             sims[0]._marks,
             choices.touches,
-            kernel.tracer.swallowed() if kernel.tracer else [],
+            kernel.tracer,
         )
 
 

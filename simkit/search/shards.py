@@ -15,8 +15,6 @@ from simkit.search.outcome import Finding, Outcome
 
 RUNS_PER_SHARD = 200
 MAX_SHARDS_AT_ONCE = 256
-# Each further run would cost real seconds, or would fail in the same place.
-_ENDS_SEARCH = ("hang", "escape")
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Budget:
     max_failures: int | None = 1
     shrink: bool = True
     saved: tuple[str, ...] = ()  # Tokens to try first. They count as no runs.
+    checks_determinism: bool = False  # It makes one run twice.
 
     def __post_init__(self) -> None:
         for name in ("runs", "max_failures"):
@@ -43,6 +42,7 @@ class Shard:
     shrink: bool
     known: frozenset[str]  # Ids of failures that need no more looking into.
     saved: tuple[str, ...]
+    checks_determinism: bool
     seconds: float | None = None
 
 
@@ -63,7 +63,7 @@ class Results:
 
     @property
     def ends_search(self) -> bool:
-        return any(found.invariant in _ENDS_SEARCH for found in self.findings.values())
+        return any(found.ends_search for found in self.findings.values())
 
     def extend_digest(self, digest: str) -> None:
         self.digest = hashlib.sha256(f"{self.digest}{digest}".encode()).hexdigest()[:16]
@@ -144,6 +144,7 @@ class Tally:
             budget.shrink,
             frozenset(name for name, at in self._first_seen_in.items() if at < _teachers(number)),
             () if number else budget.saved,
+            budget.checks_determinism and not number,
         )
 
     def record(self, number: int, results: Results) -> None:

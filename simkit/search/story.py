@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simkit.kernel.history import Event
-from simkit.search import plain, token
+from simkit.search import plain, timeline, token
 from simkit.search.outcome import Finding, StoryLine
 from simkit.search.runner import Job, Trial
 
@@ -72,7 +72,7 @@ def _told(line: _Line) -> StoryLine:
     text = f"{event.text} ({len(line.parts)} times)" if len(line.parts) > 1 else event.text
     if event.kind == "disk":
         text = ", ".join(_without_repeated_paths(parts))
-    return StoryLine(event.time_s, event.actor, text, event.where, event.kind == "fault")
+    return timeline.line_of(event, text)
 
 
 def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
@@ -132,7 +132,7 @@ def _cause(trial: Trial) -> str:
 
 
 def finding(job: Job, trial: Trial) -> Finding:
-    violation, case = trial.violation, trial.case
+    violation, case, tracer = trial.violation, trial.case, trial.tracer
     assert violation is not None
     replay_token = token.Token(
         job.name,
@@ -156,7 +156,9 @@ def finding(job: Job, trial: Trial) -> Finding:
         tuple(f"{name} = {_brief(plain.decode(value))}" for name, value in case.inputs.items()),
         events,
         omitted,
-        tuple(trial.swallowed[-_MAX_SWALLOWED:]),
+        tuple(tracer.swallowed()[-_MAX_SWALLOWED:] if tracer else ()),
         _needs(trial),
         _cause(trial),
+        timeline.whole(trial.history, tracer.logs if tracer else ()),
+        tracer.source_lines() if tracer else {},
     )

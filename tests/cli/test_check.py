@@ -9,25 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from simkit.data import SCENARIOS
-
-NAIVE = "scenarios/examples/naive_deployer.py"
-ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONHASHSEED"}
-HEADER = "import simkit, pytest\nfrom simkit.subjects import *\n"
-
-
-@pytest.fixture
-def cli(tmp_path):
-    def run(*arguments, **environ):
-        command = [sys.executable, "-m", "simkit", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=ENVIRON | environ, capture_output=True, text=True
-        )
-
-    return run
-
-
-def digests(result):
-    return [(s["name"], s["digest"]) for s in json.loads(result.stdout)["scenarios"]]
+from tests.cli.running import HEADER, NAIVE, digests
 
 
 def test_the_example_fails_readably_and_its_command_replays_it(cli, tmp_path):
@@ -124,8 +106,10 @@ def test_bad_input_gets_exit_2_and_one_line(cli, tmp_path, arguments, words):
     assert re.search(words, result.stderr), result.stderr
 
 
-@pytest.mark.parametrize("jobs", ["1", "2"])
-def test_ctrl_c_exits_130_and_leaves_a_report(tmp_path, jobs):
+@pytest.mark.parametrize(
+    ("jobs", "sent"), [("1", signal.SIGINT), ("2", signal.SIGINT), ("2", signal.SIGTERM)]
+)
+def test_ctrl_c_exits_130_and_leaves_a_report(tmp_path, jobs, sent):
     (tmp_path / "test_mine.py").write_text(
         HEADER + "@simkit.scenario(runs=1)\nasync def test_short(sim): pass\n"
         "@simkit.scenario(runs=10**9)\nasync def test_endless(sim): await sim.spawn(int)\n"
@@ -141,7 +125,7 @@ def test_ctrl_c_exits_130_and_leaves_a_report(tmp_path, jobs):
     ) as process:
         try:
             assert "test_short" in process.stdout.readline()
-            process.send_signal(signal.SIGINT)
+            process.send_signal(sent)
             assert process.wait(60) == 130
         finally:
             process.kill()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import io
-import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import pytest
@@ -18,7 +17,9 @@ from simkit.errors import InputError, KitError
 from simkit.pytest_plugin import is_scenario
 from simkit.pytest_runner import CAMPAIGN, Campaign, scenario_name
 from simkit.report.results import ScenarioResult
-from simkit.search.outcome import Verdict
+from simkit.search import loading
+from simkit.search.outcome import Outcome, Verdict
+from simkit.suites import suite_file
 
 # Nothing of the user's reaches a stock suite: no config file, conftest.py, addopts or plugin.
 _STOCK_OPTIONS = (
@@ -43,11 +44,13 @@ class Tail(io.StringIO):
 class Batch:
     """Files that share one pytest configuration: the stock suites, or the user's."""
 
-    paths: Sequence[str]
+    paths: Sequence[str]  # For a stock batch, the names of suites.
     options: Sequence[str]
     stock: bool
     seconds: float | None = None
-    jobs: int = 1
+    saved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Tokens, by scenario.
+    debug: bool = False
+    hash_seed: str = field(default_factory=lambda: os.environ.get("PYTHONHASHSEED") or "0")
 
 
 class Listener(Protocol):
@@ -56,16 +59,28 @@ class Listener(Protocol):
     def add(self, result: ScenarioResult, position: int) -> None: ...
 
 
-class _Collector:
-    def __init__(self, batch: Batch, listener: Listener, claim: Callable[[], int] | None) -> None:
-        self.campaign = Campaign(progress=listener.progress)
+def plugin_options(**values: object) -> list[str]:
+    return [f"--simkit-{name}={value}" for name, value in values.items() if value is not None]
+
+
+def interrupted(name: str, so_far: Outcome, seconds: float = 0.0) -> ScenarioResult:
+    verdict: Verdict = "fail" if so_far.failures else "inconclusive"
+    outcome = replace(so_far, verdict=verdict, notes=("interrupted",))
+    return ScenarioResult(name, outcome, round(seconds, 3))
+
+
+class Collector:
+    """The pytest plugin through which a session's results and problems come out."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.campaign = Campaign(seconds=batch.seconds, saved=batch.saved, debug=batch.debug)
         self.problem: Exception | None = None
         self.interrupted = False
-        self._batch = batch
-        self._listener = listener
-        self._claim = claim
-        self._names: dict[str, str] = {}
+        self.names: dict[str, str] = {}
         self._session: pytest.Session | None = None
+
+    def add(self, result: ScenarioResult) -> None:
+        raise NotImplementedError
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[CAMPAIGN] = self.campaign
@@ -76,30 +91,20 @@ class _Collector:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = filter(is_scenario, items)
-        self._names = {item.nodeid: scenario_name(item) for item in items}
-        if self._batch.seconds is not None and items:
-            turns = math.ceil(len(items) / self._batch.jobs)
-            self.campaign.seconds_each = self._batch.seconds / turns
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if self._claim is None:
-            return None
-        while self.problem is None and (index := self._claim()) < len(session.items):
-            item = session.items[index]
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
-        return True
+        self.names = {item.nodeid: scenario_name(item) for item in items}
+        if self.campaign.seconds is not None and items:
+            self.campaign.seconds /= len(items)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._stop(InputError(f"cannot load {report.nodeid}: {_cause(report)}"))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        name = self._names[report.nodeid]
+        name = self.names[report.nodeid]
         if data := getattr(report, "simkit", None):
             result = ScenarioResult.from_json(data)
             if result.error is None:
-                self._add(result)
+                self.add(result)
             else:
                 kind = InputError if result.error == "input" else KitError
                 self._stop(kind(f"{name}: {result.outcome.notes[0]}"))
@@ -107,20 +112,13 @@ class _Collector:
             self._stop(InputError(f"cannot run {name}: {_cause(report)}"))
         elif report.skipped:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "Skipped"
-            self._add(ScenarioResult.of_note(name, why))
+            self.add(ScenarioResult.of_note(name, why))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[Any]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt
         if self.interrupted and self.campaign.current is not None:
             name, search = self.campaign.current
-            so_far = search.outcome()
-            verdict: Verdict = "fail" if so_far.failures else "inconclusive"
-            self._add(
-                ScenarioResult(name, replace(so_far, verdict=verdict, notes=("interrupted",)))
-            )
-
-    def _add(self, result: ScenarioResult) -> None:
-        self._listener.add(result, list(self._names.values()).index(result.name))
+            self.add(interrupted(name, search.outcome()))
 
     def _stop(self, problem: Exception) -> None:
         self.problem = self.problem or problem
@@ -150,10 +148,23 @@ def _without_environment(*names: str) -> Iterator[None]:
         os.environ.update(saved)
 
 
-def run_batch(batch: Batch, listener: Listener, claim: Callable[[], int] | None = None) -> None:
-    """With `claim`, run only the scenarios at the positions that it hands out."""
-    collector, output = _Collector(batch, listener, claim), Tail()
-    paths, options, stock = batch.paths, batch.options, batch.stock
+class _InProcess(Collector):
+    def __init__(self, batch: Batch, listener: Listener) -> None:
+        super().__init__(batch)
+        self.campaign.progress = listener.progress
+        self._listener = listener
+
+    def add(self, result: ScenarioResult) -> None:
+        self._listener.add(result, list(self.names.values()).index(result.name))
+
+
+def run_here(batch: Batch, listener: Listener) -> None:
+    run_session(batch, _InProcess(batch, listener))
+
+
+def run_session(batch: Batch, collector: Collector) -> None:
+    output, options, stock = Tail(), batch.options, batch.stock
+    paths = [str(suite_file(name)) if stock else _found(name) for name in batch.paths]
     arguments = [*(_STOCK_OPTIONS if stock else ()), "-p", "no:cacheprovider", *options]
     arguments += ["--capture=no", "--tb=short", "--color=no", *paths]
     with (
@@ -177,6 +188,11 @@ def run_batch(batch: Batch, listener: Listener, claim: Callable[[], int] | None 
         raise InputError(said.rpartition("ERROR: ")[2])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise KitError(f"pytest stopped with status {status}:\n{said}")
+
+
+def _found(target: str) -> str:
+    path, separator, inside = target.partition("::")
+    return loading.actual_path(path) + separator + inside
 
 
 class _OneProcess:

@@ -1,0 +1,1 @@
+"""Runs many scenarios through pytest: in this process, in workers, or on a cluster."""

@@ -1,0 +1,85 @@
+"""The failures of earlier checks, which the next one tries first."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from simkit.errors import InputError
+from simkit.report.results import ScenarioResult
+from simkit.text_files import UnreadableText, read_text
+
+FILE_NAME = "failures.json"
+FORMAT = 1
+MAX_BYTES = 64 * 2**20
+
+
+class _Failure(msgspec.Struct):
+    scenario: str
+    subject: str | None
+    model: str | None
+    id: str
+    token: str
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class _File(_Header):
+    failures: list[_Failure]
+
+
+class SavedFailures:
+    """Those of another subject or model stay in the file, and are not tried."""
+
+    def __init__(self, folder: Path, subject: str | None, model: str | None) -> None:
+        self._path = folder / FILE_NAME
+        self._subject = subject
+        self._model = model
+        self._failures = _read(self._path) if self._path.exists() else []
+
+    def tokens(self) -> dict[str, tuple[str, ...]]:
+        """By scenario."""
+        tokens: dict[str, tuple[str, ...]] = {}
+        for failure in filter(self._is_ours, self._failures):
+            tokens[failure.scenario] = (*tokens.get(failure.scenario, ()), failure.token)
+        return tokens
+
+    def update(self, results: Sequence[ScenarioResult]) -> None:
+        """One that was tried and did not fail again has been fixed, and goes."""
+        tried = {result.name for result in results if result.outcome.runs}
+        kept = [it for it in self._failures if not (self._is_ours(it) and it.scenario in tried)]
+        failures = kept + [
+            _Failure(result.name, self._subject, self._model, finding.id, finding.token)
+            for result in results
+            if result.name in tried
+            for finding in (*result.outcome.failures, *result.accepted)
+        ]
+        if failures == self._failures:
+            return
+        draft = self._path.with_name(f"{FILE_NAME}.{os.getpid()}")
+        try:
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(_File(FORMAT, failures))))
+            draft.replace(self._path)
+        except OSError as error:
+            raise InputError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def _is_ours(self, failure: _Failure) -> bool:
+        return (failure.subject, failure.model) == (self._subject, self._model)
+
+
+def _read(path: Path) -> list[_Failure]:
+    advice = "Delete it, or pass --no-saved"
+    try:
+        text = read_text(path, MAX_BYTES)
+        if (version := msgspec.json.decode(text, type=_Header).format) != FORMAT:
+            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}. {advice}")
+        return msgspec.json.decode(text, type=_File).failures
+    except UnreadableText as error:
+        raise InputError(f"{error}. {advice}") from None
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}. {advice}") from None

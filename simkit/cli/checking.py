@@ -1,0 +1,134 @@
+"""What `check` does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from simkit.campaign import bundle, cluster
+from simkit.campaign.coordinator import Coordinator
+from simkit.campaign.local import LocalPool
+from simkit.campaign.saved import SavedFailures
+from simkit.campaign.session import Batch, plugin_options, run_here
+from simkit.cli.exit_codes import ExitCode
+from simkit.cli.options import available_cores
+from simkit.cli.output import Output
+from simkit.cli.settings import Settings
+from simkit.data import SCENARIOS
+from simkit.errors import InputError, suggestion
+from simkit.fakes import load_model
+from simkit.report.baseline import Baseline
+from simkit.search import api, loading
+from simkit.suites import SUITES
+
+
+def check(settings: Settings, output: Output, *, accept: bool) -> ExitCode:
+    if accept and settings.baseline is None:
+        raise InputError("--accept needs a file to write to: add --baseline FILE")
+    if settings.baseline is not None:
+        output.baseline = Baseline(Path(settings.baseline), accepts_all=accept)
+    if settings.seed == "random":
+        seed = secrets.randbelow(2**31)
+        settings = msgspec.structs.replace(settings, seed=seed)
+        output.say(f"seed {seed}")
+    batches = _batches(settings, output)
+    saved = (
+        SavedFailures(output.folder, settings.subject, settings.model) if settings.saved else None
+    )
+    if saved is not None:
+        batches = [replace(batch, saved=saved.tokens()) for batch in batches]
+    with contextlib.ExitStack() as stack:
+        run = _way_to_run(settings, batches, output, stack)
+
+        def work() -> None:
+            for batch in batches:
+                output.begin_batch()
+                run(batch)
+
+        code = output.run(work)
+    if saved is not None:
+        saved.update(output.results)
+    return code
+
+
+def fitting_suites(subject: str | None, model: str | None, output: Output) -> Sequence[str]:
+    """The suites that the subject can take. It refuses bad input before any search."""
+    if model is not None:
+        load_model(model)
+    with output.user_code():
+        suites = SUITES if subject is None else api.load_subject(subject).suites  # type: ignore[attr-defined]
+    output.prepare()
+    return suites
+
+
+def _batches(settings: Settings, output: Output) -> list[Batch]:
+    targets, subject, seconds = settings.targets, settings.subject, settings.seconds
+    suites = [target for target in dict.fromkeys(targets) if target in SUITES]
+    paths = [_existing(target) for target in targets if target not in SUITES]
+    fitting = fitting_suites(subject, settings.model, output)
+    if unfit := [suite for suite in suites if suite not in fitting]:
+        raise InputError(f"{subject} is a subject for {', '.join(fitting)}, not for {unfit[0]}")
+    stock = suites if targets else list(fitting)
+    model = settings.model
+    if settings.cluster is not None:
+        paths = [_relative(path) for path in paths]
+        subject, model = subject and _relative(subject), model and _relative(model)
+    options = plugin_options(runs=settings.runs, seed=settings.seed, subject=subject, model=model)
+    # The user's files go first, so that a mistake in them does not wait for the stock suites.
+    return [
+        Batch(files, options, files is stock, seconds and seconds * len(files) / len(stock + paths))
+        for files in (paths, stock)
+        if files
+    ]
+
+
+def _way_to_run(
+    settings: Settings, batches: Sequence[Batch], output: Output, stack: contextlib.ExitStack
+) -> Callable[[Batch], None]:
+    if settings.cluster is not None:
+        files = _files_for_cluster(settings, batches)
+        client = stack.enter_context(cluster.connected(settings.cluster))
+        return lambda it: Coordinator(it, cluster.ClusterPool(client, it, files), output).run()
+    if (jobs := settings.jobs or available_cores()) > 1:
+        return lambda it: Coordinator(it, LocalPool(it, jobs), output).run()
+    return lambda it: run_here(it, output)
+
+
+def _files_for_cluster(settings: Settings, batches: Sequence[Batch]) -> bytes:
+    paths = [path for batch in batches if not batch.stock for path in batch.paths]
+    if not (paths or settings.subject or settings.model or settings.ship):
+        return b""
+    named = [name.partition(":")[0] for name in (*paths, settings.subject, settings.model) if name]
+    own = [name for name in named if os.path.isfile(name) and not _is_shipped(name)]
+    return bundle.pack([*own, *settings.ship])
+
+
+def _is_shipped(path: str) -> bool:
+    return Path(path).absolute().is_relative_to(SCENARIOS)
+
+
+def _relative(reference: str) -> str:
+    """As a worker on another machine can find it."""
+    path, colon, rest = reference.partition(":")
+    if not os.path.exists(path):
+        return reference
+    relative = loading.portable_path(path) if _is_shipped(path) else os.path.relpath(path)
+    if Path(relative).parts[:1] == (os.pardir,):
+        raise InputError(f"only the current folder goes to a cluster, and {path} is outside it")
+    return relative + colon + rest
+
+
+def _existing(target: str) -> str:
+    path = target.partition("::")[0]
+    # The README's paths work from an installed wheel too.
+    if os.path.exists(loading.actual_path(path)):
+        return target
+    if os.sep in path or path.endswith(".py"):
+        raise InputError(f"there is no file or folder {path}")
+    raise InputError(f"unknown suite {target!r}. {suggestion(target, SUITES)}")

@@ -1,0 +1,51 @@
+"""What `replay` does."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from simkit import pinning
+from simkit.campaign.session import Batch, plugin_options, run_here
+from simkit.cli.checking import fitting_suites
+from simkit.cli.exit_codes import ExitCode
+from simkit.cli.output import Output
+from simkit.errors import InputError
+from simkit.report.results import ScenarioResult
+from simkit.search import api, loading, token
+from simkit.search.replaying import replay_token
+from simkit.suites import SUITES
+
+
+def replay(
+    text: str, subject: str | None, model: str | None, output: Output, *, debug: bool
+) -> ExitCode:
+    decoded = token.decode(text)
+    name = decoded.scenario
+    fitting_suites(subject or decoded.subject, model, output)
+    options = plugin_options(replay=text, subject=subject, model=model)
+    if "::" in name:
+        path = loading.actual_path(name.partition("::")[0])
+        if not os.path.isfile(path):
+            raise InputError(
+                f"the token is for {name}; run this from the folder that has that file"
+            )
+        batch = Batch([os.path.join(".", path)], options, stock=False, debug=debug)
+    elif (suite := name.partition("/")[0]) in SUITES and ":" not in name:
+        batch = Batch([suite], options, stock=True, debug=debug)
+    elif "<locals>" in name or "<lambda>" in name:
+        raise InputError(f"the token is for {name}; replay it with simkit.replay(function, token)")
+    else:
+        with output.user_code():
+            job = api.job_of(loading.load(name, "scenario"), decoded, subject, model)
+            outcome = replay_token(job, decoded, debug=debug)
+        return output.run(lambda: output.add(ScenarioResult(name, outcome), 0))
+    return output.run(lambda: run_here(batch, output))
+
+
+def pin(text: str, path: Path, output: Output) -> None:
+    """The token from this replay, if it failed: that has the subject and model that were named."""
+    decoded = token.decode(text)
+    found = output.results[0].outcome.failure
+    about, text = (found.id, found.token) if found else (decoded.scenario, token.encode(decoded))
+    output.say(f"pinned as {path}::{pinning.pin(text, about, path)}")

@@ -1,0 +1,90 @@
+"""What `check` is to do: the command line, over a profile, over `[tool.simkit]`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from simkit.errors import InputError, suggestion
+from simkit.toml_files import convert, read_toml, spelled_right
+
+PROJECT_FILE = Path("pyproject.toml")
+MAX_JOBS = 256
+_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
+_PROFILES: dict[str, dict[str, Any]] = {"quick": {}, "nightly": {"time": "30m", "seed": "random"}}
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    targets: list[str] = []
+    subject: str | None = None
+    model: str | None = None
+    runs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    time: str | None = None
+    seed: int | Literal["random"] | None = None
+    jobs: Annotated[int, msgspec.Meta(ge=1, le=MAX_JOBS)] | None = None
+    cluster: str | None = None
+    ship: list[str] = []
+    baseline: str | None = None
+    saved: bool = True
+    out: str = "reports/latest"
+
+    @property
+    def seconds(self) -> float | None:
+        if self.time is None:
+            return None
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smh]?)", self.time.strip().lower())
+        if match is None or not float(match[1]):
+            raise InputError(f"time takes a length such as 30s, 10m or 2h, not {self.time!r}")
+        return float(match[1]) * _UNITS_S[match[2]]
+
+
+def resolve(profile: str | None, **given: Any) -> Settings:
+    """`given` has None for each option that the command line left out."""
+    project = dict(_project_table())
+    written = project.pop("profiles", {})
+    if not isinstance(written, dict):
+        raise InputError(f"{PROJECT_FILE}: tool.simkit.profiles must be a table of tables")
+    profiles = _PROFILES | {
+        name: _PROFILES.get(name, {}) | _checked(table, f"tool.simkit.profiles.{name}")
+        for name, table in written.items()
+    }
+    if (profile := profile or "quick") not in profiles:
+        raise InputError(f"unknown profile {profile!r}. {suggestion(profile, profiles)}")
+    values: dict[str, Any] = {}
+    asked = {name: value for name, value in given.items() if value is not None}
+    for layer in (_checked(project, "tool.simkit"), profiles[profile], asked):
+        # A number of runs from further down would cut a longer search short, and the other way.
+        if "runs" in layer or "time" in layer:
+            values |= {"runs": None, "time": None}
+        values |= layer
+    return Settings(**values)
+
+
+def _project_table() -> dict[str, Any]:
+    """A file that does not name simkit is none of its business, even if it is broken."""
+    try:
+        if b"simkit" not in PROJECT_FILE.read_bytes():
+            return {}
+    except OSError:
+        return {}
+    tools = read_toml(PROJECT_FILE).get("tool")
+    table = tools.get("simkit", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise InputError(f"{PROJECT_FILE}: tool.simkit must be a table")
+    return table
+
+
+def _checked(table: object, place: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"{PROJECT_FILE}: {place} must be a table")
+    values: dict[str, Any] = spelled_right(table, Settings, str(PROJECT_FILE), f"{place}.")
+    origin = f"{PROJECT_FILE}, [{place}]"
+    settings = convert(values, Settings, origin)
+    try:
+        _ = settings.seconds
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    return values

@@ -1,0 +1,33 @@
+"""Which faults struck which calls, over all the scenarios of a command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from simkit.report.results import ScenarioResult
+from simkit.search.shards import add_counts
+
+
+@dataclass(frozen=True)
+class CoverageRow:
+    operation: str
+    struck: dict[str, int]
+    missed: list[str]  # Faults that could have struck it, and never did.
+
+    @property
+    def was_called(self) -> bool:
+        return bool(self.struck or self.missed)
+
+
+def coverage_rows(results: Sequence[ScenarioResult]) -> list[CoverageRow]:
+    table: dict[str, dict[str, int]] = {}
+    for result in results:
+        for operation, counts in result.outcome.coverage.items():
+            add_counts(table.setdefault(operation, {}), counts)
+    return [
+        CoverageRow(
+            operation,
+            {fault: count for fault, count in sorted(counts.items()) if count},
+            sorted(fault for fault, count in counts.items() if not count),
+        )
+        for operation, counts in sorted(table.items())
+    ]

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.running import command_in, scenarios_of
+
+DEPLOYER = """
+import asyncio, logging, simkit
+from simkit.invariants import OneLivePerName
+from simkit.ports import EndpointConfig, EndpointPort, OutcomeUnknown
+
+async def deploy(cloud):
+    for attempt in (41, 42):
+        logging.getLogger("deploy").debug("attempt %d", attempt)
+        try:
+            return await cloud.create(EndpointConfig(name="llm", image="vllm"))
+        except OutcomeUnknown:
+            print("timed", "out")
+            await asyncio.sleep(90)
+
+@simkit.scenario(runs=4, faults="lost-reply")
+async def test_deploy(sim):
+    sim.check(OneLivePerName(sim.truth(EndpointPort)))
+    await sim.spawn(deploy, sim.port(EndpointPort), name="ci")
+
+@simkit.scenario(runs=1)
+async def test_sum(sim):
+    total = 6 * 7
+    assert total == 0
+"""
+
+
+@pytest.fixture(scope="module")
+def tokens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("found")
+    (folder / "test_mine.py").write_text(DEPLOYER)
+    found = scenarios_of(command_in(folder)("check", ".", "--json", "--jobs", "1"))
+    assert not any("history" in scenario["failures"][0] for scenario in found)
+    return [scenario["failures"][0]["token"] for scenario in found]
+
+
+@pytest.fixture(autouse=True)
+def deployer(tmp_path):
+    (tmp_path / "test_mine.py").write_text(DEPLOYER)
+
+
+def test_the_whole_history_has_log_lines_in_virtual_time(cli, tokens):
+    result = cli("replay", tokens[0], "--history")
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert [line for line in lines if " > " in line] == [
+        "0.000s > ci debug: attempt 41 test_mine.py:8",
+        "0.100s > ci print: timed out test_mine.py:12",
+        "90.100s > ci debug: attempt 42 test_mine.py:8",
+    ]
+    assert sum("sends: create endpoint" in line for line in lines) == 2
+    assert result.returncode == 1 and "diverged" not in result.stdout
+
+
+@pytest.mark.parametrize(("which", "name", "line"), [(0, "attempt", 10), (1, "total", 23)])
+def test_the_debugger_stops_in_the_users_frame_with_its_locals(cli, tokens, which, name, line):
+    result = cli("replay", tokens[which], "--debug", typed=f"p {name} * 1000\ncontinue\n")
+    assert f"test_mine.py({line})" in result.stderr and "42000" in result.stderr
+    assert result.returncode == 1 and "BROKEN" in result.stdout
+
+
+def test_quitting_the_debugger_still_reports(cli, tokens):
+    result = cli("replay", tokens[0], "--debug", typed="quit\n")
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+
+
+def test_a_pinned_failure_fails_until_it_is_fixed(cli, tmp_path, tokens):
+    for _ in range(2):
+        result = cli("replay", "-", "--pin", "tests/test_pinned.py", typed=tokens[0])
+        assert "test_pinned.py::test_one_live_per_name_lost_reply" in result.stdout
+
+    def pinned():
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+        return subprocess.run(
+            command, cwd=tmp_path / "tests", capture_output=True, text=True
+        ).stdout
+
+    assert "1 failed" in (said := pinned()) and "2 endpoints named llm are live" in said
+    (tmp_path / "test_mine.py").write_text(DEPLOYER.replace("(41, 42)", "[41]"))
+    assert "1 passed" in pinned()
