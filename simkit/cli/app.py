@@ -1,7 +1,6 @@
 """Commands and options. Each command imports its work late, so that --help is quick."""
 
 import importlib.metadata
-import importlib.util
 import io
 import os
 import sys
@@ -39,9 +38,8 @@ def simkit(
 
 
 for _name in _COMMANDS:
-    if importlib.util.find_spec(f"simkit.cli.{_name}"):
-        _command = getattr(importlib.import_module(f"simkit.cli.{_name}"), _name)
-        app.command(_name, epilog=_EPILOGS.get(_name))(_command)
+    _command = getattr(importlib.import_module(f"simkit.cli.{_name}"), _name)
+    app.command(_name, epilog=_EPILOGS.get(_name))(_command)
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from simkit.campaign.local import available_cores
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.options import available_cores
 from simkit.cli.output import Output

@@ -25,7 +25,9 @@ _HEARTBEAT_S = 10.0
 _WIDTH_OF_A_FILE = 200
 
 
-def run(file: str, settings: Sequence[str], jobs: int | None, cluster: str | None, out: Path, json: bool) -> ExitCode:
+def run(
+    file: str, settings: Sequence[str], jobs: int | None, cluster: str | None, out: Path, json: bool
+) -> ExitCode:
     plan = load_plan(file, dict(map(parse_setting, settings)))
     prepare_folder(out)
     units = units_of(plan)

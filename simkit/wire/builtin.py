@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 
 from simkit.wire.vendor import Vendor
 
@@ -19,5 +18,4 @@ def builtin_vendors() -> tuple[type[Vendor], ...]:
     return tuple(
         getattr(importlib.import_module(f"simkit.wire.{module}"), name)
         for module, name in _HOMES.items()
-        if importlib.util.find_spec(f"simkit.wire.{module}")
     )

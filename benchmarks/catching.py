@@ -1,0 +1,121 @@
+"""CPU time to catch a bug, and to shrink it: each planted one, or each in a subject.
+
+A search goes through its suite's scenarios in order, as `simkit check --jobs 1` does. Its time
+includes shrinking whatever it met on the way.
+"""
+
+import argparse
+import contextlib
+import importlib
+import inspect
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pytest
+
+import simkit
+from simkit.search.api import load_subject
+from simkit.search.explore import ShardSearch
+from simkit.suites import scenarios
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Catch:
+    finding: simkit.Finding
+    at_s: float  # On the CPU clock, when the failing run ended.
+    shrink_s: float
+
+    @property
+    def events(self) -> int:
+        return len(self.finding.events) + self.finding.events_omitted
+
+
+@contextlib.contextmanager
+def catches() -> Iterator[list[Catch]]:
+    caught: list[Catch] = []
+    investigate = ShardSearch._investigate
+
+    def timed(search: ShardSearch, *arguments: Any) -> None:
+        findings, began_s = search._results.findings, time.process_time()
+        before = len(findings)
+        investigate(search, *arguments)
+        for finding in list(findings.values())[before:]:
+            caught.append(Catch(finding, began_s, time.process_time() - began_s))
+
+    with mock.patch.object(ShardSearch, "_investigate", timed):
+        yield caught
+
+
+def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
+    sys.path.insert(0, str(ROOT))
+    stock = importlib.import_module("tests.stock")
+    original = stock.caught
+    rows: list[tuple[str, float, Catch]] = []
+    names: list[str] = []
+
+    def unaided(*arguments: Any, **options: Any) -> Any:
+        """Without the test's hint of which scenario to try first."""
+        given = inspect.signature(original).bind(*arguments, **options).arguments
+        began_s = time.process_time()
+        finding = original(**given | {"first": None})
+        catch = next(it for it in reversed(caught) if it.finding is finding)
+        rows.append((names[-1], catch.at_s - began_s, catch))
+        return finding
+
+    class Names:
+        def pytest_runtest_setup(self, item: pytest.Item) -> None:
+            names.append(f"{item.path.stem.removeprefix('test_')}: {item.name}")
+
+    files = [
+        path for path in (ROOT / "tests/planted").glob("test_*.py") if "caught(" in path.read_text()
+    ]
+    with (
+        catches() as caught,
+        mock.patch.object(stock, "caught", unaided),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        pytest.main([*map(str, sorted(files)), "-q", "-k", selection], plugins=[Names()])
+    return rows
+
+
+def in_subject(reference: str) -> list[tuple[str, float, Catch]]:
+    subject: Any = load_subject(reference)
+    with catches() as caught:
+        began_s = time.process_time()
+        for suite in subject.suites:
+            for scenario in scenarios(suite).values():
+                simkit.explore(scenario, subject=reference, max_failures=None)
+    first = {catch.finding.id: catch for catch in reversed(caught)}
+    return [(name, catch.at_s - began_s, catch) for name, catch in first.items()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--subject", help="module:Class; without it, the planted bugs")
+    parser.add_argument("-k", default="", help="as pytest's, to choose among the planted bugs")
+    options = parser.parse_args()
+    rows = in_subject(options.subject) if options.subject else in_planted_bugs(options.k)
+    print("| Bug | CPU s to catch | CPU s to shrink | Events |\n|---|--:|--:|--:|")
+    for name, catch_s, catch in sorted(rows, key=lambda row: row[1]):
+        print(f"| {name} | {catch_s:.2f} | {catch.shrink_s:.2f} | {catch.events} |")
+    print(f"\n{len(rows)} bugs")
+    for what, values, limit in (
+        ("s to catch", [row[1] for row in rows], 5),
+        ("s to shrink", [row[2].shrink_s for row in rows], 10),
+        ("events", [row[2].events for row in rows], 15),
+    ):
+        within = sum(value <= limit for value in values)
+        middle, most = statistics.median(values), max(values)
+        print(f"{what}: median {middle:.2f}, most {most:.2f}; {within} within {limit}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Each fault in a line."""
+
+from simkit.faults.kinds import Fault
+
+MEANINGS = {
+    Fault.ERROR: "A 500, though nothing was done.",
+    Fault.REFUSED: "The connection is refused.",
+    Fault.OUTAGE: "Every call is refused for a while.",
+    Fault.RATE_LIMIT: "Every call gets a 429 for a while.",
+    Fault.NO_CAPACITY: "Every create is turned down for a while.",
+    Fault.LOST_REPLY: "A write is applied, and its reply never comes.",
+    Fault.LATE_REPLY: "A reply is delayed.",
+    Fault.LATE_REQUEST: "A write times out, and is applied afterwards.",
+    Fault.STALE_READ: "Reads show the world as it was some seconds ago.",
+    Fault.EMPTY_LIST: "A listing succeeds with nothing in it.",
+    Fault.REORDERED_LIST: "A page comes in reverse order.",
+    Fault.SHIFTED_PAGE: "An item slips between two pages.",
+    Fault.SERVER_DEFAULTS: "Replies gain fields that were never set.",
+    Fault.SERVER_CHANGE: "Someone else edits a resource.",
+    Fault.SERVER_DELETE: "Someone else deletes a resource.",
+    Fault.PREEMPTION: "Workers, a pod, a machine or a trainer are taken away.",
+    Fault.LEASE_EXPIRY: "The server loses a lease.",
+    Fault.BOOT_FAILURE: "A pod or machine does not come up properly.",
+    Fault.CORRUPTION: "Bytes are damaged in storage, in transit or in a buffer.",
+    Fault.BAD_REPLY: "An error envelope, a malformed body, or a fetch that hangs.",
+    Fault.COMMAND_FAILURE: "A child process fails, is missing or is killed.",
+    Fault.DEVICE_ERROR: "Writing or freeing GPU memory fails halfway.",
+    Fault.CLOCK_STEP: "One process's wall clock steps.",
+    Fault.PAUSE: "A process stops for a while, as with SIGSTOP.",
+    Fault.CANCEL: "The caller's task is cancelled before the reply.",
+    Fault.KILL: "A process is killed before a call or file operation.",
+    Fault.KILL_AFTER: "A process is killed after its write takes effect.",
+    Fault.POWER_FAILURE: "Every process dies, and writes that were not synced are lost.",
+    Fault.DISK_ERROR: "One file operation fails.",
+    Fault.DISK_FULL: "The disk is full for a while.",
+}
