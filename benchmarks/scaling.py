@@ -83,7 +83,9 @@ async def resources(sim: simkit.Sim, size: int) -> None:
 
 async def runners(sim: simkit.Sim, size: int) -> None:
     driver = RunnerDriver(sim)
-    pool = RunnerPool("main", "bench", image="runner", warm=size // 2, max=size)
+    pool = RunnerPool(
+        "main", org="bench", warm=size // 2, max=size, namespace="bench", image="runner"
+    )
     await driver.apply(pool)
     await driver.start()
     for _ in range(size):
