@@ -2,12 +2,15 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from simkit.adapters import AdapterError, AdapterSettings, KubernetesAdapter
+from simkit.adapters.kubernetes.access import read_options
 from simkit.adapters.kubernetes.documents import pod_document, read_spec
+from simkit.certify.config import load_config
 from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PodSpec
 from simkit.ports.pods import Pod
 from simkit.wire import Response, Vendor
@@ -155,3 +158,10 @@ def test_values_stay_literal_and_what_webhooks_add_is_passed_over():
     sent["containers"].insert(0, {"name": "mesh", "image": "proxy"})
     sent["volumes"].insert(0, {"name": "kube-api-access", "projected": {}})
     assert read_spec(sent) == spec
+
+
+def test_the_config_in_the_manual_loads(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/vendors/kubernetes.md").read_text()
+    (tmp_path / "cluster.toml").write_text(manual.split("```toml\n")[1].split("```")[0])
+    options = load_config(tmp_path / "cluster.toml").target.options
+    assert read_options(AdapterSettings(options=options)).context == "staging"

@@ -12,6 +12,7 @@ import pytest
 from kubernetes import client, config, watch
 
 from tests.live.programs import program
+from tests.outcomes import passes
 
 MANUAL = (Path(__file__).parents[2] / "docs/vendors/kubernetes.md").read_text()
 CONTAINER = {"name": "main", "image": "x:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
@@ -197,3 +198,20 @@ def test_the_examples_in_the_manual_work(url, kubectl, tmp_path):
         code = re.search(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
         out = subprocess.check_output([*shell, code], env=env, cwd=tmp_path, text=True, timeout=120)
         assert re.search(expected, out)
+
+
+def test_the_client_runs_inside_a_scenario():
+    def deploy():
+        api = client.ApiClient(client.Configuration(host="https://kubernetes.default.svc"))
+        core = client.CoreV1Api(api)
+        core.create_namespaced_pod("ml", manifest("a"))
+        for event in watch.Watch().stream(core.list_namespaced_pod, "ml"):
+            if event["object"].status.phase == "Running":
+                return event["object"].metadata.creation_timestamp.year
+        return None
+
+    async def scenario(sim):
+        assert await sim.spawn(deploy) == 2026
+        assert 21 < sim.now < 24
+
+    passes(scenario, runs=3)

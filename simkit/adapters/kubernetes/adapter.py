@@ -69,6 +69,9 @@ class KubernetesAdapter(HttpAdapter):
         self._access = find_access(settings, options)
         super().__init__(replace(settings, url=self._access.url))
         self.settings = settings  # As given, so that a twin can be made from them.
+        if self._access.authorization is not None:
+            self.token = (self._access.authorization() or "").partition(" ")[2].strip()
+            self.secrets.add(self.token)
         self.visibility_delay_s = options.visibility_delay_s
         self.capabilities = PodCapabilities(options.visibility_delay_s, options.late_apply_s)
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import datetime
 import json
 import secrets
 import ssl
@@ -11,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from simkit.adapters import AdapterSettings
@@ -25,6 +27,7 @@ class ApiServer:
     powerless_token: str  # Of a user who may do nothing.
     ca_file: Path
     etcd_url: str
+    folder: Path  # Has client.crt and client.key, of an administrator.
 
     def client(self):
         return httpx.Client(
@@ -40,13 +43,13 @@ class ApiServer:
             self.url, self.token, options={"ca_file": str(self.ca_file), **options}
         )
 
-    def write_kubeconfig(self, path):
+    def write_kubeconfig(self, path, user=None):
         ca = base64.b64encode(self.ca_file.read_bytes()).decode()
         cluster = {"server": self.url, "certificate-authority-data": ca}
         content = {
             "current-context": "test",
             "clusters": [{"name": "loopback", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": self.token}}],
+            "users": [{"name": "admin", "user": user or {"token": self.token}}],
             "contexts": [{"name": "test", "context": {"cluster": "loopback", "user": "admin"}}],
         }
         path.write_text(json.dumps(content))
@@ -88,10 +91,12 @@ def started(folder):
         secrets.token_hex(16),
         folder / "certs" / "apiserver.crt",
         f"http://127.0.0.1:{client_port}",
+        folder,
     )
     users = f"{server.token},admin,1,system:masters\n{server.powerless_token},guest,2\n"
     (folder / "tokens.csv").write_text(users)
-    (folder / "sa.key").write_bytes(_signing_key())
+    _write_key(folder / "sa.key")
+    _write_certificate(folder / "client.crt", _write_key(folder / "client.key"))
     etcd = _etcd(folder, server.etcd_url, f"http://127.0.0.1:{peer_port}")
     with (
         running(etcd, folder / "etcd.log", env={}),
@@ -101,12 +106,23 @@ def started(folder):
         yield server
 
 
-def _signing_key():
-    return rsa.generate_private_key(65537, 2048).private_bytes(
+def _write_key(path):
+    key = rsa.generate_private_key(65537, 2048)
+    text = key.private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.TraditionalOpenSSL,
         serialization.NoEncryption(),
     )
+    path.write_bytes(text)
+    return key
+
+
+def _write_certificate(path, key):
+    """It signs itself, and the server is told to trust it."""
+    name = x509.Name.from_rfc4514_string("CN=holder,O=system:masters")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
 
 
 def _etcd(folder, client_url, peer_url):
@@ -135,6 +151,7 @@ def _api_server(folder, server, port):
         f"--service-account-key-file={folder / 'sa.key'}",
         f"--service-account-signing-key-file={folder / 'sa.key'}",
         f"--token-auth-file={folder / 'tokens.csv'}",
+        f"--client-ca-file={folder / 'client.crt'}",
         "--authorization-mode=RBAC",
         # No controller makes the default account.
         "--disable-admission-plugins=ServiceAccount",

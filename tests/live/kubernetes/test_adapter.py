@@ -41,6 +41,15 @@ async def test_a_kubeconfig_signs_in_and_a_pod_comes_back_whole(api_server, tmp_
         assert [event.pod for event in (await pods.watch(namespace, "", since)).events] == [made]
 
 
+async def test_a_client_certificate_is_found_beside_its_kubeconfig(api_server):
+    path = api_server.folder / "kubeconfig"
+    api_server.write_kubeconfig(
+        path, {"client-certificate": "client.crt", "client-key": "client.key"}
+    )
+    async with KubernetesAdapter(AdapterSettings(options={"kubeconfig": str(path)})) as pods:
+        assert (await pods.list("empty")).items == ()
+
+
 async def test_in_a_pod_a_rotated_token_is_picked_up(api_server, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", api_server.url.rpartition(":")[2])

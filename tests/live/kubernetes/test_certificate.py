@@ -1,6 +1,7 @@
-"""`simkit certify kubernetes --live`. The certificate is left in reports/latest/kubernetes-live."""
+"""`simkit certify kubernetes --live`, with the pod contract and the runner-pool suite."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,6 @@ from simkit.adapters.kubernetes.documents import pod_document
 from simkit.ports import Pod, PodSpec
 from tests.live.kubernetes.kubelet import tending
 
-ROOT = Path(__file__).parents[3]
-OUT = ROOT / "reports/latest/kubernetes-live"
 CONFIG = """
 format = 1
 
@@ -43,12 +42,15 @@ def test_the_adapter_certifies_live_and_leaves_only_what_was_there(api_server, t
         command = ["certify", "kubernetes", "--live", "--config", "cluster.toml", "--out", "out"]
         done = subprocess.run([sys.executable, "-m", "simkit", *command], cwd=tmp_path, timeout=900)
         left = [i["metadata"] for path in (pods, leases) for i in client.get(path).json()["items"]]
-    shutil.copytree(tmp_path / "out", OUT, dirs_exist_ok=True)
+    out = tmp_path / "out"
+    if folder := os.environ.get("SIMKIT_CERTIFICATES"):
+        shutil.copytree(out, Path(folder, "kubernetes-live"), dirs_exist_ok=True)
     assert done.returncode == 0
     assert [(item["name"], "deletionTimestamp" in item) for item in left] == [("bystander", False)]
-    certificate = json.loads((OUT / "certificate-pods.json").read_text())
+    certificate = json.loads((out / "certificate-pods.json").read_text())
     assert (certificate["mode"], certificate["standing"]) == ("live", "full")
     passed = {clause["id"] for clause in certificate["clauses"] if clause["status"] == "passed"}
+    assert "pods.token.is-never-shown" in passed
     for scenario in ("concurrency", "lost-reply", "cancellation", "restart"):
         assert f"runner-pool/{scenario}" in passed
-    assert not [f for f in OUT.rglob("*") if f.is_file() and api_server.token in f.read_text()]
+    assert not [f for f in out.rglob("*") if f.is_file() and api_server.token in f.read_text()]
