@@ -25,6 +25,7 @@ class DropletScaler(AutoscalerSubject):
     max_machines = 3
     period_s = 180
     period_variable = "POLL_SECONDS"
+    settle_s = 3600
     concurrent_processes = True
 
     def set_demand(self, machines: int) -> None:

@@ -17,6 +17,7 @@ from simkit.subjects.autoscaler.daemon import Daemon
 from simkit.subjects.autoscaler.subject import AutoscalerSubject
 
 _QUIET_PERIODS = 2
+_SHORTEST_POLL_S = 20
 _MIN_PERIODS_TO_SETTLE = 12
 
 
@@ -74,18 +75,17 @@ class AutoscalerDriver:
         sim.calm()
         # Long enough for a request still under way to land, and for the daemon to react to it.
         quiet_s = _QUIET_PERIODS * self.period_s + model.bounds.late_apply_s
-        allowed_s = self.subject.settle_s or model.bounds.calm_s
-        allowed_s = max(allowed_s, _MIN_PERIODS_TO_SETTLE * self.period_s)
+        allowed_s = max(self.subject.settle_s, _MIN_PERIODS_TO_SETTLE * self.period_s)
         deadline_s, seen, changed_s = sim.now + allowed_s + quiet_s, fleet.state(), sim.now
         while sim.now < deadline_s and not (fleet.is_right() and sim.now - changed_s >= quiet_s):
-            await asyncio.sleep(self.period_s / 2)
+            await asyncio.sleep(max(self.period_s / 2, _SHORTEST_POLL_S))
             if fleet.state() != seen:
                 seen, changed_s = fleet.state(), sim.now
         fleet.is_steady = sim.now - changed_s >= quiet_s
         if not (fleet.is_steady and fleet.is_right()):
             crashes = [daemon.last_crash for daemon in self._daemons.values() if daemon.last_crash]
             fleet.clues = crashes + who_waits(sim._kernel, spawned_only=True)
-        text = f"checks the fleet, with {allowed_s:g} s allowed for it to settle"
+        text = f"checks the fleet, which had {allowed_s:g} s to settle (the subject's settle_s)"
         sim._kernel.record("scenario", "billing", text, BillingAudit(final=True))
 
     @property
@@ -119,7 +119,7 @@ def _checked(sim: Sim) -> type[AutoscalerSubject]:
         ("max_machines", isinstance(most, int) and most > 0, "a whole number above 0"),
         ("min_machines", isinstance(least, int) and least >= 0, "a whole number"),
         ("period_s", _is_duration(period_s), "a number of seconds above 0"),
-        ("settle_s", settle_s is None or _is_duration(settle_s), "a number of seconds above 0"),
+        ("settle_s", _is_duration(settle_s), "a number of seconds above 0"),
     ):
         if not is_valid:
             raise InputError(f"{kind.__name__}.{name} must be set to {wanted}")

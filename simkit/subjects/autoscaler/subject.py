@@ -26,8 +26,8 @@ class AutoscalerSubject(Subject):
     period_s: ClassVar[float]  # From one look at the demand to the next.
     # The variable that sets the period, if there is one. With it, days take few looks.
     period_variable: ClassVar[str | None] = None
-    # Time to catch up once the faults stop, cool-downs included. None means the model's calm_s.
-    settle_s: ClassVar[float | None] = None
+    # Time to catch up once the faults stop, cool-downs and boot timeouts included.
+    settle_s: ClassVar[float] = 1200
     concurrent_processes: ClassVar[bool] = False  # Whether a second copy may run beside the first.
 
     @abstractmethod
