@@ -5,6 +5,9 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 TETRA_VERSIONS = 0.6.0 0.24.0
 SOAK_RUNS ?= 20000
 
+# Without bytecode, each of the many processes that the tests start compiles simkit anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint planted public soak determinism
 
 run: $(VENV)/ready

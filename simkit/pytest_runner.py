@@ -21,7 +21,7 @@ from simkit.search.explore import Budget, Search
 from simkit.search.outcome import Outcome
 from simkit.search.replaying import replay_token
 from simkit.search.runner import Job
-from simkit.suites import SUITES, suite_file
+from simkit.suites import SUITES, stock_name, suite_file
 
 
 @dataclass
@@ -47,7 +47,7 @@ def scenario_name(item: pytest.Item) -> str:
     inside = item.nodeid.partition("::")[2] or item.name
     for suite in SUITES:
         if item.path == suite_file(suite):
-            return f"{suite}/{inside.removeprefix('test_').replace('_', '-')}"
+            return stock_name(suite, inside)
     return f"{loading.portable_path(item.path)}::{inside}"
 
 

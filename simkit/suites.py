@@ -23,6 +23,10 @@ def suite_file(suite: str) -> Path:
     return SCENARIOS / f"test_{suite.replace('-', '_')}.py"
 
 
+def stock_name(suite: str, function: str) -> str:
+    return f"{suite}/{function.removeprefix('test_').replace('_', '-')}"
+
+
 def scenarios(suite: str) -> dict[str, Any]:
     """The suite's scenarios by function name, in the order they run, for use without pytest."""
     if str(SCENARIOS) not in sys.path:

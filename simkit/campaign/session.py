@@ -44,7 +44,7 @@ class Tail(io.StringIO):
 class Batch:
     """Files that share one pytest configuration: the stock suites, or the user's."""
 
-    paths: Sequence[str]  # For a stock batch, the names of suites.
+    paths: Sequence[str]  # For a stock batch, "suite" or "suite/scenario".
     options: Sequence[str]
     stock: bool
     seconds: float | None = None
@@ -164,7 +164,7 @@ def run_here(batch: Batch, listener: Listener) -> None:
 
 def run_session(batch: Batch, collector: Collector) -> None:
     output, options, stock = Tail(), batch.options, batch.stock
-    paths = [str(suite_file(name)) if stock else _found(name) for name in batch.paths]
+    paths = [*map(_stock_id if stock else _found, batch.paths)]
     arguments = [*(_STOCK_OPTIONS if stock else ()), "-p", "no:cacheprovider", *options]
     arguments += ["--capture=no", "--tb=short", "--color=no", *paths]
     with (
@@ -188,6 +188,11 @@ def run_session(batch: Batch, collector: Collector) -> None:
         raise InputError(said.rpartition("ERROR: ")[2])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise KitError(f"pytest stopped with status {status}:\n{said}")
+
+
+def _stock_id(target: str) -> str:
+    suite, _, name = target.partition("/")
+    return str(suite_file(suite)) + f"::test_{name.replace('-', '_')}" * bool(name)
 
 
 def _found(target: str) -> str:

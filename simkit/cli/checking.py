@@ -25,7 +25,7 @@ from simkit.errors import InputError, suggestion
 from simkit.fakes import load_model
 from simkit.report.baseline import Baseline
 from simkit.search import api, loading
-from simkit.suites import SUITES
+from simkit.suites import SUITES, scenarios, stock_name
 
 
 def check(settings: Settings, output: Output, *, accept: bool) -> ExitCode:
@@ -69,10 +69,10 @@ def fitting_suites(subject: str | None, model: str | None, output: Output) -> Se
 
 def _batches(settings: Settings, output: Output) -> list[Batch]:
     targets, subject, seconds = settings.targets, settings.subject, settings.seconds
-    suites = [target for target in dict.fromkeys(targets) if target in SUITES]
-    paths = [_existing(target) for target in targets if target not in SUITES]
+    suites = [target for target in dict.fromkeys(targets) if _is_stock(target)]
+    paths = [_existing(target) for target in targets if target not in suites]
     fitting = fitting_suites(subject, settings.model, output)
-    if unfit := [suite for suite in suites if suite not in fitting]:
+    if unfit := [suite for suite in suites if suite.partition("/")[0] not in fitting]:
         raise InputError(f"{subject} is a subject for {', '.join(fitting)}, not for {unfit[0]}")
     stock = suites if targets else list(fitting)
     model = settings.model
@@ -122,6 +122,18 @@ def _relative(reference: str) -> str:
     if Path(relative).parts[:1] == (os.pardir,):
         raise InputError(f"only the current folder goes to a cluster, and {path} is outside it")
     return relative + colon + rest
+
+
+def _is_stock(target: str) -> bool:
+    suite, slash, _ = target.partition("/")
+    if suite not in SUITES or not slash:
+        return suite in SUITES
+    if os.path.exists(target.partition("::")[0]):
+        return False
+    names = [stock_name(suite, function) for function in scenarios(suite)]
+    if target not in names:
+        raise InputError(f"unknown scenario {target!r}. {suggestion(target, names)}")
+    return True
 
 
 def _existing(target: str) -> str:

@@ -51,6 +51,11 @@ def test_a_subject_in_a_file_is_checked_and_its_fix_confirmed(cli, tmp_path):
     assert fixed.returncode == 0 and "diverged" in fixed.stdout
 
 
+def test_one_stock_scenario_can_be_named(cli):
+    result = cli("check", "lock-safety/rivals-take-turns", "--runs=1", "--jobs=1", "--json")
+    assert [name for name, _ in digests(result)] == ["lock-safety/rivals-take-turns"]
+
+
 def test_inconclusive_exits_3_and_users_text_stays_text(cli, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         HEADER + "def test_ordinary(): assert False\n"
@@ -79,6 +84,7 @@ FILES = {
     ("arguments", "words"),
     [
         ("check lock-safty", "Did you mean 'lock-safety'"),
+        ("check lock-safety/rivals", "Did you mean 'lock-safety/rivals-take-turns'|Choose from"),
         ("check missing.py", "no file or folder missing.py"),
         ("check plain.py", "use --subject"),
         ("check broken.py", r"not_installed.*broken.py:2"),
