@@ -60,6 +60,7 @@ class FolderAdapter(Adapter):
         self.root = Path(options.root).expanduser().absolute()
         if not os.path.isdir(self.root):
             raise AdapterError(f"the folder adapter's root, {self.root}, is not a folder")
+        self.url = self.root.as_uri()  # What a certificate and a ledger call it.
 
     async def get(self, uri: str) -> WeightBytes:
         return WeightBytes(await self._run("get", uri, self._read))

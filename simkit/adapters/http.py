@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import ssl
-import time
 from collections.abc import Callable, Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar, TypeVar
 
 import httpx
 
 from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.adapters.retry_after import RetryAfter, seconds_in
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -27,7 +25,6 @@ T = TypeVar("T")
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _SHOWN_CHARACTERS = 300
-_DEFAULT_RETRY_AFTER_S = 1.0
 
 
 class HttpAdapter(Adapter):
@@ -51,7 +48,7 @@ class HttpAdapter(Adapter):
         if not (self.token.isascii() and self.token.isprintable()):
             raise AdapterError(f"the token for {self.name} has characters that no header can hold")
         self._client: httpx.AsyncClient | None = None
-        self._held_until_s = 0.0
+        self._retry_after = RetryAfter()
 
     def make_client(self) -> httpx.AsyncClient:
         """Override it for other credentials or certificates."""
@@ -80,8 +77,7 @@ class HttpAdapter(Adapter):
         For a reply that streams, `until` gets each line, and returns True to read no more.
         It must not raise.
         """
-        if (left_s := self._held_until_s - time.monotonic()) > 1e-6:
-            raise RateLimited("the service's Retry-After has not run out", left_s)
+        self._retry_after.require_over()
         self._client = client = self._client or self.make_client()
         said = f"{method} {path}"
         try:
@@ -106,14 +102,14 @@ class HttpAdapter(Adapter):
         self.exchanges.append(text)
         failure = self.failure(response, text)
         if isinstance(failure, RateLimited):
-            self._held_until_s = time.monotonic() + failure.retry_after_s
+            self._retry_after.begin(failure)
         raise failure
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
         """The error for a status other than 2xx. Override it for the vendor's own cases."""
         status = response.status_code
         if status == 429:
-            return RateLimited(text, _retry_after_s(response.headers.get("retry-after", "")))
+            return RateLimited(text, seconds_in(response.headers.get("retry-after", "")))
         if status in (401, 403):
             return Unauthorized(text)
         if status == 404:
@@ -157,15 +153,3 @@ async def _read(response: httpx.Response, until: Callable[[str], bool] | None) -
             raise
     if rest.strip() and not is_done:
         until(rest.decode(errors="replace"))
-
-
-def _retry_after_s(header: str) -> float:
-    """The header holds either seconds or a date."""
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
-            return _DEFAULT_RETRY_AFTER_S
-    return max(seconds, 0.0) if math.isfinite(seconds) else _DEFAULT_RETRY_AFTER_S

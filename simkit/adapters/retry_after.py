@@ -1,8 +1,12 @@
 """A service's request to be left alone for a while."""
 
+import math
 import time
+from email.utils import parsedate_to_datetime
 
 from simkit.ports import RateLimited
+
+_DEFAULT_RETRY_AFTER_S = 1.0
 
 
 class RetryAfter:
@@ -16,3 +20,15 @@ class RetryAfter:
     def require_over(self) -> None:
         if (left_s := self._until_s - time.monotonic()) > 1e-6:
             raise RateLimited("the service's Retry-After has not run out", left_s)
+
+
+def seconds_in(header: str) -> float:
+    """The header holds either seconds or a date."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return _DEFAULT_RETRY_AFTER_S
+    return max(seconds, 0.0) if math.isfinite(seconds) else _DEFAULT_RETRY_AFTER_S

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -13,9 +14,8 @@ import msgspec
 
 from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
 from simkit.adapters.extras import missing_extra
-from simkit.adapters.http import _retry_after_s
 from simkit.adapters.options import read_options
-from simkit.adapters.retry_after import RetryAfter
+from simkit.adapters.retry_after import RetryAfter, seconds_in
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -31,6 +31,7 @@ from simkit.ports.weights import ObjectStoragePort, WeightBytes, WeightConflict,
 T = TypeVar("T")
 MAX_OBJECT_BYTES = 5 * 2**30  # S3's limit for one PUT.
 _SHOWN_CHARACTERS = 300
+_LOOPBACK = re.compile(r"https?://(127\.0\.0\.1|localhost|\[::1\])([:/]|$)")
 _BY_CODE: dict[str, type[PortError]] = {
     "ConditionalRequestConflict": Unavailable,  # Another write to the key was under way.
     "ExpiredToken": Unauthorized,
@@ -84,8 +85,13 @@ class S3Adapter(Adapter):
 
     async def get(self, uri: str) -> WeightBytes:
         def download(**place: str) -> bytes:
-            with contextlib.closing(_from_s3(self._client.get_object(**place))["Body"]) as body:
-                return bytes(body.read())
+            reply = _from_s3(self._client.get_object(**place))
+            with contextlib.closing(reply["Body"]) as body:
+                data = bytes(body.read())
+            # SeaweedFS answers so for the folder that other keys are in, or once were.
+            if not data and reply["ETag"] == '""':
+                raise NotFound("it is a folder, and not an object")
+            return data
 
         return WeightBytes(await self._call("GET", uri, download))
 
@@ -149,7 +155,9 @@ class S3Adapter(Adapter):
             result = await asyncio.to_thread(send, Bucket=bucket, Key=key)
         except ClientError as error:
             failure = self._refusal(f"{verb} {uri}", error.response)
-        except (BotoCoreError, HTTPError, OSError, OutcomeUnknown) as error:
+        except PortError as error:
+            failure = type(error)(f"{verb} {uri}: {error}")
+        except (BotoCoreError, HTTPError, OSError) as error:
             text = self.redacted(f"{verb} {uri}: {type(error).__name__} {error}")
             failure = _kind_of_breakage(error)(text[:_SHOWN_CHARACTERS])
         else:
@@ -166,7 +174,7 @@ class S3Adapter(Adapter):
         message = "" if kind is Unauthorized else error.get("Message") or ""
         text = self.redacted(f"{said}: {status} {code} {message}".strip())[:_SHOWN_CHARACTERS]
         if status == 429 or code == "SlowDown":
-            wait_s = _retry_after_s(about.get("HTTPHeaders", {}).get("retry-after", ""))
+            wait_s = seconds_in(about.get("HTTPHeaders", {}).get("retry-after", ""))
             return self._retry_after.begin(RateLimited(text, wait_s))
         return (kind or (InvalidRequest if 400 <= status < 500 else OutcomeUnknown))(text)
 
@@ -200,7 +208,9 @@ def _make_client(settings: AdapterSettings, region: str, keys: dict[str, str]) -
         raise AdapterError(missing_extra("the s3 adapter", "s3")) from None
     if settings.url is not None and not settings.url.startswith(("http://", "https://")):
         raise AdapterError("the s3 adapter needs a url that begins with http(s)://, or none")
+    is_local = _LOOPBACK.match(settings.url or "")
     config = botocore.config.Config(
+        proxies={} if is_local else None,  # A proxy could not reach it.
         retries={"total_max_attempts": 1, "mode": "standard"},
         connect_timeout=settings.timeout_s,
         read_timeout=settings.timeout_s,

@@ -82,7 +82,9 @@ class TaskAddAdapter(HttpAdapter):
         self.capabilities = TaskCapabilities(options.visibility_delay_s, options.late_apply_s)
 
     def make_client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(timeout=self.settings.timeout_s)
+        client = super().make_client()
+        client.headers.pop("authorization", None)  # Each call has its own Xc-Token.
+        return client
 
     async def add(self, token: str, request: TaskRequest) -> QueuedTask:
         body = {

@@ -22,6 +22,7 @@ from simkit.certify.ledger import Header, Ledger
 from simkit.certify.targets import Target
 from simkit.errors import InputError
 from simkit.search.loading import actual_path
+from simkit.wire.modelexpress import is_served_at
 
 # Nothing simulated costs money, so only a runaway needs stopping.
 _SIMULATED_CAPS = Caps(resources=16, creates=10_000)
@@ -119,10 +120,12 @@ def named(setting: Setting, adapter: Adapter, *, may_ask: bool) -> Setting:
 
 def _is_simkit_serve(address: str) -> bool:
     try:
-        url = urlsplit(address)
+        url = urlsplit(address if "://" in address else f"grpc://{address}")
         host = "127.0.0.1" if url.hostname == "localhost" else url.hostname or ""
-        if url.scheme != "http" or not ipaddress.ip_address(host).is_loopback:
+        if url.scheme not in ("http", "grpc") or not ipaddress.ip_address(host).is_loopback:
             return False
+        if url.scheme == "grpc":
+            return is_served_at(url.netloc, _ASK_S)
         reply = httpx.get(f"http://{url.netloc}/_simkit", timeout=_ASK_S, trust_env=False)
         return reply.is_success and "time_scale" in reply.json()
     except (ValueError, TypeError, httpx.HTTPError, httpx.InvalidURL):

@@ -72,6 +72,11 @@ async def test_a_proxys_page_is_neither_an_object_nor_a_deletion():
                 await call(URI)
 
 
+async def test_a_folder_is_not_an_empty_object():
+    with scripted((200, b"", {"etag": '""'})) as server, pytest.raises(NotFound):
+        await adapter(server.url).get(URI)
+
+
 async def test_a_put_that_lost_and_cannot_compare_may_be_sent_again():
     replies = (error(412, "PreconditionFailed"), error(404, "NoSuchKey"))
     with scripted(*replies) as server, pytest.raises(Unavailable, match="could not be compared"):

@@ -16,16 +16,21 @@ from simkit.ports.weights import VersionState, WeightShard, WeightVersion
 _SLOTS = ("a", "b")
 _KINDS = st.sampled_from(["held", "ready", "staging"])
 _HOLDERS = st.integers(1, GENERATORS)
+_LIFE = (("lease", 1), ("delete_shard", "a"), ("mark", "releasing"), ("delete_shard", "b"))
 _FOR_EVER_S = 1e12
 
 
 class VersionSteps(Steps):
     made = Bundle[int]("made")
 
-    @initialize(target=made, kind=_KINDS)
-    def begin(self, kind: str) -> int:
+    @initialize(target=made, life=st.permutations(_LIFE))
+    def begin(self, life: list[Step]) -> int:
+        """Few steps can be afforded, and chance alone seldom takes a version this far."""
         self.steps.append(("register",))
-        return self._create(kind)
+        first = self._create("held")
+        self.steps += [("add_shard", first, slot) for slot in _SLOTS]
+        self.steps += [(name, first, argument) for name, argument in life]
+        return first
 
     @precondition(lambda self: self.may_create)
     @rule(target=made, kind=_KINDS | made)

@@ -66,20 +66,6 @@ async def listed(trial: Trial, **filters: Any) -> list[QueuedTask]:
     return await read_all(lambda cursor: trial.port.list(trial.adapter.token, cursor, **filters))
 
 
-@CONTRACT.clause("list.adds-up")
-async def _adds_up(trial: Trial) -> str:
-    """The pages hold as many tasks as `total` says, each once, with a whole number as its id."""
-    # Somebody else's add shifts the pages, so one listing that adds up is enough.
-    async for attempt in trial.until_visible():
-        with attempt:
-            total = (await trial.port.list(trial.adapter.token)).total
-            ids = [task.id for task in await listed(trial)]
-            expect(all(type(each) is int for each in ids), "a task's id is not an int")
-            expect_equal(len(set(ids)), len(ids), "the distinct tasks listed")
-            expect_equal(len(ids), total, "the tasks on all pages")
-    return f"{total} tasks"
-
-
 @CONTRACT.clause("list.unknown-model-is-empty")
 async def _unknown_model(trial: Trial) -> None:
     """A listing for a model that has no task is empty, has a total of 0, and is not an error."""
@@ -153,6 +139,21 @@ async def _filters(trial: Trial) -> None:
             expect_equal([t.id for t in same], [task.id], f"its tasks with the status {now}")
             rest = await listed(trial, model_id=task.model_id, status=other)
             expect_equal(rest, [], f"its tasks with the status {other}")
+
+
+@CONTRACT.clause("list.adds-up")
+async def _adds_up(trial: Trial) -> str:
+    """The pages hold as many tasks as `total` says, each once, with a whole number as its id."""
+    # Somebody else's add shifts the pages, so one listing that adds up is enough.
+    async for attempt in trial.until_visible():
+        with attempt:
+            total = (await trial.port.list(trial.adapter.token)).total
+            size = max(_SMALL_PAGE, total // 3)
+            ids = [task.id for task in await listed(trial, page_size=size)]
+            expect(all(type(each) is int for each in ids), "a task's id is not an int")
+            expect_equal(len(set(ids)), len(ids), "the distinct tasks listed")
+            expect_equal(len(ids), total, "the tasks on all pages")
+    return f"{total} tasks"
 
 
 class TaskSteps(Steps):

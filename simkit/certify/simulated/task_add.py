@@ -10,7 +10,6 @@ from simkit.fakes.tasks.queue import FakeTasks
 def target(scratch: Path) -> AbstractContextManager[Target]:
     model = load_model()
     options = {
-        "page_size": model.tasks.page_size,
         "visibility_delay_s": model.tasks.visibility_delay_s,
         "late_apply_s": model.bounds.late_apply_s,
     }
