@@ -40,6 +40,7 @@ class Judgement:
     unclear: str | None = None  # Why nothing can be said.
     # It passed, but ended in a way that another attempt running beside it may have caused.
     is_odd: bool = False
+    remark: str | None = None
 
     @property
     def id(self) -> str | None:
@@ -77,7 +78,8 @@ class Judge:
         if leak := self._lasting_leak(record):
             return Judgement(record, leak)
         if self.adds_each_time and (struck.succeeded or not self._is_short(last.world)):
-            return Judgement(record)
+            remark = "the next run adds more, but any second run does: see twice-over"
+            return Judgement(record, remark=remark if self._leak(stages) else None)
         if lacking := self._lacking(last.world):
             return self._judge_shortfall(record, lacking)
         if plan.kind == "twice-over":

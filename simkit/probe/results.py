@@ -26,7 +26,7 @@ def result(setup: Setup, judgement: Judgement, notes: Sequence[str] = ()) -> Sce
         sum(stage.runs for stage in record.stages),
         digest[:16],
         (_finding(setup, judgement),) if judgement.breach else (),
-        (*filter(None, [unclear]), *notes),
+        (*filter(None, [unclear, judgement.remark]), *notes),
         {record.plan.fault.value: 1} if record.has_struck else {},
     )
     return ScenarioResult(record.plan.name, outcome, round(record.seconds, 3))

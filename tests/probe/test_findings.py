@@ -90,6 +90,11 @@ def test_a_duplicate_that_the_next_run_removes_is_no_finding(project):
     assert project.scenarios[1]["runs"] == 3
 
 
+def test_a_fault_is_not_blamed_for_what_any_second_run_does(project):
+    assert project.probe("create(), listed()", Plan("fault", "error", LIST)) == 0
+    assert "see twice-over" in project.notes
+
+
 def test_names_drawn_afresh_are_no_finding(project):
     script = "listed() or [create(os.urandom(4).hex()) for _ in 'ab']"
     assert project.probe(script, Plan("fault", "error", CREATE)) == 0
