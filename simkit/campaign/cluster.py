@@ -39,7 +39,9 @@ def connected(address: str) -> Iterator[Any]:
         raise InputError(f"--cluster needs the dask extra: {how}") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
+        # A client that is given a malformed address hangs as it is collected.
+        distributed.comm.resolve_address(address)
+        client = distributed.Client(address, timeout=CONNECT_S)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:

@@ -44,10 +44,10 @@ def started(folder, module, *arguments):
         process.wait()
 
 
-def appeared(path):
+def appeared(path, process):
     deadline = time.monotonic() + 120
     while not os.path.lexists(path):
-        assert time.monotonic() < deadline, f"no {path.name}"
+        assert time.monotonic() < deadline and process.poll() is None, f"no {path.name}"
         time.sleep(0.05)
     return path
 
@@ -59,11 +59,11 @@ def cluster(tmp_path_factory, monkeypatch):
     found = ("--scheduler-file", str(folder / "scheduler.json"))
     worker = ("dask_worker", *found, "--nthreads", "1", "--no-nanny")
     with (
-        started(folder, "dask_scheduler", *found, "--port", "0"),
+        started(folder, "dask_scheduler", *found, "--port", "0") as scheduler,
         started(folder, *worker) as first,
         started(folder, *worker) as second,
     ):
-        while not appeared(folder / "scheduler.json").read_text().endswith("}"):
+        while not appeared(folder / "scheduler.json", scheduler).read_text().endswith("}"):
             time.sleep(0.05)
         address = json.loads((folder / "scheduler.json").read_text())["address"]
         yield address, {first.pid, second.pid}
@@ -84,7 +84,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_report_as_one_process(cli,
     command = [sys.executable, "-m", "simkit", *arguments, "--cluster", address, "--ship=data.txt"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as check:
         try:
-            victim = int(os.readlink(appeared(tmp_path / ".fuse.pid")))
+            victim = int(os.readlink(appeared(tmp_path / ".fuse.pid", check)))
             assert victim in workers
             os.kill(victim, signal.SIGKILL)
             printed = check.communicate(timeout=180)[0]
