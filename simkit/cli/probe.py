@@ -10,7 +10,8 @@ from simkit.cli.options import DEFAULT_OUT, Json, Model, Out, finish
 
 def probe(
     command: Annotated[
-        list[str], typer.Argument(metavar="COMMAND", help="Your deploy command, as it is, after --.")
+        list[str],
+        typer.Argument(metavar="COMMAND", help="Your deploy command, as it is, after --."),
     ],
     vendor: Annotated[
         str, typer.Option(metavar="V", help="runpod, digitalocean, or your module:Class.")

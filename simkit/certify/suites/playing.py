@@ -25,8 +25,6 @@ from simkit.search.planner import Planner
 from simkit.search.sim import Sim
 
 Observer = Callable[[Line, World], Observed]
-# On a simulated target. Each is run as written, and then with a fault if the scenario has any.
-EXAMPLES = 2
 # Some examples never call the port, such as those that take weights from trainers alone.
 _MOST_DRAWN = 16
 # A run that the service itself upset proves nothing, and is made once more.
@@ -65,22 +63,20 @@ class _Player:
         # With one seed for all, every scenario would try the same few faults.
         seed = Random(f"{self._trial.seed} {self._declared.function.__name__}").getrandbits(32)
         planner = Planner(seed, job.faults, job.model.model.bounds)
-        # Hypothesis begins with the dullest example.
-        examples = islice(job.space.examples(seed), 1, _MOST_DRAWN)
-        run, wanted = None, EXAMPLES if is_simulated else 1
         with Machine() as machine:
             self._runner = runner.Runner(machine, job)
-            for example in examples:
+            # Hypothesis begins with the dullest example.
+            for example in islice(job.space.examples(seed), 1, _MOST_DRAWN):
                 case = runner.Case(example.inputs, entropy=planner.entropy())
-                run = self._run(case, planner.schedule(run))
-                if not self._lines[-1].calls:
-                    self._passed.pop()
-                    continue
-                if job.faults and is_simulated:
-                    faults = planner.faults(self._at_the_port(run), run)
-                    run = self._run(replace(case, faults=faults), planner.schedule(run))
-                if not (wanted := wanted - 1):
+                run = self._run(case, Choices())
+                if self._lines[-1].calls:
                     break
+                self._passed.clear()
+            else:
+                raise NotApplicable("its runs made no call to this port")
+            if is_simulated:
+                faults = planner.faults(self._at_the_port(run), run) if job.faults else ()
+                self._run(replace(case, faults=faults), planner.schedule(run))
         return self._summary()
 
     def _at_the_port(self, run: runner.Trial) -> runner.Trial:
@@ -126,8 +122,6 @@ class _Player:
             asyncio.run_coroutine_threadsafe(work, self._outside.loop).result()
 
     def _summary(self) -> str:
-        if not self._passed:
-            raise NotApplicable("its runs made no call to this port")
         if all(run.discarded for run in self._passed):
             raise Inconclusive("no run could be finished")
         # The other scenarios' marks are meant for hundreds of runs.

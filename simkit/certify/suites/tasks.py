@@ -35,6 +35,7 @@ class ObservedTasks(Observed):
         self._template = fresh_request(line.trial)
         self._asked: dict[str, str] = {}  # The scenario's model ids, by the platform's.
         self._places: dict[int, int] = {}  # In `tasks`, by the platform's id.
+        self._read_s = -math.inf
         self._refresh()
         # Earlier runs' tasks cannot be deleted, but a simulated platform can be hurried.
         for _ in range(_DRAIN_POLLS if has_virtual_time(line.trial) else 0):
@@ -44,7 +45,8 @@ class ObservedTasks(Observed):
             self._refresh()
 
     def depth(self) -> int:
-        self._refresh()
+        if self.line.now_s > self._read_s:
+            self._refresh()
         return self._unfinished()
 
     def drained_at_s(self) -> float:
@@ -92,7 +94,7 @@ class ObservedTasks(Observed):
 
     def _refresh(self) -> None:
         """Each time is that of the first sighting, so no rule expects more than could be known."""
-        now_s = self.line.now_s
+        self._read_s = now_s = self.line.now_s
         listed = {task.id: task for task in every_page(self.line, _ADAPTERS_OWN)}
         for task in (task for key, task in listed.items() if key not in self._places):
             if self.line.scope in task.model_id and not self.line.trouble:
