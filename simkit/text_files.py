@@ -65,6 +65,7 @@ def json_values(text: str) -> list[Any]:
 def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
-        if fields.setdefault(name, value) != value:
+        if name in fields and fields[name] != value:
             raise ValueError(f"key {name!r}: it has two different values in one object")
+        fields[name] = value
     return fields

@@ -1,5 +1,6 @@
 """Reads TOML that a person typed into a struct, and names the file, key and cause of a mistake."""
 
+import functools
 import re
 import tomllib
 import types
@@ -85,8 +86,12 @@ def shapes_of(shape: Any) -> list[Any]:
 
 def fields_of(shape: Any) -> dict[str, Any]:
     """A struct's keys and their types. Anything else has none."""
-    is_struct = hasattr(shape, "__struct_fields__")
-    return {field.name: field.type for field in msgspec.structs.fields(shape)} if is_struct else {}
+    return _struct_fields(shape) if hasattr(shape, "__struct_fields__") else {}
+
+
+@functools.cache
+def _struct_fields(struct: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(struct)}
 
 
 def key_of(written: str) -> str:

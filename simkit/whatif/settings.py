@@ -71,16 +71,16 @@ def key_named(written: str, spec: type, origin: str) -> Key:
     if parts and typing.get_origin(shape) is dict:
         return Key((*path, ".".join(parts)), Any)
     if parts:
-        known = list(_dotted(spec))
+        known = list(dotted_keys(spec))
         same_ending = [key for key in known if key.endswith(f".{key_of(parts[-1])}")]
         advice = f"Did you mean {same_ending[0]!r}?" if same_ending else suggestion(written, known)
         raise InputError(f"{origin}: unknown key {written}. {advice}")
     return Key(tuple(path), shape)
 
 
-def _dotted(shape: Any) -> Iterator[str]:
+def dotted_keys(shape: Any) -> Iterator[str]:
     for name, inner in fields_of(shape).items():
-        yield from (f"{name}.{key}" for key in _dotted(inner)) if fields_of(inner) else [name]
+        yield from (f"{name}.{key}" for key in dotted_keys(inner)) if fields_of(inner) else [name]
 
 
 def flattened(

@@ -28,7 +28,7 @@ def why_unstable(
     if load is None:
         return None
     if load >= capacity * (1 - 1e-9):
-        return f"work arrives for {load:,.4g} {noun}, and there are {capacity:,}"
+        return f"the work that arrives needs {load:,.1f} {noun}, with none to spare"
     if len(waits_s) < MIN_JOBS or not found_a_queue[len(waits_s) // 2 :].all():
         return None
     _, second, third, fourth = (quarter.mean() for quarter in np.array_split(waits_s, 4))

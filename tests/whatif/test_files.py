@@ -9,7 +9,7 @@ from simkit import InputError
 from simkit.data import MODELS
 from simkit.whatif import run_whatif
 from simkit.whatif.loading import KINDS, load_plan, shipped_names
-from simkit.whatif.settings import _dotted, parse_setting
+from simkit.whatif.settings import dotted_keys, parse_setting
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "whatif"
 SAMPLE = SAMPLES / "whatif-v1.toml"
@@ -175,7 +175,7 @@ def test_any_value_for_any_key_gives_a_result_or_a_clear_error():
     outcomes = set()
     for _ in range(200):
         file, small = files[kind := rng.choice(list(files))]
-        setting = f"{rng.choice(list(_dotted(KINDS[kind].spec)))}={rng.choice(junk)}"
+        setting = f"{rng.choice(list(dotted_keys(KINDS[kind].spec)))}={rng.choice(junk)}"
         try:
             result = run_whatif(file, small | {"replications": 1} | dict([parse_setting(setting)]))
             outcomes.add(json.loads(result.to_json())["format"])

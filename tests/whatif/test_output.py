@@ -15,6 +15,7 @@ from simkit.whatif.running import map_on_cores, simulate
 from simkit.whatif.statistics import Estimate
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "whatif" / "whatif-v1.toml"
+ONE_CASE = {"cycle_cap": 2, "count": 2, "shared_state": False}
 RANDOM = {"workload.scale": 3, "faults.preemptions_per_hour": 2, "replications": 3}
 
 
@@ -48,7 +49,7 @@ def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
 @pytest.mark.parametrize(
     ("file", "settings"),
     [
-        ("submit-queue", {"workload.jobs": 9, "submitter.cycle_cap": 2, "submitter.count": 2}),
+        ("submit-queue", {"workload.jobs": 9, "submitter": ONE_CASE}),
         ("weight-rollout", {"rollout.batch": 2, "rollout.sources": "peer", "rollout.ranks": 3}),
         (SAMPLE, {"pool.size": 1, "workload.scale": 0.001, "minimise": "p95 wait"}),
     ],

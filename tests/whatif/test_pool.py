@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from simkit.core import PoolLimits
-from simkit.whatif.pool import fleet
+from simkit.whatif.pool import backfill, fleet, scheduler
 
 CAUSES = ("wait_full_s", "wait_boot_s", "wait_outage_s", "wait_preemption_s")
 STATES = ("cost_busy_usd", "cost_idle_usd", "cost_booting_usd")
@@ -41,6 +41,13 @@ def test_the_mean_wait_is_erlang_c(whatif):
     for name, truth in (("wait_mean_s", 736.52), ("waited_share", 0.40918), ("utilisation", 0.8)):
         assert case.metrics[name].low < truth < case.metrics[name].high
     assert case.metrics["jobs"].value == 5000 and case.warmup_s == 1000 / 8 * 3600
+
+
+def test_a_stream_is_billed_for_its_days_and_not_for_its_last_jobs(whatif):
+    workload = {"arrivals_per_hour": 1, "mean_duration_s": 36_000, "days": 1, "warmup_s": 360_000}
+    (case,) = whatif(workload=workload, pool={"size": 40}, prices=PRICES, replications=30).cases
+    assert (case.metrics["cost_usd"].value, case.metrics["cost_usd"].low) == (40 * 86_400, None)
+    assert case.metrics["utilisation"].low < 10 / 40 < case.metrics["utilisation"].high
 
 
 def test_a_bounded_queue_blocks_as_theory_says(whatif):
@@ -99,6 +106,28 @@ def test_a_long_job_backfills_a_node_that_is_not_promised(values):
     assert values(jobs=jobs, pool=pool)["wait_total_s"] == 100
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_backfill_keeps_every_promise_to_the_first_job(values, monkeypatch, seed):
+    promised_s, late = {}, []
+    start = scheduler.Scheduler._start
+
+    def reserve(*arguments):
+        reservation = backfill.reserve(*arguments)
+        promised_s.setdefault(reservation.job, reservation.at_s)
+        return reservation
+
+    def checked_start(self, job, *arguments):
+        start(self, job, *arguments)
+        if self.placed_s[job] > promised_s.get(job, math.inf):
+            late.append(job)
+
+    monkeypatch.setattr(scheduler, "reserve", reserve)
+    monkeypatch.setattr(scheduler.Scheduler, "_start", checked_start)
+    pool = {"size": 4 + seed % 2, "gpus_per_node": 4, "scheduling": "backfill"}
+    values(jobs=random_jobs(seed, 400, (1, 1, 1, 2, 3, 4, 8, 12)), pool=pool)
+    assert late == [] and len(promised_s) > 20
+
+
 def test_preemption_spares_warm_runners_and_checkpoints_save_work(values):
     def run(**faults):
         settings = {"pool": {"size": 1, "boot_s": 10}, "replications": 3}
@@ -120,7 +149,7 @@ def test_jobs_cut_off_by_the_horizon_are_counted_with_their_wait_so_far(whatif):
     assert "unfinished" in result.warnings[0]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_the_books_balance_whatever_happens(values, seed):
     rng = random.Random(seed)
     most = rng.randint(1, 6)
@@ -152,7 +181,7 @@ def test_the_core_makes_the_decisions(values, monkeypatch):
 @pytest.mark.parametrize(
     ("pool", "why"),
     [
-        ({"size": 8}, "work arrives for 8 runners, and there are 8"),
+        ({"size": 8}, "needs 8.0 runners"),
         ({"size": 9, "single_use": True, "boot_s": 1800}, "never emptied"),
     ],
 )

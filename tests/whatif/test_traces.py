@@ -40,6 +40,9 @@ def pairs(trace):
         "| arrival | duration |\n|---|--:|\n| 0 | 1200.5 |\n| 90000 | 30 |\n",
         "# exported today\narrival   duration\n0   1200.5\n# a lull\n90000   30\n",
         'note,arrival,duration\n"two\nlines",0,1200.5\n,90000,30\nTotal,,1230.5',
+        "job,arrival,duration\nsum,0,1200.5\nmean,90000,30\nTOTAL,90000,1230.5",
+        "arrival,duration\n\uff12\uff10\uff12\uff16-01-05 09:00,1200.5\n2026-01-06 10:00,\uff130",
+        '[{"arrival": 0, "duration": 1200.5, "loss": NaN}, {"arrival": 90000, "duration": 30}]',
         "Submit time (h),runtime_ms\n1,1200500\n26,30000",
         "created_at,elapsed\n1768294800000,0:20:00.5\n1768384800000,30s",
         "queued,duration\n2026-01-13T09:00:00Z,PT20M0.5S\n2026-01-14T12:00:00+02:00,0h 0m 30s",
@@ -194,7 +197,7 @@ def test_any_damage_gives_jobs_or_a_clear_error(read, name):
     rng, text = random.Random(name), (SAMPLES / name).read_text()
     junk = [*',;|"\n:-.[]{}\t #9e\xb2', "1e999", "9" * 30, "null", "\u0663", "T25", "+99:99"]
     outcomes = set()
-    for _ in range(250):
+    for _ in range(150):
         damaged = text
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(damaged))

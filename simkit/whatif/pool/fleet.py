@@ -93,8 +93,11 @@ class Fleet:
         busy = len(self.busy)
         return PoolCensus(self._staying - busy, busy, 0, self._terminating)
 
-    def has_spare(self) -> bool:
-        return self.limits.admit(self.census()) != "wait" or any(self._partial)
+    def largest_gap(self) -> float:
+        """No job with more GPUs than this could start now."""
+        if self.to_create(1) is not None:
+            return math.inf
+        return max((free for free, runners in enumerate(self._partial) if runners), default=0)
 
     def partly_used(self, gpus: int, avoid: Container[Runner] = ()) -> Runner | None:
         """The fullest runner that has room, and has booted if any has."""

@@ -63,21 +63,24 @@ def simulate(spec: PoolSpec, jobs: Jobs | None, streams: Streams) -> Sample:
     counted = is_measured & is_admitted
     all_waits_s, causes = _waits(played, jobs, until_s, counted)
     waits_s = all_waits_s[counted]
-    waiting = Level.of(jobs.arrival_s, jobs.arrival_s + all_waits_s * is_admitted, until_s)
-    runners = Level.of(played.fleet.created_s, played.fleet.gone_s, until_s)
+    # A stream's last jobs would drain through an emptying pool, which real ones never do.
+    span_s = min(until_s, jobs.stops_s)
+    waiting = Level.of(jobs.arrival_s, jobs.arrival_s + all_waits_s * is_admitted, span_s)
+    runners = Level.of(played.fleet.created_s, played.fleet.gone_s, span_s)
+    waited = waits_s > spec.pool.api_latency_s + 1e-6
     shares = np.asarray(played.run_gpus) / played.fleet.gpus
     values = {
         **_counts(played, jobs, until_s, is_measured, counted),
-        "waited": int(np.count_nonzero(waits_s)),
-        "waited_share": mean_of(waits_s > 0),
+        "waited": int(waited.sum()),
+        "waited_share": mean_of(waited),
         **wait_values(waits_s),
         "wait_total_s": float(waits_s.sum()),
         **causes,
         "runners_mean": runners.mean,
         "runners_max": int(runners.peak),
         "queue_max": int(waiting.peak),
-        "span_s": until_s,
-        **_costs(spec, played, runners, shares, until_s),
+        "span_s": span_s,
+        **_costs(spec, played, runners, shares),
     }
     timeline = None if streams.replication else _timeline(played, waiting, runners, shares)
     return Sample(
@@ -136,9 +139,7 @@ def _counts(
     }
 
 
-def _costs(
-    spec: PoolSpec, played: Scheduler, runners: Level, shares: Floats, until_s: float
-) -> dict[str, float]:
+def _costs(spec: PoolSpec, played: Scheduler, runners: Level, shares: Floats) -> dict[str, float]:
     """The first `warm` runners at any moment have the warm price, as with a reservation."""
     fleet, prices = played.fleet, spec.prices
     warm = np.minimum(runners.values, fleet.limits.warm)

@@ -43,6 +43,8 @@ class Scheduler:
         self._queue: deque[int] = deque()
         self._reservation: Reservation | None = None
         self._left = len(jobs)
+        is_stream = jobs.stops_s < math.inf
+        self._least_s = min(jobs.stops_s, spec.horizon_s or math.inf) if is_stream else 0.0
         # The time so far in which only an outage has held the queue up.
         self._stalled_s = 0.0
         self._stalled_since_s: float | None = None
@@ -73,19 +75,19 @@ class Scheduler:
         limit = _MAX_EVENTS + _MAX_EVENTS_PER_JOB * self._left
         for _ in range(limit):
             if not self._left:
-                return max(env.now, 0.0)
+                return self._rest(max(env.now, self._least_s))
             if horizon_s is not None and env.peek() > horizon_s:
                 return self._rest(horizon_s)
             env.step()
         raise InputError(f"a replication took over {limit:,} events; are the fault rates right?")
 
-    def _rest(self, horizon_s: float) -> float:
-        if self._env.now < horizon_s:
-            self._env.run(horizon_s)
+    def _rest(self, until_s: float) -> float:
+        if self._env.now < until_s:
+            self._env.run(until_s)
         for job in self._queue:
             if self.placed_s[job] == math.inf:
                 self.outage_wait_s[job] += self._stalled_so_far_s()
-        return horizon_s
+        return until_s
 
     def _expect(self, job: int) -> None:
         delay_s = self._arrival_s[job] - self._env.now
@@ -150,16 +152,21 @@ class Scheduler:
     def _backfill(self) -> None:
         """Starts later jobs that cannot delay the first."""
         fleet, queue = self.fleet, self._queue
-        if not fleet.has_spare():
+        gap, behind = fleet.largest_gap(), itertools.islice(queue, 1, 1 + BACKFILL_DEPTH)
+        if not gap or not (small := [job for job in behind if self._gpus[job] <= gap]):
             return
-        if self._reservation is None or self._reservation.job != queue[0]:
-            self._reservation = reserve(fleet, queue[0], *self._shape(queue[0]), self._env.now)
-        for job in list(itertools.islice(queue, 1, 1 + BACKFILL_DEPTH)):
+        for job in small:
+            if self._gpus[job] > gap:
+                continue
+            if self._reservation is None or self._reservation.job != queue[0]:
+                self._reservation = reserve(fleet, queue[0], *self._shape(queue[0]), self._env.now)
             if runners := self._gap_for(job, self._reservation):
+                if not runners[0].runs:
+                    # The first job may have counted on this idle runner, which must now be named.
+                    self._reservation = None
                 queue.remove(job)
                 self._start(job, runners, self._shape(job)[1])
-                if not fleet.has_spare():
-                    return
+                gap = fleet.largest_gap()
 
     def _gap_for(self, job: int, reservation: Reservation) -> list[Runner]:
         fleet, now_s = self.fleet, self._env.now

@@ -60,7 +60,8 @@ def simulate(spec: SubmitSpec, jobs: Jobs | None, streams: Streams) -> Sample:
     counted = is_measured & ~is_lost
     waits_s = np.round(np.maximum(np.minimum(times_s[1], until_s) - jobs.arrival_s, 0), 6)[counted]
     finished = int((times_s[2][counted] <= until_s).sum())
-    depth, running = Level.of(added_s, end_s, until_s), Level.of(start_s, end_s, until_s)
+    span_s = min(until_s, jobs.stops_s)
+    depth, running = Level.of(added_s, end_s, span_s), Level.of(start_s, end_s, span_s)
     threshold = spec.submitter.threshold
     is_drained = finished == counted.sum()
     values = {
@@ -78,7 +79,7 @@ def simulate(spec: SubmitSpec, jobs: Jobs | None, streams: Streams) -> Sample:
         "utilisation": running.mean / spec.queue.slots,
         **wait_values(waits_s),
     }
-    unsent = Level.of(jobs.arrival_s[~is_lost], times_s[0][~is_lost], until_s)
+    unsent = Level.of(jobs.arrival_s[~is_lost], times_s[0][~is_lost], span_s)
     behind = np.append(False, times_s[0][counted][:-1] > jobs.arrival_s[counted][1:])
     return Sample(
         values,

@@ -27,10 +27,11 @@ def generate(workload: Workload, observed: Jobs | None, streams: Streams) -> Job
     choices_s = None if observed_s is None else np.asarray(observed_s, float)
     mean_s = (workload.mean_duration_s or 0.0) if choices_s is None else float(choices_s.mean())
     if workload.pattern == "backlog":
-        parts, warmup_s, load = {"": np.zeros(_size(workload))}, 0.0, None
+        parts, warmup_s, load, stops_s = {"": np.zeros(_size(workload))}, 0.0, None, math.inf
     else:
         parts, warmup_s = _arrivals(workload, streams)
         load = _rate_per_s(workload) * mean_s * workload.duration_scale
+        stops_s = workload.days * DAY_S if workload.days else float(parts[""][-1])
     durations_s = [
         _durations_s(workload, choices_s, len(times), streams(f"{part}durations"))
         for part, times in parts.items()
@@ -42,6 +43,7 @@ def generate(workload: Workload, observed: Jobs | None, streams: Streams) -> Job
         np.concatenate(gpus),
         warmup_s=warmup_s,
         nominal_load=load,
+        stops_s=stops_s,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,8 +24,9 @@ class Jobs:
     gpus: Whole
     keys: Whole | None = None  # Jobs with one key ask for the same thing.
     warmup_s: float = 0.0
-    # Of a generated workload: the arrival rate times the mean duration.
+    # Of a generated stream: the arrival rate times the mean duration, and when arrivals stop.
     nominal_load: float | None = None
+    stops_s: float = math.inf
 
     def __len__(self) -> int:
         return len(self.arrival_s)

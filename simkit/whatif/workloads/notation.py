@@ -29,6 +29,7 @@ UNITS_S = {
 Clock = Literal["number", "local", "zoned"]
 
 _MAX_CHARACTERS = 80
+_FULL_WIDTH = {0x3000: 0x20} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NOTHING = frozenset(
     ("", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "none", "null", "nan", "nat", "\\n")
 ) | {"unknown"}
@@ -67,6 +68,7 @@ class Notation:
         self._given_order = date_order
 
     def number(self, cell: str) -> float:
+        cell = _narrow(cell)
         if "," in cell or cell[-4:-3] == "." or not cell.isascii() or " " in cell or "'" in cell:
             cell = self._plain(_SPACERS.sub("", cell.removeprefix("'")))
         if not math.isfinite(value := float(cell)):
@@ -80,7 +82,7 @@ class Notation:
         except ValueError:
             if len(cell) > _MAX_CHARACTERS:
                 raise
-        text = cell.lower()
+        text = _narrow(cell).lower()
         if clock := _CLOCK.fullmatch(text):
             days, hours, minutes, seconds = (float(p.replace(",", ".")) for p in clock.groups("0"))
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -94,6 +96,7 @@ class Notation:
 
     def moment(self, cell: str, unit_s: float | None = None) -> tuple[float, Clock]:
         """Seconds since 1970 for a date. One with no zone is read as if it were in UTC."""
+        cell = _narrow(cell)
         if cell[4:5] != "-" and not (len(cell) == 14 and cell.startswith("20") and cell.isdigit()):
             try:
                 seconds = self.length_s(cell, unit_s or 1.0)
@@ -176,6 +179,11 @@ class Notation:
         if day_first and month_first:
             raise Ambiguous("is among dates with the day first and dates with the month first")
         return "dmy" if day_first else "mdy" if month_first else None
+
+
+def _narrow(cell: str) -> str:
+    """East Asian keyboards type digits and punctuation at full width."""
+    return cell if cell.isascii() else cell.translate(_FULL_WIDTH)
 
 
 def _decimal_mark(cell: str) -> str | None:

@@ -27,6 +27,8 @@ from simkit.whatif.workloads.tables import Table, read_table
 
 # With more unreadable rows than this, the file is not what it was taken for.
 _MAX_UNREADABLE_SHARE = 0.2
+# In lower case, the shorter words could be a job's name.
+_SUMMARY = re.compile(r"(?:(?i:(?:grand |sub-?)?totals?)|Sum|Summe|Gesamt|Average|Mean):?")
 _MIN_CUT_OFF = 10
 _MAX_GPUS = 100_000
 _SPREADSHEET_DAYS = (40_000, 55_000)  # The years 2009 to 2050.
@@ -139,6 +141,8 @@ class _Reading:
                 reason = next((why for i, drops, why in rules if drops(row[i].lower())), None)
             except Ambiguous as error:
                 raise ValueError(f"{self._table.row_word} {number}: a cell {error}") from None
+            if _SUMMARY.fullmatch(row[0]):
+                reason = "sums up other rows"
             if reason is not None:
                 self._dropped[reason] += 1
                 continue
@@ -253,6 +257,8 @@ class _Reading:
         self._drop(np.isin(np.arange(len(self._kept)), list(self._problems)), "cannot be read")
         if self._workload.gpu_jobs_only and (gpus[self._kept] > 0).any():
             self._drop(gpus == 0, "asks for no GPU")
+        if blank := int(np.isnan(gpus[self._kept]).sum()):
+            self._warnings.append(f"Rows with no number of GPUs count as one GPU: {blank:,}.")
         return np.asarray(np.fmax(gpus, 1))
 
     def _account_for_problems(self) -> None:
