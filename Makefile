@@ -39,10 +39,10 @@ soak: $(VENV)/ready
 determinism: $(VENV)/ready
 	$(BIN)/python benchmarks/determinism.py
 
-$(VENV)/ready: pyproject.toml constraints.txt
+$(VENV)/ready: pyproject.toml constraints.txt constraints-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "simkit needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -e '.[dev]'
+	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -c constraints-dev.txt -e '.[dev]'
 	touch $@
 
 .venv-tetra-%/ready: pyproject.toml constraints.txt
@@ -53,6 +53,6 @@ $(VENV)/ready: pyproject.toml constraints.txt
 # Its own dependencies include torch, which the code under test does not need.
 .venv-modelexpress/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . grpcio
-	$(@D)/bin/python $(PIP_INSTALL) --no-deps modelexpress==0.7.0 'protobuf>=5.27.2,<7'
+	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . grpcio 'protobuf>=5.27.2,<7'
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps modelexpress==0.7.0
 	touch $@

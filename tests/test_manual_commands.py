@@ -10,7 +10,7 @@ import pytest
 
 from tests.test_docs import blocks
 
-PAGES = ["campaigns", "ci", "command-line", "failures", "serve"]
+PAGES = ["../README", "campaigns", "ci", "command-line", "failures", "serve"]
 
 
 def commands_of(page):
