@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
+import anyio
 import httpx
 
 from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
@@ -140,16 +141,13 @@ async def _read(response: httpx.Response, until: Callable[[str], bool] | None) -
         return
     # Not aiter_lines, which also splits at characters that JSON may hold unescaped.
     rest, is_done = b"", False
-    try:
-        # A break would leave httpx's nested generators open. A cancellation unwinds them all.
-        async with asyncio.timeout(None) as stop:
-            async for data in response.aiter_bytes():
-                *lines, rest = (rest + data).split(b"\n")
-                texts = (line.decode(errors="replace") for line in lines if line.strip())
-                if not is_done and (is_done := any(map(until, texts))):
-                    stop.reschedule(0)
-    except TimeoutError:
-        if not is_done:
-            raise
+    # A break would leave httpx's nested generators open. A cancellation unwinds them all, but
+    # only anyio's spares the code that gives the connection back to the pool.
+    with anyio.CancelScope() as stop:
+        async for data in response.aiter_bytes():
+            *lines, rest = (rest + data).split(b"\n")
+            texts = (line.decode(errors="replace") for line in lines if line.strip())
+            if not is_done and (is_done := any(map(until, texts))):
+                stop.cancel()
     if rest.strip() and not is_done:
         until(rest.decode(errors="replace"))
