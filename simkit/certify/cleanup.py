@@ -14,7 +14,7 @@ from simkit.certify.guard import Guard
 from simkit.certify.keeper import Resource
 from simkit.certify.ledger import Entry
 from simkit.certify.pace import Pace
-from simkit.ports import NotFound
+from simkit.ports import NotFound, Unauthorized
 
 T = TypeVar("T")
 # One listing can be wrongly empty.
@@ -48,6 +48,7 @@ class Cleanup:
         self._final = final
         self._found: list[Resource] = []
         self._is_sure = False  # Whether the last look must have shown all that there is.
+        self._is_locked_out = False
         self._errors: dict[Resource | None, str] = {}
 
     async def run(self) -> list[Leftover]:
@@ -57,14 +58,18 @@ class Cleanup:
         rounds = clean_looks = 0
         while self._entries:
             began_s, rounds = time.monotonic(), rounds + 1
+            self._is_locked_out = False
             is_quiet = began_s >= self._quiet_s()
             self._is_sure = await self._look() and is_quiet
             await asyncio.gather(*map(self._remove, self._found))
             clean_looks = clean_looks + 1 if self._is_sure and not self._found else 0
+            if self._is_sure:
+                self._note_absences()
             if clean_looks >= (_LOOKS_TO_BE_SURE if self._final else 1):
                 self._settle()
                 break
-            if not clean_looks and began_s >= ends_s and rounds >= _FEWEST_ROUNDS:
+            is_hopeless = began_s >= ends_s or self._is_locked_out
+            if not clean_looks and is_hopeless and rounds >= _FEWEST_ROUNDS:
                 return self.leftovers()
             if not clean_looks and (rounds > 1 or not self._found):
                 await pace.sleep(deadlines.poll_s)
@@ -139,14 +144,20 @@ class Cleanup:
             async with asyncio.timeout(limit_s if about else self._config.deadlines.cleanup_s):
                 return await work
         except Exception as error:
+            self._is_locked_out |= about is None and isinstance(error, Unauthorized)
             what = "cannot remove it" if about else "cannot tell whether it exists"
             text = f"{what}: {type(error).__name__} {error}".strip()
             self._errors[about] = self._guard.redacted(text)
             return None
 
+    def _note_absences(self) -> None:
+        """Asking after each id in every look could use up a rate limit."""
+        places = {resource.place for resource in self._found}
+        for entry in self._entries:
+            entry.seen_gone = entry.resource.place not in places
+
     def _settle(self) -> None:
         for entry in self._entries:
-            entry.seen_gone = True
             if entry.may_exist:
                 entry.removed_s = time.monotonic()
                 self._guard.ledger.mark(entry, "removed")

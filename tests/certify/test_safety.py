@@ -22,6 +22,7 @@ from simkit.ports import (
     Pod,
     PodPort,
     PodSpec,
+    Unauthorized,
     Unavailable,
 )
 from tests.certify.rig import SIZE, certify, clause, ended, in_memory, prepare, target_for
@@ -236,6 +237,20 @@ def test_cleanup_goes_on_past_errors_and_what_is_left_fails_the_run(tmp_path):
     (left,) = certificate.left
     assert "(id m-1)" in left and "cannot remove it" in left and "in-memory-token" not in left
     assert (certificate.standing, certificate.verdict) == ("failed", "fail")
+
+
+def test_cleanup_with_a_revoked_token_says_so_and_does_not_wait_for_its_deadline(tmp_path):
+    class Revoked(in_memory()):
+        async def get(self, *args):
+            if self.service.fake.rentals:
+                raise Unauthorized("401")
+            return Page(())
+
+        list = get
+
+    deadlines = Deadlines(cleanup_s=86_400, poll_s=0.001)
+    (left,) = run(Revoked, tmp_path, make_one, deadlines=deadlines, time_scale=1).left
+    assert "cannot tell whether it exists: Unauthorized" in left
 
 
 def test_a_destroy_that_does_nothing_is_noticed_before_more_is_made(tmp_path):
