@@ -10,8 +10,10 @@ test-live:: $(VENV)/ready
 # The live certificates come from the tests that start the servers. Ledgers are not published.
 certificates: $(VENV)/ready
 	rm -rf $(FRESH)
-	for name in $(SIMULATED); do $(BIN)/simkit certify $$name --out $(FRESH)/$$name || exit 1; done
-	$(BIN)/simkit certify scenarios/examples/tiny_cloud.py:TinyCloud --out $(FRESH)/tiny-cloud
+	for name in $(SIMULATED); do \
+		$(BIN)/simkit certify $$name --out $(FRESH)/$$name-simulated || exit 1; \
+	done
+	$(BIN)/simkit certify scenarios/examples/tiny_cloud.py:TinyCloud --out $(FRESH)/tiny-cloud-simulated
 	SIMKIT_CERTIFICATES=$(abspath $(FRESH)) $(MAKE) test-live
 	rm -rf $(CERTIFICATES)
 	mkdir -p $(CERTIFICATES)

@@ -10,7 +10,9 @@ ROOT = Path(__file__).parents[3]
 CONFIGS = ROOT / "scenarios/examples/certify"
 SIMKIT = [sys.executable, "-m", "simkit"]
 TOKEN = "loopback-token-27be"
-ENVIRON = os.environ | dict.fromkeys(("RUNPOD_API_KEY", "DIGITALOCEAN_TOKEN"), TOKEN)
+ENVIRON = os.environ | dict.fromkeys(
+    ("RUNPOD_API_KEY", "DIGITALOCEAN_TOKEN", "AMD_DEV_CLOUD_TOKEN"), TOKEN
+)
 
 
 @contextlib.contextmanager

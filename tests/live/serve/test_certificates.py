@@ -8,12 +8,15 @@ import pytest
 from tests.live.serve.serving import ROOT, TOKEN, config_for, serving, simkit
 
 
-@pytest.mark.parametrize("name", ["runpod", "digitalocean"])
-def test_an_adapter_certifies_live_against_simkit_serve(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "vendor"),
+    [("runpod", "runpod"), ("digitalocean", "digitalocean"), ("amd", "digitalocean")],
+)
+def test_an_adapter_certifies_live_against_simkit_serve(name, vendor, tmp_path):
     out = Path(os.environ.get("SIMKIT_CERTIFICATES", tmp_path)).absolute() / f"{name}-live"
-    with serving("--model", name, "--time-scale", "100") as url:
-        (tmp_path / f"{name}.toml").write_text(config_for(name, url))
-        options = ("--config", f"{name}.toml", "--live", "--json", "--out", out)
+    with serving("--model", vendor, "--time-scale", "100") as url:
+        (tmp_path / f"{vendor}.toml").write_text(config_for(vendor, url))
+        options = ("--config", f"{vendor}.toml", "--live", "--json", "--out", out)
         result = simkit("certify", name, *options, cwd=tmp_path)
         truth = httpx.get(f"{url}/_simkit/truth", trust_env=False, timeout=60).json()
     assert result.returncode == 0, result.stderr

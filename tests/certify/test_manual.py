@@ -1,0 +1,58 @@
+"""The pages on certification, and the published certificates, say what the code does."""
+
+import json
+import re
+
+import msgspec
+import pytest
+
+from simkit.adapters import BUILTIN
+from simkit.certify.config import Config, load_config
+from simkit.certify.contracts import contract_of
+from simkit.certify.plan import clauses_of
+from simkit.certify.suites import STAGINGS
+from simkit.ports.operations import PORT_NAMES
+from tests.certify.rig import ROOT
+from tests.test_docs import blocks
+
+GUIDE = "docs/certify.md"
+PUBLISHED = [f"{name}-{mode}" for name in BUILTIN for mode in ("simulated", "live")]
+PUBLISHED.remove("folder-live")  # Its target is a path.
+
+
+def test_the_guide_shows_the_example_that_is_certified():
+    example = (ROOT / "scenarios/examples/tiny_cloud.py").read_text()
+    adapter, tests = blocks(GUIDE, "python")
+    assert example.endswith(adapter) and "class TinyCloud" in adapter
+    exec(tests, names := {})
+    assert hasattr(names["TestTinyCloud"], "test_clause")
+
+
+def test_the_guides_config_loads_and_every_key_is_documented(tmp_path):
+    (tmp_path / "c.toml").write_text(blocks(GUIDE, "toml")[0])
+    assert load_config(tmp_path / "c.toml").caps.usd == 5
+    sections = msgspec.to_builtins(Config())
+    keys = {f"{name}.{key}" for name in sections.keys() - {"format"} for key in sections[name]}
+    assert set(re.findall(r"^\| `(\w+\.\w+)` \|", (ROOT / GUIDE).read_text(), re.MULTILINE)) == keys
+
+
+@pytest.mark.parametrize("protocol", STAGINGS, ids=PORT_NAMES.get)
+def test_every_clause_is_documented(protocol):
+    page = (ROOT / "docs/contracts.md").read_text()
+    rows = [
+        f"| `{c.id.partition('.')[2]}` | {c.text} |" for c in clauses_of(protocol, suites=False)
+    ]
+    assert [row for row in rows if row not in page] == []
+
+
+@pytest.mark.parametrize("name", [*PUBLISHED, "tiny-cloud-simulated"])
+def test_a_published_certificate_is_full_current_and_free_of_local_paths(name):
+    path = ROOT / f"reports/certificates/{name}.json"
+    certificate = json.loads(path.read_text())
+    protocol = next(p for p in STAGINGS if PORT_NAMES[p] == certificate["port"])
+    assert (certificate["standing"], certificate["mode"]) == ("full", name.rpartition("-")[2])
+    assert certificate["contract_version"] == contract_of(protocol).version
+    stated = {clause["id"] for clause in certificate["clauses"]}
+    assert {c.id for c in clauses_of(protocol, suites=False)} <= stated, "run: make certificates"
+    text = path.read_text() + path.with_suffix(".html").read_text()
+    assert not re.search(r"/(tmp|home|root|Users|work|private|var)/", text)
