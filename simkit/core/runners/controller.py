@@ -21,7 +21,7 @@ from simkit.ports.pods import Pod, PodPort
 
 T = TypeVar("T")
 _PASSING = ("no-capacity", "not-leader")
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("simkit.runners")
 _log.addHandler(logging.NullHandler())
 
 
