@@ -41,7 +41,6 @@ from simkit.core.submitter import (
     Submitter,
     SubmitterSettings,
     load_candidates,
-    model_key,
 )
 from simkit.core.weights import (
     StagedWeights,
@@ -97,7 +96,6 @@ __all__ = [
     "WeightUpdateError",
     "WeightUpdater",
     "load_candidates",
-    "model_key",
     "pack_weights",
     "weights_digest",
 ]

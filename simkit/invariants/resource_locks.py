@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from simkit.fakes import FakeEndpoints
+from simkit.fakes.endpoints import FakeEndpoints
 from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
 from simkit.invariants.base import Request

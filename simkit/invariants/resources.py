@@ -7,7 +7,7 @@ and "hold", each with a config as its argument), and the truth. None looks insid
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from simkit.fakes import FakeEndpoints
+from simkit.fakes.endpoints import FakeEndpoints
 from simkit.faults.exchange import Call
 from simkit.faults.kinds import Fault
 from simkit.invariants.base import Invariant, Request

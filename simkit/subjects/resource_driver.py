@@ -10,7 +10,7 @@ from typing import Any
 from hypothesis.errors import UnsatisfiedAssumption
 
 from simkit.errors import InputError
-from simkit.fakes import FakeEndpoints
+from simkit.fakes.endpoints import FakeEndpoints
 from simkit.invariants import resource_locks, resources
 from simkit.invariants.base import Request
 from simkit.ports import Endpoint, EndpointConfig, EndpointPort, NoCapacity, QuotaExceeded

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simkit.core import CandidateFileError, SubmitCandidate, load_candidates, model_key
+from simkit.core import CandidateFileError, SubmitCandidate, load_candidates
 from simkit.core.submitter import candidate_files
+from simkit.core.submitter.keys import model_key
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "submitter"
 HOST = "https://models.example"

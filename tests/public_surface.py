@@ -1,0 +1,273 @@
+"""Lists everything that users may rely on, one fact a line.
+
+`python -m tests.public_surface` adds what is new to public_surface.txt. It never drops a line.
+"""
+
+import dis
+import functools
+import importlib
+import inspect
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import typer.main
+from typer.testing import CliRunner
+
+import simkit
+from simkit import pytest_plugin
+from simkit.cli.app import app
+from simkit.ports import (
+    CommandPort,
+    EndpointConfig,
+    EndpointPort,
+    MachinePort,
+    MachineSpec,
+    PodPort,
+    TaskPort,
+)
+from simkit.suites import SUITES
+from simkit.whatif import run_whatif
+from simkit.wire.server import Server
+from tests.cli.running import NAIVE, command_in
+
+SNAPSHOT = Path(__file__).with_suffix(".txt")
+SAMPLES = Path(__file__).parent / "samples"
+PACKAGES = ["simkit", *(f"simkit.{name}" for name in simkit._PACKAGES)]
+# simkit makes these and hands them over, so their constructors are its own business.
+HANDED_OVER = re.compile(r"Call|Event|Finding|Model|Outcome|PipelineRun|Process|Sim|WhatIf\w+")
+# Members that one part of simkit offers to another. Nothing is promised of them.
+INTERNAL = {
+    "Finding": {"broke_at_last_event", "ends_search", "history", "sources"},
+    "MachineLedger": {"calls"},
+    "MachineWorkload": {"cloud_init", "first_boot_script", "follow_script", "in_container"},
+    "PipelineStep": {"command", "failure", "is_due"},
+    "Sim": {"network"},
+    "TaskAdd": {"add", "log", "page", "search"},
+    "WhatIfResult": {"definition", "parsed_goals"},
+}
+# What the manual and the scenarios use of the fakes that `sim.truth(port)` gives.
+TRUTH = {
+    CommandPort: ["script"],
+    EndpointPort: ["bill_usd", "live", "usd_per_hour"],
+    MachinePort: ["bill_usd", "live", "usd_per_hour"],
+    PodPort: ["bill_usd", "live"],
+    TaskPort: ["depth"],
+}
+# The keys below these are the user's or the run's.
+FREE_KEYS = {"faults_fired", "marks", "params", "dropped", "columns", "env", "options", "labels"}
+CONTROL_BODIES = {"/faults": {"fault": "error", "at": "machines.get"}, "/advance": {"seconds": 1}}
+ONE_CLAUSE = "machines.create.returns-what-was-asked"
+READS_THE_SIZES = """
+import http.client, os
+link = http.client.HTTPConnection(os.environ["SIMKIT_URL"].removeprefix("http://"))
+link.request("GET", "/digitalocean/v2/sizes", headers={"authorization": "Bearer any"})
+link.getresponse().read()
+"""
+
+
+def public_names():
+    for package in PACKAGES:
+        module = importlib.import_module(package)
+        yield from ((f"{package}.{name}", getattr(module, name)) for name in module.__all__)
+
+
+def python_lines(*, inherited):
+    """Without `inherited`, a member is listed only for the public class that it comes from."""
+    classes = {value: path for path, value in public_names() if inspect.isclass(value)}
+    for path, value in public_names():
+        if not (inspect.isclass(value) and value.__module__.startswith("simkit")):
+            yield path + (_signature(value) if inspect.isfunction(value) else "")
+            continue
+        yield path + _constructor(value)
+        bases = [base for base in value.__mro__[1:] if base in classes]
+        yield from (f"{path} is a {classes[base]}" for base in bases)
+        given = set() if inherited else {line for base in bases for line in _members(base)}
+        yield from (f"{path}.{line}" for line in sorted(_members(value) - given))
+
+
+def _constructor(kind):
+    is_plain = not inspect.isfunction(kind.__init__) and not hasattr(kind, "__struct_fields__")
+    if is_plain or HANDED_OVER.fullmatch(kind.__name__) or getattr(kind, "_is_protocol", False):
+        return ""
+    return _signature(kind)
+
+
+def _members(kind):
+    names = set()
+    for owner in kind.__mro__:
+        if owner.__module__.startswith("simkit"):
+            names.update(vars(owner), inspect.get_annotations(owner), _set_on_instances(owner))
+    names = {name for name in names - INTERNAL.get(kind.__name__, set()) if name[0] != "_"}
+    names |= {name for name in ("__aenter__", "__await__", "__call__") if name in dir(kind)}
+    return {name + _member_signature(kind, name) for name in names}
+
+
+def _set_on_instances(kind):
+    start = vars(kind).get("__init__")
+    steps = dis.get_instructions(start) if inspect.isfunction(start) else ()
+    return [step.argval for step in steps if step.opname == "STORE_ATTR"]
+
+
+def _member_signature(kind, name):
+    member = getattr(kind, name, None)
+    if not (inspect.isfunction(member) or inspect.ismethod(member)):
+        return ""
+    return _signature(member)
+
+
+def _signature(function):
+    parameters = [
+        it.replace(annotation=it.empty, default=it.empty if it.default is it.empty else ...)
+        for it in inspect.signature(function).parameters.values()
+        if it.name != "self"
+    ]
+    text = str(inspect.Signature(parameters)).replace("Ellipsis", "...")
+    return text + " async" * inspect.iscoroutinefunction(function)
+
+
+def option_lines():
+    group = typer.main.get_command(app)
+    commands = {"simkit": group} | {f"simkit {name}": it for name, it in group.commands.items()}
+    for name, command in commands.items():
+        yield f"$ {name}"
+        for parameter in command.params:
+            for word in (*parameter.opts, *parameter.secondary_opts):
+                yield f"$ {name} {word if word.startswith('-') else word.upper()}"
+    yield from (f"$ simkit check {suite}" for suite in SUITES)
+    flags = []
+    section = SimpleNamespace(addoption=lambda *names, **_: flags.extend(names))
+    pytest_plugin.pytest_addoption(SimpleNamespace(getgroup=lambda name: section))
+    yield from (f"$ pytest {flag}" for flag in flags)
+
+
+def keys_of(value, path=""):
+    if isinstance(value, list):
+        return {key for item in value for key in keys_of(item, f"{path}[]")}
+    # A what-if's differences have the keys of its metrics.
+    if not isinstance(value, dict) or path.rpartition(".")[2] in {*FREE_KEYS, "differences"}:
+        return set()
+    paths = {f"{path}.{key}": inner for key, inner in value.items()}
+    return set(paths).union(*(keys_of(inner, path) for path, inner in paths.items()))
+
+
+@functools.cache
+def reports():
+    """What each command prints with --json."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def as_process(command, *arguments):
+            result = command_in(folder)(command, "--json", *arguments, XDG_STATE_HOME=folder)
+            assert result.stdout, result.stderr
+            return json.loads(result.stdout)
+
+        def here(*arguments):
+            return json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
+
+        checked = as_process("check", NAIVE, "--runs", "30", "--jobs", "1")
+        certify = ("certify", "digitalocean", "--only", ONE_CLAUSE, "--out", folder)
+        probed = (sys.executable, "-S", "-c", READS_THE_SIZES)
+        return {
+            "check": checked,
+            "replay": as_process("replay", checked["scenarios"][0]["failures"][0]["token"]),
+            "probe": as_process("probe", "--vendor", "digitalocean", "--", *probed),
+            "certify": here(*certify),
+            "certify --dry-run": here(*certify, "--dry-run"),
+            "whatif": json.loads(run_whatif(SAMPLES / "whatif/whatif-v1.toml").to_json()),
+            "list": here("list"),
+        }
+
+
+def report_lines():
+    for command, report in reports().items():
+        yield from (f"json {command}: {key}" for key in sorted(keys_of(report)))
+
+
+def server_lines():
+    with Server() as server, httpx.Client(trust_env=False, timeout=120) as client:
+        yield from server.run(_truth_lines)
+        server.run(_fill)
+        refusal = client.get(f"{server.url}/_simkit/which").json()["error"]
+        for method, path in re.findall(r"(GET|POST) (/_simkit[/\w]*)", refusal):
+            body = CONTROL_BODIES.get(path.removeprefix("/_simkit"))
+            answer = client.request(method, server.url + path, json=body).raise_for_status().json()
+            yield from (f"{method} {path}: {key}" for key in sorted(keys_of(answer)))
+
+
+def _truth_lines(world):
+    return [
+        f"truth of {port.__name__}: {name}{_member_signature(world.services.truth(port), name)}"
+        for port, names in TRUTH.items()
+        for name in names
+        if hasattr(world.services.truth(port), name)
+    ]
+
+
+def _fill(world):
+    world.services.truth(EndpointPort).create(EndpointConfig("llm", "image"))
+    world.services.truth(MachinePort).create(MachineSpec("trainer", "gpu-h100x1-80gb", "image"))
+    world.services.truth(TaskPort).add_as_stranger()
+
+
+def surface(*, inherited=True):
+    return [*python_lines(inherited=inherited), *option_lines(), *server_lines(), *report_lines()]
+
+
+def promised():
+    return [line for line in SNAPSHOT.read_text().splitlines() if not line.startswith("#")]
+
+
+def broken(promises, lines):
+    """The promises that `lines` no longer keep."""
+    found = {line.partition("(")[0]: line for line in lines}
+    return [old for old in promises if not _keeps(old, found.get(old.partition("(")[0]))]
+
+
+def _keeps(old, new):
+    if new is None or "(" not in old:
+        return new is not None
+    if "(" not in new or old.endswith(" async") != new.endswith(" async"):
+        return False
+    before, after = _parameters(old), _parameters(new)
+    for place, (name, was) in enumerate(before.items()):
+        now = after.get(name)
+        if now is None or now.kind not in (was.kind, _widened(was)):
+            return False
+        if was.kind <= was.POSITIONAL_OR_KEYWORD and list(after).index(name) != place:
+            return False
+        if was.default is not was.empty and now.default is now.empty:
+            return False
+    return not any(_is_required(it) for name, it in after.items() if name not in before)
+
+
+def _parameters(line):
+    listed = line[line.index("(") + 1 : line.rindex(")")]
+    return inspect.signature(eval(f"lambda {listed}: None")).parameters
+
+
+def _is_variadic(parameter):
+    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def _widened(parameter):
+    return parameter.kind if _is_variadic(parameter) else parameter.POSITIONAL_OR_KEYWORD
+
+
+def _is_required(parameter):
+    return parameter.default is parameter.empty and not _is_variadic(parameter)
+
+
+def main():
+    if lost := broken(promised(), surface()):
+        raise SystemExit("\n".join(["These are gone, or have changed:", *lost]))
+    lines = {line.partition("(")[0]: line for line in (*promised(), *surface(inherited=False))}
+    header = "# What users may rely on. Add to it with: python -m tests.public_surface"
+    SNAPSHOT.write_text("\n".join([header, *sorted(lines.values()), ""]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Nothing public disappears, and the manual and the scenarios use nothing else."""
+
+import ast
+import json
+import re
+
+import pytest
+
+from tests import public_surface
+from tests.public_surface import PACKAGES, SAMPLES, broken, keys_of, promised, public_names
+from tests.test_docs import PAGES, ROOT, blocks
+
+
+def test_no_public_name_signature_flag_route_or_key_has_gone():
+    assert promised()
+    assert broken(promised(), public_surface.surface()) == []
+
+
+def test_the_report_of_version_1_has_no_key_that_todays_lacks():
+    old = json.loads((SAMPLES / "report-v1.json").read_text())
+    assert keys_of(old) - keys_of(public_surface.reports()["check"]) == set()
+
+
+@pytest.mark.parametrize(
+    ("now", "is_kept"),
+    [
+        ("f(a, b=..., *, c=...) async", True),
+        ("f(a=..., b=..., c=..., d=..., *more, **options) async", True),
+        ("g(a, b=..., *, c=...) async", False),
+        ("f", False),
+        ("f(a, b=..., *, c=...)", False),
+        ("f(a, b=...) async", False),
+        ("f(x, b=..., *, c=...) async", False),
+        ("f(a, b, *, c=...) async", False),
+        ("f(a, *, b=..., c=...) async", False),
+        ("f(a, /, b=..., *, c=...) async", False),
+        ("f(a, d=..., b=..., *, c=...) async", False),
+        ("f(a, b=..., *, c=..., d) async", False),
+    ],
+)
+def test_a_signature_may_only_change_so_that_every_call_still_works(now, is_kept):
+    assert (not broken(["f(a, b=..., *, c=...) async"], [now, "new"])) is is_kept
+
+
+def test_a_method_that_is_removed_is_noticed(monkeypatch):
+    monkeypatch.delattr("simkit.core.ResourceManager.orphans")
+    ours = [line for line in promised() if line.startswith("simkit.core.")]
+    lost = broken(ours, public_surface.python_lines(inherited=True))
+    assert lost == ["simkit.core.ResourceManager.orphans() async"]
+
+
+def private_uses(code, text):
+    """The names below simkit that `code` imports, or `text` spells out, and that are not public."""
+    used = set(re.findall(r"(?<![\w./\"-])simkit(?:\.\w+)+", text))
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "simkit":
+            used.update(f"{node.module}.{alias.name}" for alias in node.names)
+    public = tuple(f"{path}." for path, _ in public_names())
+    return sorted(name for name in used - set(PACKAGES) if not f"{name}.".startswith(public))
+
+
+def test_the_scenarios_and_the_manual_use_only_the_public_api():
+    sources = {path: (path.read_text(),) * 2 for path in ROOT.glob("scenarios/**/*.py")}
+    sources |= {page: ("\n".join(blocks(page, "python")), page.read_text()) for page in PAGES}
+    found = {str(path.relative_to(ROOT)): private_uses(*pair) for path, pair in sources.items()}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["from simkit.core import state", "from simkit.core.retry import RetryPolicy", "simkit.kernel"],
+)
+def test_a_private_name_is_noticed(code):
+    assert private_uses(code, code)
