@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+MAX_DIGITS = 100
+
 
 class UnreadableText(ValueError):
     """The message names the file and the cause."""
@@ -45,9 +47,22 @@ def without_json_comments(text: str) -> str:
     return re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
 
 
+def too_many_digits(text: str) -> str:
+    """Where a number is that Python would not convert. Its own message gives no place."""
+    longest = max(re.finditer(r"[0-9_]+", text), key=lambda found: len(found[0]))
+    line = text.count("\n", 0, longest.start()) + 1
+    return f"line {line}: a number may have {MAX_DIGITS} digits at most"
+
+
 def json_values(text: str) -> list[Any]:
     """Each value in the text: one, or one after another. A ValueError names the place."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+    def whole(digits: str) -> int:
+        if len(digits.lstrip("-")) > MAX_DIGITS:
+            raise ValueError(too_many_digits(text))
+        return int(digits)
+
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_int=whole)
     values: list[Any] = []
     end = 0
     try:

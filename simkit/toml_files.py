@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from simkit.errors import InputError, suggestion
-from simkit.text_files import UnreadableText, as_if_typed, read_text
+from simkit.text_files import MAX_DIGITS, UnreadableText, as_if_typed, read_text, too_many_digits
 
 T = TypeVar("T")
 MAX_BYTES = 2**20
@@ -31,6 +31,22 @@ _BOOLEAN = re.compile(r"(?mi)^([^=#\n]+= *)(true|false)(?= *(?:#|$))")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    content = _parse(path)
+    unseen: list[tuple[str, Any]] = [*content.items()]
+    while unseen:
+        place, value = unseen.pop()
+        if isinstance(value, dict):
+            unseen += [(f"{place}.{key}", inner) for key, inner in value.items()]
+        elif isinstance(value, list):
+            unseen += [(place, inner) for inner in value]
+        elif isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
+            raise InputError(f"{path}: {place}: a number may have {MAX_DIGITS} digits at most")
+        elif isinstance(value, str) and "\0" in value:
+            raise InputError(f"{path}: {place}: text cannot hold a null character")
+    return content
+
+
+def _parse(path: Path) -> dict[str, Any]:
     try:
         text = as_if_typed(read_text(path, MAX_BYTES))
         try:
@@ -40,8 +56,10 @@ def read_toml(path: Path) -> dict[str, Any]:
             return tomllib.loads(_BOOLEAN.sub(lambda found: found[1] + found[2].lower(), text))
     except UnreadableText as error:
         raise InputError(str(error)) from None
-    except ValueError as error:
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}{_advice(text, error)}") from None
+    except ValueError:
+        raise InputError(f"{path}, {too_many_digits(text)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
 
@@ -109,6 +127,8 @@ def spelled_right(value: Any, shape: Any, origin: str, place: str = "") -> Any:
                 for index, item in enumerate(value)
             ]
         if isinstance(value, str) and kind is typing.Literal:
+            if value.strip().isdigit() and int in shapes:
+                raise InputError(f"{origin}: {place[:-1]}: write a number without quotes")
             return _choice(value, arguments, f"{origin}: {place[:-1]}")
         if isinstance(value, dict) and fields_of(each):
             return _table(value, fields_of(each), origin, place)

@@ -37,8 +37,8 @@ class Baseline:
         self._accepts_all = accepts_all
         if path.exists() or not accepts_all:
             content = spelled_right(read_toml(path), _File, str(path))
-            if (version := content.get("format", FORMAT)) != FORMAT:
-                raise InputError(f"{path} has format {version!r}; this simkit reads {FORMAT}")
+            if type(version := content.get("format")) is int and version != FORMAT:
+                raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
             self.ids = set(convert(content, _File, str(path)).accepted)
 
     def apply(self, result: ScenarioResult) -> ScenarioResult:

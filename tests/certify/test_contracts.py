@@ -36,7 +36,7 @@ def test_what_no_vendor_has_confirmed_is_not_a_rule(protocol, keys, tmp_path):
 
 @pytest.mark.parametrize("protocol", PORTS, ids=PORT_NAMES.get)
 def test_clause_ids_are_kept_for_good(protocol):
-    sample = json.loads((ROOT / "tests/samples/certify/clause-ids-1.json").read_text())
+    sample = json.loads((ROOT / "tests/samples/certify/clause-ids-v1.json").read_text())
     clauses = clauses_of(protocol, suites=False)
     assert set(sample[PORT_NAMES[protocol]]) <= {c.id for c in clauses}
     assert len({c.id for c in clauses}) == len(clauses) and all(c.text for c in clauses)

@@ -1,7 +1,6 @@
 """The config, the ledger, the baseline and the certificate, as files."""
 
 import json
-from random import Random
 from xml.etree import ElementTree
 
 import msgspec
@@ -26,15 +25,15 @@ def read_ledger(path):
 
 
 def sample_certificate():
-    return msgspec.json.decode((SAMPLES / "certificate-1.json").read_bytes(), type=Certificate)
+    return msgspec.json.decode((SAMPLES / "certificate-v1.json").read_bytes(), type=Certificate)
 
 
 def test_version_1_of_each_format_still_opens():
-    assert load_config(SAMPLES / "config-1.toml").resource.usd_per_hour == 1.99
+    assert load_config(SAMPLES / "config-v1.toml").resource.usd_per_hour == 1.99
     states = [("removed", "m-1"), ("made", "m-2"), ("asked", "")]
-    assert read_ledger(SAMPLES / "ledger-1.jsonl") == states
-    assert failed_ids(SAMPLES / "certificate-1.json") == ["machines.list.every-page"]
-    stored = json.loads((SAMPLES / "certificate-1.json").read_text())
+    assert read_ledger(SAMPLES / "ledger-v1.jsonl") == states
+    assert failed_ids(SAMPLES / "certificate-v1.json") == ["machines.list.every-page"]
+    stored = json.loads((SAMPLES / "certificate-v1.json").read_text())
     assert json.loads(files.to_json(sample_certificate().as_json())).items() >= stored.items()
 
 
@@ -71,7 +70,7 @@ def test_a_ledger_is_never_overwritten_nor_read_while_its_run_lasts(tmp_path):
 
 
 def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines(tmp_path):
-    data, path = (SAMPLES / "ledger-1.jsonl").read_bytes(), tmp_path / "ledger"
+    data, path = (SAMPLES / "ledger-v1.jsonl").read_bytes(), tmp_path / "ledger"
     for length in range(data.index(b"\n"), len(data), 7):
         path.write_bytes(data[:length])
         asked = sum(
@@ -81,7 +80,7 @@ def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines(tmp_path):
 
 
 def test_a_ledger_that_names_something_without_its_prefix_is_refused(tmp_path):
-    text = (SAMPLES / "ledger-1.jsonl").read_text()
+    text = (SAMPLES / "ledger-v1.jsonl").read_text()
     for old, new, cause in (
         ("sk-0123abcd-r3", "production", "line 7"),
         ("sk-0123abcd-", "", "line 1"),
@@ -95,42 +94,6 @@ def test_a_baseline_may_be_a_list_with_comments(tmp_path):
     text = "# known\r\nmachines.list.every-page  # no cursor yet\r\n\r\nlock-safety/restart\r\n"
     (tmp_path / "known").write_text(text, encoding="utf-16", newline="")
     assert failed_ids(tmp_path / "known") == ["machines.list.every-page", "lock-safety/restart"]
-
-
-@pytest.mark.parametrize(
-    ("sample", "read"),
-    [
-        ("config-1.toml", load_config),
-        ("ledger-1.jsonl", read_ledger),
-        ("certificate-1.json", failed_ids),
-    ],
-)
-def test_any_damage_gives_a_result_or_a_clear_error(sample, read, tmp_path):
-    random, path, refused = Random(5), tmp_path / sample, 0
-    pieces = [
-        b"",
-        b"\n",
-        b"\xff",
-        b'"',
-        b"[" * 3000,
-        b"null",
-        b"-1e999",
-        b"\\ud800",
-        b"\0",
-        b"9" * 5000,
-    ]
-    for _ in range(300):
-        data = bytearray((SAMPLES / sample).read_bytes())
-        for _ in range(random.randint(1, 3)):
-            at = random.randrange(len(data))
-            data[at : at + random.randrange(8)] = random.choice(pieces)
-        path.write_bytes(data)
-        try:
-            read(path)
-        except InputError as error:
-            assert sample in str(error)
-            refused += 1
-    assert 0 < refused < 300
 
 
 def test_what_an_adapter_says_stays_text_in_the_page_and_the_xml():

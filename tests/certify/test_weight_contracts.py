@@ -24,5 +24,5 @@ def test_an_adapter_passes_its_ports_own_clauses_on_its_simulated_target(adapter
 
 @pytest.mark.parametrize("port", [ObjectStoragePort, TaskPort, WeightRegistryPort])
 def test_clause_ids_are_kept_for_good(port):
-    sample = json.loads((ROOT / "tests/samples/certify/weight-clause-ids-1.json").read_text())
+    sample = json.loads((ROOT / "tests/samples/certify/weight-clause-ids-v1.json").read_text())
     assert set(sample[PORT_NAMES[port]]) <= {c.id for c in clauses_of(port, suites=False)}

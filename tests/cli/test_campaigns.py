@@ -81,7 +81,7 @@ def test_saved_failures_come_first_and_go_once_fixed(cli, tmp_path):
 
 
 def test_the_first_format_of_saved_failures_still_opens(tmp_path):
-    shutil.copy(SAMPLES / "failures-1.json", tmp_path / "failures.json")
+    shutil.copy(SAMPLES / "failures-v1.json", tmp_path / "failures.json")
     (tokens,) = SavedFailures(tmp_path, None, None).tokens().values()
     assert len(tokens) == 2 and SavedFailures(tmp_path, "mine.py:Mine", None).tokens() == {}
 

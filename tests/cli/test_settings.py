@@ -88,7 +88,7 @@ def test_a_baseline_accepts_what_it_lists_and_nothing_else(cli, project):
 
 
 def test_the_first_format_of_a_baseline_still_opens():
-    baseline = Baseline(Path(__file__).parents[1] / "samples" / "baseline-1.toml")
+    baseline = Baseline(Path(__file__).parents[1] / "samples" / "baseline-v1.toml")
     assert baseline.ids == {"one-live-per-name:lost-reply@endpoints.create:1p"}
 
 

@@ -21,7 +21,7 @@ from tests.outcomes import passes
 
 SPEC = MachineSpec("gpu", "gpu-h100x1-80gb", "image", tags=("team:a",))
 WORKLOAD = MachineWorkload("example/trainer:1", train=("train",))
-SAMPLE = (Path(__file__).parents[1] / "samples" / "machines-1.json").read_bytes()
+SAMPLE = (Path(__file__).parents[1] / "samples" / "machines-v1.json").read_bytes()
 
 
 class Rig:

@@ -15,7 +15,7 @@ from simkit.core.runners.runner import read_runner
 from simkit.fakes.pods.rules import check_new
 from simkit.ports import Pod, PodSpec
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "runner_pod_v1.json"
+SAMPLE = Path(__file__).parents[1] / "samples" / "runner-pod-v1.json"
 POOL = RunnerPool(
     "gpu", "Acme Ltd", 1, 4, gpus=2, env={"MODE": "ci"}, workspace_claim="gpu-workspace"
 )

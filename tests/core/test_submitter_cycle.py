@@ -354,7 +354,7 @@ async def test_unreadable_state_holds_and_is_left_alone(make, state, text):
 
 async def test_the_stored_format_is_read(make):
     stages = {"acme/old": "submitted", "acme/recent": "accepted", "acme/unsure": "pending"}
-    assert await make(state_file=SAMPLES / "state-1.json").reservations() == stages
+    assert await make(state_file=SAMPLES / "state-v1.json").reservations() == stages
 
 
 async def test_a_list_of_keys_is_imported_in_place(make, state):

@@ -17,7 +17,7 @@ from simkit.core.weights import files, plan
 from simkit.ports import WeightShard, WeightVersion
 from tests.weights_rig import same_bits, stored, tensors
 
-SAMPLES = Path(__file__).parents[1] / "samples" / "weights"
+SAMPLES = Path(__file__).parents[1] / "samples" / "weights-v1"
 V1, V2 = stored("v1"), stored("v2", "v1")
 
 

@@ -1,5 +1,5 @@
 import json
-import random
+import re
 from pathlib import Path
 
 import pytest
@@ -7,6 +7,7 @@ import pytest
 from simkit import InputError
 from simkit.whatif.workloads.spec import Workload
 from simkit.whatif.workloads.trace import read_trace
+from tests.damage import damaged
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "whatif"
 CLEAN = [(0, 1200.5), (90_000, 30)]
@@ -194,18 +195,12 @@ def test_filters_and_windows(read, keys, gpus):
 
 @pytest.mark.parametrize("name", ["jobs.csv", "dated.csv", "sacct.txt", "github-jobs.json"])
 def test_any_damage_gives_jobs_or_a_clear_error(read, name):
-    rng, text = random.Random(name), (SAMPLES / name).read_text()
-    junk = [*',;|"\n:-.[]{}\t #9e\xb2', "1e999", "9" * 30, "null", "\u0663", "T25", "+99:99"]
     outcomes = set()
-    for _ in range(150):
-        damaged = text
-        for _ in range(rng.randint(1, 4)):
-            at = rng.randrange(len(damaged))
-            damaged = damaged[:at] + rng.choice(junk) + damaged[at + rng.choice([0, 1, 9]) :]
+    for data in damaged((SAMPLES / name).read_bytes(), 150):
         try:
-            trace = read(damaged)
+            trace = read(data)
         except InputError as error:
-            assert any(place in str(error) for place in ("line", "record", "header", "top", "rows"))
+            assert re.search("line|record|header|top|rows|is not text", str(error))
             outcomes.add("refused")
         else:
             assert trace.rows == len(trace.jobs) + sum(trace.dropped.values())
