@@ -4,6 +4,7 @@
 """
 
 import dis
+import enum
 import functools
 import importlib
 import inspect
@@ -92,7 +93,9 @@ def python_lines(*, inherited):
 
 def _constructor(kind):
     is_plain = not inspect.isfunction(kind.__init__) and not hasattr(kind, "__struct_fields__")
-    if is_plain or HANDED_OVER.fullmatch(kind.__name__) or getattr(kind, "_is_protocol", False):
+    # The signatures of these are Python's own, and differ between its versions.
+    is_pythons = issubclass(kind, enum.Enum) or getattr(kind, "_is_protocol", False)
+    if is_plain or is_pythons or HANDED_OVER.fullmatch(kind.__name__):
         return ""
     return _signature(kind)
 

@@ -10,6 +10,10 @@ from tests import public_surface
 from tests.public_surface import PACKAGES, SAMPLES, broken, keys_of, promised, public_names
 from tests.test_docs import PAGES, ROOT, blocks
 
+LOGGERS = {
+    f"simkit.{name}" for name in ("pipelines", "resources", "runners", "submitter", "weights")
+}
+
 
 def test_no_public_name_signature_flag_route_or_key_has_gone():
     assert promised()
@@ -56,7 +60,8 @@ def private_uses(code, text):
         if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "simkit":
             used.update(f"{node.module}.{alias.name}" for alias in node.names)
     public = tuple(f"{path}." for path, _ in public_names())
-    return sorted(name for name in used - set(PACKAGES) if not f"{name}.".startswith(public))
+    used -= {*PACKAGES, *LOGGERS}
+    return sorted(name for name in used if not f"{name}.".startswith(public))
 
 
 def test_the_scenarios_and_the_manual_use_only_the_public_api():
