@@ -2,7 +2,7 @@
 PEERS = detangle==0.1.0 $(patsubst %,'%; python_version >= "3.12"',simloom==0.5.0 simloop==0.2.2 seedloop==0.4.1)
 SUBJECTS = scenarios/public
 
-.PHONY: bench
+.PHONY: bench mutants
 
 bench: .venv-bench/ready $(VENV)/ready .venv-tetra-0.24.0/ready .venv-modelexpress/ready .venv-runpod-flash/ready
 	.venv-bench/bin/python benchmarks/peers.py
@@ -15,4 +15,12 @@ bench: .venv-bench/ready $(VENV)/ready .venv-tetra-0.24.0/ready .venv-modelexpre
 .venv-bench/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . $(PEERS)
+	touch $@
+
+mutants: .venv-mutants/ready
+	.venv-mutants/bin/python benchmarks/mutants.py
+
+.venv-mutants/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -c constraints.txt -e . cosmic-ray==8.9.0
 	touch $@
