@@ -141,9 +141,8 @@ class Output:
         else:
             self._console.print(terminal.summary(results, whole=self._shows_history))
             if verdict(results) == "fail":
-                self.say(
-                    f"Timelines: {str(self.folder / 'report.html').removeprefix(os.getcwd() + os.sep)}"
-                )
+                page = str(self.folder / "report.html").removeprefix(os.getcwd() + os.sep)
+                self.say(f"Timelines: {page}")
         try:
             (self.folder / "report.json").write_bytes(document)
             (self.folder / "junit.xml").write_bytes(junit.to_junit(results))
