@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import functools
 import multiprocessing
 import os
 import resource
@@ -18,10 +19,27 @@ from pathlib import Path
 import simkit
 from simkit.core import RunnerPool
 from simkit.invariants import OneLivePerName
-from simkit.ports import EndpointConfig, EndpointPort, PortError
+from simkit.ports import (
+    EndpointConfig,
+    EndpointPort,
+    MachinePort,
+    MachineSpec,
+    Pod,
+    PodPort,
+    PodSpec,
+    PortError,
+    read_all,
+)
+from simkit.ports.pods import GPU
 from simkit.subjects import RunnerControllerSubject, RunnerDriver
 
 ROUNDS = 3
+SIZE_ROUNDS = 5
+ROOMY = {
+    "endpoints": {"workers_quota": 10**6},
+    "machines": {"quota": 10**6, "sizes": [{"name": "gpu", "usd_per_hour": 1.0}]},
+    "pods": {"gpus": 10**6, "gpu_quota": 10**6},
+}
 Sized = Callable[[simkit.Sim, int], Awaitable[None]]
 
 
@@ -72,25 +90,47 @@ def memory() -> None:
     print(f"Peak memory after 100,000 runs against 10,000: {long / short:.3f} x; {left}")
 
 
-async def resources(sim: simkit.Sim, size: int) -> None:
+async def endpoints(sim: simkit.Sim, size: int) -> None:
     cloud = sim.port(EndpointPort)
-    sim.check(OneLivePerName(sim.truth(EndpointPort)))
-    configs = (EndpointConfig(f"e{number}", "image") for number in range(size))
+    configs = [EndpointConfig(f"e{number}", "image") for number in range(size)]
+    sim.check(OneLivePerName(sim.truth(EndpointPort), [config.name for config in configs]))
     made = await asyncio.gather(*map(cloud.create, configs))
     await asyncio.sleep(60)
+    assert len(await read_all(cloud.list)) == size
     await asyncio.gather(*(cloud.delete(endpoint.id) for endpoint in made))
 
 
+async def machines(sim: simkit.Sim, size: int) -> None:
+    cloud = sim.port(MachinePort)
+    specs = (MachineSpec(f"m{number}", "gpu", "image") for number in range(size))
+    made = await asyncio.gather(*map(cloud.create, specs))
+    await asyncio.sleep(600)
+    assert len(await read_all(cloud.list)) == size
+    await asyncio.gather(*(cloud.destroy(machine.id) for machine in made))
+
+
+async def pods(sim: simkit.Sim, size: int) -> None:
+    cluster, spec = sim.port(PodPort), PodSpec("image", limits={GPU: "1"})
+    names = [f"p{number}" for number in range(size)]
+    await asyncio.gather(*(cluster.create(Pod("bench", name, spec)) for name in names))
+    await asyncio.sleep(60)
+    assert len(await read_all(functools.partial(cluster.list, "bench", ""))) == size
+    await asyncio.gather(*(cluster.get("bench", name) for name in names))
+    await asyncio.gather(*(cluster.delete("bench", name) for name in names))
+
+
 async def runners(sim: simkit.Sim, size: int) -> None:
+    """The real controller under every runner rule. Half of the jobs must wait for a runner."""
     driver = RunnerDriver(sim)
     pool = RunnerPool(
         "main", org="bench", warm=size // 2, max=size, namespace="bench", image="runner"
     )
     await driver.apply(pool)
     await driver.start()
-    for _ in range(size):
+    for _ in range(2 * size):
         driver.submit(pool.key, 300)
     await driver.settle()
+    assert driver.was_full and driver.jobs_run == 2 * size
 
 
 async def events(sim: simkit.Sim, size: int) -> None:
@@ -102,28 +142,26 @@ async def events(sim: simkit.Sim, size: int) -> None:
     await asyncio.gather(sim.spawn(poll), sim.spawn(poll))
 
 
+def _cpu_s(scenario: Sized, size: int) -> float:
+    spent_s = []
+
+    async def timed(sim: simkit.Sim) -> None:
+        began_s = time.process_time()
+        await scenario(sim, size)
+        spent_s.append(time.process_time() - began_s)
+
+    outcome = simkit.explore(timed, runs=1, model=ROOMY, subject=RunnerControllerSubject)
+    assert outcome.verdict == "pass", outcome
+    return spent_s[0]
+
+
 def sizes() -> None:
-    model = {
-        "endpoints": {"workers_quota": 10**6},
-        "pods": {"gpus": 10**6, "gpu_quota": 10**6, "page_size": 500},
-    }
-
-    def cpu_s(scenario: Sized, size: int) -> float:
-        spent = []
-
-        async def timed(sim: simkit.Sim) -> None:
-            began_s = time.process_time()
-            await scenario(sim, size)
-            spent.append(time.process_time() - began_s)
-
-        outcome = simkit.explore(timed, runs=ROUNDS, model=model, subject=RunnerControllerSubject)
-        assert outcome.verdict == "pass", outcome
-        return statistics.median(spent)
-
-    for scenario, size in ((resources, 200), (runners, 20), (events, 500)):
-        small, large = cpu_s(scenario, size), cpu_s(scenario, 10 * size)
+    small_sizes = {endpoints: 200, machines: 200, pods: 200, runners: 50, events: 500}
+    for scenario, size in small_sizes.items():
+        rounds = [(_cpu_s(scenario, size), _cpu_s(scenario, 10 * size)) for _ in range(SIZE_ROUNDS)]
+        small_s, large_s = (statistics.median(times) for times in zip(*rounds, strict=True))
         what = f"{10 * size:,} {scenario.__name__} against {size:,}"
-        print(f"One run with {what}: {large / small:.1f} x")
+        print(f"One run with {what}: {large_s / small_s:.1f} x ({large_s:.2f} s, {small_s:.3f} s)")
 
 
 def main() -> None:

@@ -118,7 +118,7 @@ CORNERS: list[list[Step]] = [
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     driver = await play(sim, steps)
-    sim.sometimes("a pool is full", driver.times_full)
+    sim.sometimes("a pool is full", driver.was_full)
     sim.sometimes("a job starts again after its pod dies", driver.jobs_rerun)
     if driver.subject.uses_lease and driver.subject.concurrent_processes:
         writes = [e for e in sim.history if e.kind == "effect" and e.data.writes]

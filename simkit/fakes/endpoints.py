@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from simkit.fakes.indexes import Groups, Roll
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault, Seconds
 from simkit.ports import (
@@ -114,11 +116,32 @@ class FakeEndpoints(Backend):
         self._versions: dict[str, list[_Version]] = {}
         self._live: dict[str, _Version] = {}
         self._echoes_defaults = False
+        self._roll = Roll()
+        self._groupings: list[Groups[tuple[str, str]]] = []  # Of ids with their names.
+        # Running totals over the live endpoints.
+        self._workers_max = 0
+        self._names: Counter[str] = Counter()
+        self._gpus_held: Counter[str] = Counter()
 
     def live(self) -> tuple[Endpoint, ...]:
         """Every endpoint that exists, oldest first, whether or not reads show it yet."""
         now_s = self._now()
         return tuple(_endpoint(key, version, now_s) for key, version in self._live.items())
+
+    def by_owner(
+        self, owner_of: Callable[[str], str | None]
+    ) -> Callable[[str], Sequence[Endpoint]]:
+        """A function that gives, from now on, the part of `live` whose names have that owner."""
+        groups: Groups[tuple[str, str]] = Groups(lambda named: [owner_of(named[1])])
+        for key in self._live:
+            groups.put(key, (key, self._config(key).name))
+        self._groupings.append(groups)
+
+        def owned_by(owner: str) -> Sequence[Endpoint]:
+            ids = sorted((key for key, _ in groups.members(owner)), key=_number_of)
+            return [_endpoint(key, self._live[key], self._now()) for key in ids]
+
+        return owned_by
 
     def name_of(self, endpoint_id: str) -> str | None:
         """The name, even after deletion."""
@@ -159,7 +182,7 @@ class FakeEndpoints(Backend):
 
     def create(self, config: EndpointConfig) -> Endpoint:
         config = self._accepted(config, None)
-        endpoint_id = f"ep-{len(self._versions) + 1}"
+        endpoint_id = _id_of(len(self._versions) + 1)
         self._store(endpoint_id, config, self._place(config, None), reboot=True)
         return self._echo(endpoint_id, self._live[endpoint_id], self._now())
 
@@ -170,15 +193,15 @@ class FakeEndpoints(Backend):
 
     def list(self, cursor: str | None = None) -> Page[Endpoint]:
         # The cursor is the last id shown, so that a deletion does not shift later pages.
-        ids = [*self._versions]
         if cursor is not None and cursor not in self._versions:
             raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
         indexed_s = self._now() - self._model.visibility_delay_s
-        shown = [
-            endpoint
-            for key in ids[0 if cursor is None else ids.index(cursor) + 1 :]
-            if self._versions[key][0].since_s <= indexed_s and (endpoint := self._as_read(key))
-        ]
+        numbers = self._roll.after(_number_of(cursor) if cursor else 0, self._now() - self._lag_s)
+        ids = itertools.takewhile(
+            lambda key: self.created_s(key) <= indexed_s, map(_id_of, numbers)
+        )
+        readable = filter(None, map(self._as_read, ids))
+        shown = [*itertools.islice(readable, self._model.page_size + 1)]
         items = tuple(shown[: self._model.page_size])
         return Page(items, items[-1].id if len(shown) > len(items) else None)
 
@@ -244,10 +267,12 @@ class FakeEndpoints(Backend):
             raise InvalidRequest(f"no GPU type {unknown[0]!r}; there are {', '.join(self._gpus)}")
         if config.region not in (None, *self._regions):
             raise InvalidRequest(f"no region {config.region!r}")
-        others = [self._config(key) for key in self._live if key != own_id]
-        if model.unique_names and any(other.name == config.name for other in others):
+        own = self._config(own_id) if own_id else None
+        namesakes = self._names[config.name] - (own is not None and own.name == config.name)
+        if model.unique_names and namesakes:
             raise InvalidRequest(f"the name {config.name!r} is taken")
-        if sum(other.workers_max for other in others) + config.workers_max > model.workers_quota:
+        others_max = self._workers_max - (own.workers_max if own else 0)
+        if others_max + config.workers_max > model.workers_quota:
             raise QuotaExceeded(f"the account may have {model.workers_quota} workers at most")
         idle_s = config.idle_timeout_s
         return replace(
@@ -260,9 +285,10 @@ class FakeEndpoints(Backend):
         """The cheapest acceptable GPU type with room for the always-on workers."""
         wanted = config.workers_min * config.gpu_count
         acceptable = [self._gpus[name] for name in config.gpus] or self._model.gpus
+        own = self._live[own_id] if own_id else None
         for gpu in sorted(acceptable, key=lambda gpu: (gpu.usd_per_hour, gpu.name)):
-            held = (v.gpus_held for key, v in self._live.items() if v.gpu is gpu and key != own_id)
-            if gpu.available is None or sum(held) + wanted <= gpu.available:
+            held = self._gpus_held[gpu.name] - (own.gpus_held if own and own.gpu is gpu else 0)
+            if gpu.available is None or held + wanted <= gpu.available:
                 return gpu
         raise NoCapacity(f"no room for {wanted} of {', '.join(gpu.name for gpu in acceptable)}")
 
@@ -271,10 +297,24 @@ class FakeEndpoints(Backend):
     ) -> None:
         now_s = self._now()
         ready_s = now_s + self._model.boot_s if reboot else self._live[endpoint_id].ready_s
+        if old := self._live.get(endpoint_id):
+            self._count(old, -1)
+        else:
+            self._roll.add(_number_of(endpoint_id))
         version = self._live[endpoint_id] = _Version(now_s, config, gpu, ready_s)
+        self._count(version, +1)
         self._versions.setdefault(endpoint_id, []).append(version)
+        for groups in self._groupings:
+            groups.put(endpoint_id, (endpoint_id, config.name) if config else None)
         if config is None:
             del self._live[endpoint_id]
+            self._roll.remove(_number_of(endpoint_id), now_s)
+
+    def _count(self, version: _Version, sign: int) -> None:
+        if version.config is not None:
+            self._workers_max += sign * version.config.workers_max
+            self._names[version.config.name] += sign
+            self._gpus_held[version.gpu.name] += sign * version.gpus_held
 
     def _as_read(self, endpoint_id: str) -> Endpoint | None:
         at_s = self._now() - self._lag_s
@@ -291,6 +331,14 @@ class FakeEndpoints(Backend):
             options = {**self._model.echoed_options, **config.options}
             echoed = {"options": options, "gpus": sorted(config.gpus, reverse=True)}
         return replace(endpoint, config=replace(config, **echoed))  # type: ignore[arg-type]
+
+
+def _id_of(number: int) -> str:
+    return f"ep-{number}"
+
+
+def _number_of(endpoint_id: str) -> int:
+    return int(endpoint_id.removeprefix("ep-"))
 
 
 def _endpoint(endpoint_id: str, version: _Version, at_s: float) -> Endpoint:

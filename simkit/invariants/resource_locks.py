@@ -23,6 +23,7 @@ class LockExclusive(CloudRule):
     def __init__(self, cloud: FakeEndpoints, names: Iterable[str] = ()) -> None:
         super().__init__(cloud, names)
         self._in_flight: dict[Call, str] = {}
+        self._in_flight_by_name: dict[str, list[Call]] = {}
         self._overlaps: list[tuple[Call, Call, str]] = []
         self._holders: dict[str, Request] = {}
 
@@ -42,13 +43,15 @@ class LockExclusive(CloudRule):
             return
         if holder := self._holder(name):
             self.fail(f"{call.actor} sent a write to {name} while {holder.process} held its lock")
-        rivals = [other for other, its in self._in_flight.items() if its == name]
+        rivals = self._in_flight_by_name.setdefault(name, [])
         self._overlaps += [(other, call, name) for other in rivals if not other.abandoned]
+        rivals.append(call)
         self._in_flight[call] = name
 
     def on_reply(self, event: Event) -> None:
         # Judged when both have landed, so that a duplicate is reported as the duplicate it is.
-        self._in_flight.pop(event.data, None)
+        if event.data in self._in_flight:
+            self._in_flight_by_name[self._in_flight.pop(event.data)].remove(event.data)
         self._overlaps = [(a, b, name) for a, b, name in self._overlaps if not (a.error or b.error)]
         for first, second, name in self._overlaps:
             if first not in self._in_flight and second not in self._in_flight:

@@ -4,7 +4,8 @@ They read the calls that reached the cloud, the requests that the suite made ("d
 and "hold", each with a config as its argument), and the truth. None looks inside the controller.
 """
 
-from collections.abc import Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from simkit.fakes.endpoints import FakeEndpoints
@@ -37,13 +38,27 @@ class CloudRule(Invariant):
     def __init__(self, cloud: FakeEndpoints, names: Iterable[str] = ()) -> None:
         """An endpoint whose name contains one of `names` counts as that name's."""
         self._cloud = cloud
-        self._names = sorted(names, key=len, reverse=True)
+        self._ranks = {name: rank for rank, name in enumerate(dict.fromkeys(names))}
+        self._lengths = sorted(set(map(len, self._ranks)), reverse=True)
+        self._owners: dict[str, str] = {}
 
     def _owner(self, cloud_name: str | None) -> str | None:
-        return next((n for n in self._names if cloud_name and n in cloud_name), cloud_name)
+        if cloud_name and cloud_name not in self._owners:
+            self._owners[cloud_name] = self._longest_name_in(cloud_name)
+        return cloud_name and self._owners[cloud_name]
 
-    def _live(self, name: str) -> list[Endpoint]:
-        return [e for e in self._cloud.live() if self._owner(e.config.name) == name]
+    def _longest_name_in(self, cloud_name: str) -> str:
+        """Of equally long ones, the first that was given. With none, the cloud's name itself."""
+        for length in self._lengths:
+            starts = range(len(cloud_name) - length + 1)
+            if found := self._ranks.keys() & {cloud_name[at : at + length] for at in starts}:
+                return min(found, key=self._ranks.__getitem__)
+        return cloud_name
+
+    @functools.cached_property
+    def _live(self) -> Callable[[str], Sequence[Endpoint]]:
+        """Gives the live endpoints that count as a name's, oldest first."""
+        return self._cloud.by_owner(self._owner)
 
     def _written_name(self, call: Call) -> str | None:
         """The name that a call to the cloud would change, or None for any other call."""
@@ -65,7 +80,8 @@ class _RequestRule(CloudRule):
     ) -> None:
         super().__init__(cloud, names)
         self._fields = tuple(fields)
-        self._running: list[Request] = []
+        self._running: dict[Request, str] = {}  # With their names.
+        self._running_by_name: dict[str | None, list[Request]] = {}
         self._excused: set[Request] = set()
 
     def on_begin(self, event: Event) -> None:
@@ -74,12 +90,13 @@ class _RequestRule(CloudRule):
             for other in self._on(request.argument.name):
                 if (other.action, other.argument) != (request.action, request.argument):
                     self._excused |= {request, other}
-            self._running.append(request)
+            name = self._running[request] = request.argument.name
+            self._running_by_name.setdefault(name, []).append(request)
             self._began(request)
 
     def on_end(self, event: Event) -> None:
         if event.data in self._running:
-            self._running.remove(event.data)
+            self._running_by_name[self._running.pop(event.data)].remove(event.data)
             self._ended(event.data, event.data in self._excused)
 
     def on_effect(self, event: Event) -> None:
@@ -89,7 +106,7 @@ class _RequestRule(CloudRule):
             self._excused.update(self._on(name))
 
     def _on(self, name: str | None) -> list[Request]:
-        return [request for request in self._running if request.argument.name == name]
+        return self._running_by_name.get(name, [])
 
     def _differing(self, wanted: EndpointConfig, live: EndpointConfig) -> list[str]:
         """Written apart from the core's own comparison, so that one mistake cannot be in both."""

@@ -5,7 +5,7 @@ A pod belongs to the pool whose image it runs, so no rule depends on a controlle
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from simkit.core.runners import RunnerJob, RunnerPool
@@ -35,7 +35,7 @@ class Ticket:
 
 @dataclass
 class Fleet:
-    """What the rules share. The suite keeps `pools` and `tickets` up to date."""
+    """What the rules share. The suite keeps `pools` up to date, and enters each ticket."""
 
     cluster: FakePods
     job_of: Callable[[Pod], str | None]
@@ -44,15 +44,41 @@ class Fleet:
     # A pool's earlier maximums, each with the time until which a write may still be based on it.
     old_limits: list[tuple[str, int, float]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._members = self.cluster.grouped(self._groups_of)
+        self._tickets_by_job: dict[tuple[str, str | None], list[Ticket]] = {}
+
+    def enter(self, ticket: Ticket) -> None:
+        self.tickets.append(ticket)
+        self._tickets_by_job.setdefault((ticket.pool.namespace, ticket.job.name), []).append(ticket)
+
+    def holder(self, pod: Pod | None) -> Ticket | None:
+        """The job whose owner is working on this pod."""
+        if pod is None:
+            return None
+        tickets = self._tickets_by_job.get((pod.namespace, self.job_of(pod)), ())
+        return next((ticket for ticket in tickets if self.runs(pod, ticket)), None)
+
     def pool_of(self, pod: Pod) -> RunnerPool | None:
         return next((pool for pool in self.pools.values() if pool.image == pod.spec.image), None)
 
-    def pods_of(self, pool: RunnerPool) -> list[Pod]:
+    def pods_of(self, pool: RunnerPool) -> Collection[Pod]:
         """Those that hold GPUs or wait for them, which includes the terminating."""
-        return [p for p in self.cluster.live() if p.spec.image == pool.image and not p.finished]
+        return self._members((pool.image, "unfinished"))
 
-    def staying(self, pool: RunnerPool) -> list[Pod]:
-        return [pod for pod in self.pods_of(pool) if not pod.terminating]
+    def staying(self, pool: RunnerPool) -> Collection[Pod]:
+        return self._members((pool.image, "staying"))
+
+    def busy(self, pool: RunnerPool) -> Collection[Pod]:
+        return self._members((pool.image, "busy"))
+
+    def runners_of(self, pool: RunnerPool, job: str) -> Collection[Pod]:
+        return self._members((pool.image, "job", job))
+
+    def oldest_first(self, pods: Collection[Pod]) -> list[Pod]:
+        """The groups above have no order. This walks the whole cluster to give them one."""
+        uids = {pod.uid for pod in pods}
+        return [pod for pod in self.cluster.live() if pod.uid in uids]
 
     def limit(self, pool: RunnerPool, now_s: float) -> int:
         old = [
@@ -73,7 +99,7 @@ class Fleet:
     def unrestored(self) -> tuple[str, list[Pod]] | None:
         """With no job left: what keeps some pool from being at rest, and the pods it wastes."""
         for pool in self.pools.values():
-            pods = self.staying(pool)
+            pods = self.oldest_first(self.staying(pool))
             if busy := [pod for pod in pods if self.job_of(pod) is not None]:
                 job = self.job_of(busy[0])
                 return f"{busy[0].name} is still kept for {job}, which nobody is waiting for", busy
@@ -84,6 +110,18 @@ class Fleet:
                     pool.warm :
                 ]
         return None
+
+    def _groups_of(self, pod: Pod) -> Iterable[Hashable]:
+        image = pod.spec.image
+        if pod.finished:
+            return
+        yield image, "unfinished"
+        if pod.terminating:
+            return
+        yield image, "staying"
+        if job := self.job_of(pod):
+            yield image, "busy"
+            yield image, "job", job
 
 
 class _FleetRule(Invariant):
@@ -117,9 +155,6 @@ class _FleetRule(Invariant):
         job = None if after.terminating or after.finished else self._fleet.job_of(after)
         return None if before is not None and self._fleet.job_of(before) == job else job
 
-    def _holder(self, pod: Pod | None) -> Ticket | None:
-        return next((t for t in self._fleet.tickets if pod and self._fleet.runs(pod, t)), None)
-
     def _as_assigned(self, ticket: Ticket, name: str) -> Pod | None:
         return self._written.get((ticket.pool.namespace, name, ticket.job.name))
 
@@ -139,10 +174,11 @@ class WithinMax(_FleetRule):
         if before is None:
             pods, what = fleet.pods_of(pool), "pods"
         elif self._new_job(before, after):
-            pods, what = [pod for pod in fleet.staying(pool) if fleet.job_of(pod)], "busy runners"
+            pods, what = fleet.busy(pool), "busy runners"
         else:
             return
         if len(pods) > limit:
+            pods = fleet.oldest_first(pods)
             message = f"{pool.key} has {len(pods)} {what} and a maximum of {limit}"
             self.fail(f"{message}: {_names(pods)}", usd_per_hour=self._cost(pods[limit:]))
 
@@ -154,8 +190,9 @@ class OneRunnerPerJob(_FleetRule):
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
         fleet = self._fleet
         if (job := self._new_job(before, after)) and (pool := fleet.pool_of(after)):
-            pods = [pod for pod in fleet.staying(pool) if fleet.job_of(pod) == job]
+            pods = fleet.runners_of(pool, job)
             if len(pods) > 1:
+                pods = fleet.oldest_first(pods)
                 message = f"{job} of {pool.key} has {len(pods)} runners: {_names(pods)}"
                 self.fail(message, usd_per_hour=self._cost(pods[1:]))
 
@@ -165,11 +202,11 @@ class OneJobPerRunner(_FleetRule):
     meaning = "A runner is not given a job while it has another."
 
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
-        if (job := self._new_job(before, after)) and (holder := self._holder(before)):
+        if (job := self._new_job(before, after)) and (holder := self._fleet.holder(before)):
             self.fail(f"{after.name} is given {job} while it runs {holder}")
 
     def _placed(self, ticket: Ticket, name: str) -> None:
-        holder = self._holder(self._fleet.cluster.find(ticket.pool.namespace, name))
+        holder = self._fleet.holder(self._fleet.cluster.find(ticket.pool.namespace, name))
         if holder is not None and self._as_assigned(ticket, name) is None:
             self.fail(f"{name} is given to {ticket} while it runs {holder}")
 
@@ -204,7 +241,7 @@ class BusyNeverReaped(_FleetRule):
     meaning = "A live runner is not deleted or freed until its job's owner has finished with it."
 
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
-        holder = self._holder(before)
+        holder = self._fleet.holder(before)
         if holder is not None and (after.terminating or self._fleet.job_of(after) is None):
             deed = "deletes" if after.terminating else "frees"
             self.fail(f"{event.actor} {deed} {after.name}, which is running {holder}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from simkit.core import PoolLimits, RetryPolicy, RunnerController
-from simkit.core.runners import keeper, namespace, specs
+from simkit.core.runners import keeper, namespace, roster, specs
 from simkit.core.runners.keeper import PoolKeeper
 from simkit.core.runners.leadership import Leadership
 from simkit.core.runners.mirror import Mirror
@@ -98,7 +98,7 @@ def test_idle_runners_are_used_above_a_lowered_maximum(plant):
 
 
 def test_terminating_pods_are_not_counted(plant):
-    plant(keeper, "census_of")(lambda real, *args: real(*args)._replace(terminating=0))
+    plant(roster, "census_of")(lambda real, *args: real(*args)._replace(terminating=0))
     assert "(terminating)" in finds("within-max").message
 
 
@@ -148,7 +148,7 @@ def test_one_listing_is_trusted(plant):
 
 
 def test_busy_runner_counts_as_idle_until_it_has_booted(plant):
-    @plant(keeper, "read_runner")
+    @plant(roster, "read_runner")
     def _(real, pod, template, **options):
         runner = real(pod, template, **options)
         booting = runner.state == "Running" and pod.phase == "Pending"
@@ -189,7 +189,7 @@ def test_one_failed_probe_ends_healthy_work(plant):
 
 
 def test_silent_node_is_taken_for_a_failed_pod(plant):
-    @plant(keeper, "read_runner")
+    @plant(roster, "read_runner")
     def _(real, pod, template, **options):
         runner = real(pod, template, **options)
         return replace(runner, state="Failed") if pod.phase == "Unknown" else runner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,11 @@ class ObservedEndpoints(Observed, View[Endpoint]):
 
     def live(self) -> tuple[Endpoint, ...]:
         return self.current()
+
+    def by_owner(
+        self, owner_of: Callable[[str], str | None]
+    ) -> Callable[[str], Sequence[Endpoint]]:
+        return lambda owner: [e for e in self.live() if owner_of(e.config.name) == owner]
 
     def name_of(self, endpoint_id: str) -> str | None:
         endpoint = self.last_known(endpoint_id)

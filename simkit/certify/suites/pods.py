@@ -9,6 +9,7 @@ from typing import Any
 
 from simkit.certify.suites.line import Line
 from simkit.certify.suites.view import Observed, View, every_page
+from simkit.fakes.indexes import GroupsOf, Members
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
 from simkit.faults.kinds import Fault
@@ -40,6 +41,9 @@ class ObservedPods(Observed, View[Pod]):
 
     def live(self) -> tuple[Pod, ...]:
         return self.current()
+
+    def grouped(self, groups_of: GroupsOf[Pod]) -> Members[Pod]:
+        return lambda group: [pod for pod in self.live() if group in groups_of(pod)]
 
     def find(self, namespace: str, name: str) -> Pod | None:
         return next((p for p in self.live() if (p.namespace, p.name) == (namespace, name)), None)

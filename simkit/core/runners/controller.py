@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
@@ -47,7 +48,7 @@ class RunnerController:
         self._pools: dict[str, RunnerPool] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._keepers: dict[str, PoolKeeper] = {}
-        self._asking: list[tuple[str, str]] = []
+        self._asking: dict[object, tuple[str, str]] = {}  # The pool and job of each open call.
         self._snapshots = SnapshotCache(self._snapshot, ttl_s=settings.status_ttl_s)
 
     @property
@@ -78,7 +79,8 @@ class RunnerController:
             keeper.untold.pop(wanted.name, None)
             return placement
 
-        self._asking.append((pool, wanted.name))
+        call = object()
+        self._asking[call] = (pool, wanted.name)
         try:
             while True:
                 try:
@@ -89,7 +91,7 @@ class RunnerController:
                         raise
                 await asyncio.sleep(min(left_s, self._settings.reconcile_s))
         finally:
-            self._asking.remove((pool, wanted.name))
+            del self._asking[call]
 
     async def finish_job(self, pool: str, job: RunnerJob | str) -> bool:
         """Free the job's runner. False if, by the last attempt, the job had none."""
@@ -119,7 +121,7 @@ class RunnerController:
         """Phase, scaling and capacity, from a snapshot that the organisation's pools share."""
         known = self._pool(pool)
         runners = _runners_in(known, await self._snapshots.get(known.org))
-        return known.limits.status(census_of(runners))
+        return known.limits.status(census_of(Counter(runner.state for runner in runners)))
 
     async def reconcile(self) -> None:
         """One pass over every pool. One that fails does not stop the rest; its error is raised."""
@@ -194,7 +196,8 @@ class RunnerController:
 
     async def _reconcile_namespace(self, name: str) -> None:
         def reconcile(keeper: PoolKeeper) -> Awaitable[None]:
-            return keeper.reconcile({job for key, job in self._asking if key == keeper.pool.key})
+            asking = self._asking.values()
+            return keeper.reconcile({job for key, job in asking if key == keeper.pool.key})
 
         async def attempt() -> None:
             problems: list[Exception] = []

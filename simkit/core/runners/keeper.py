@@ -7,7 +7,8 @@ from simkit.core.runners import specs
 from simkit.core.runners.decisions import PoolCensus
 from simkit.core.runners.namespace import Namespace
 from simkit.core.runners.pool import RunnerError, RunnerJob, RunnerPool
-from simkit.core.runners.runner import Runner, census_of, read_runner
+from simkit.core.runners.roster import Roster
+from simkit.core.runners.runner import Runner, read_runner
 from simkit.core.runners.settings import RunnerSettings
 from simkit.ports import InvalidRequest, NoCapacity, OutcomeUnknown, QuotaExceeded, Unauthorized
 from simkit.ports.pods import Pod
@@ -25,21 +26,20 @@ class PoolKeeper:
         self._booting: set[str] = set()
         self._failures = 0
         self._create_after_s = -math.inf
+        self._changed = namespace.mirror.follow()  # Since `_booting` was last brought up to date.
+        self._roster = Roster(namespace.mirror, pool, specs.template_of(pool))
         self.configure(pool)
 
     def configure(self, pool: RunnerPool) -> None:
         self.pool = pool
         self._template = specs.template_of(pool)
+        self._roster.use_template(self._template)
 
     def runners(self) -> list[Runner]:
-        return [
-            read_runner(pod, self._template, confirmed=confirmed)
-            for pod, confirmed in self.namespace.mirror.pods()
-            if specs.belongs_to(pod, self.pool)
-        ]
+        return self._roster.runners()
 
     def runner_of(self, job: str) -> Runner | None:
-        return _certain(next((runner for runner in self.runners() if runner.job == job), None))
+        return _certain(self._roster.with_job(job))
 
     async def place(self, job: RunnerJob) -> Runner:
         """Give a runner to a job that has none."""
@@ -48,7 +48,8 @@ class PoolKeeper:
         admission = self.pool.limits.admit(self._census(), needs_own_pod=job.claim is not None)
         if admission == "idle":
             self.untold[job.name] = None
-            pod = await self.namespace.annotate(self._idle()[-1].pod, specs.assignment(job))
+            runner = self._roster.most_wanted()
+            pod = await self.namespace.annotate(runner.pod, specs.assignment(job))
         elif admission == "new":
             self.untold[job.name] = None
             pod = await self._create(job)
@@ -56,7 +57,7 @@ class PoolKeeper:
             if job.claim is not None:
                 self._reserve(job)
             if admission == "make-room":
-                await self.namespace.delete(self._idle()[0].pod)
+                await self.namespace.delete(next(self._roster.idle()).pod)
             raise self._full()
         return read_runner(pod, self._template)
 
@@ -77,7 +78,7 @@ class PoolKeeper:
         return runner is not None
 
     async def terminate(self, name: str, force: bool) -> bool:
-        runner = _certain(next((runner for runner in self.runners() if runner.name == name), None))
+        runner = _certain(self._roster.named(name))
         if runner is None or runner.state == "Terminating":
             return runner is not None
         if runner.job is not None and not force:
@@ -87,16 +88,17 @@ class PoolKeeper:
 
     async def reconcile(self, awaited: set[str]) -> None:
         """`awaited` has the jobs that a caller is still asking for."""
-        doubtful = [runner.job for runner in self.runners() if not runner.confirmed]
+        doubtful = {runner.job for runner in self.runners() if not runner.confirmed}
         for job in list(self.untold):
             if job not in awaited and job not in doubtful:
                 await self.finish(job)
         await self._remove_dead()
-        idle, since_s = self._idle(), self.namespace.mirror.idle_since_s
+        idle, since_s = list(self._roster.idle()), self.namespace.mirror.idle_since_s
         deadline_s = time.monotonic() - self.pool.idle_timeout_s
         timed_out = [runner for runner in idle if since_s(runner.name) <= deadline_s]
+        recent = [runner for runner in idle if since_s(runner.name) > deadline_s]
         surplus = self.pool.limits.surplus(self._census(), len(timed_out))
-        for runner in (timed_out + [r for r in idle if r not in timed_out])[:surplus]:
+        for runner in (timed_out + recent)[:surplus]:
             await self.namespace.delete(runner.pod)
         while self.pool.limits.shortfall(self._census()) and not self._backing_off():
             await self._create(None)
@@ -104,25 +106,29 @@ class PoolKeeper:
     def _census(self) -> PoolCensus:
         now_s = time.monotonic()
         self._reserved_until_s = {j: s for j, s in self._reserved_until_s.items() if s > now_s}
-        return census_of(self.runners(), len(self._reserved_until_s))
+        return self._roster.census(len(self._reserved_until_s))
 
     def _reserve(self, job: RunnerJob) -> None:
         # Only one at a time: two reservations for one free place would block each other.
         if not self._reserved_until_s:
             self._reserved_until_s[job.name] = time.monotonic() + self._settings.reserve_s
 
-    def _idle(self) -> list[Runner]:
-        """Least wanted first. Jobs go to the latest used, which lets the others time out."""
-        since_s = self.namespace.mirror.idle_since_s
-        idle = [runner for runner in self.runners() if runner.state == "Idle"]
-        return sorted(idle, key=lambda r: (r.pod.phase == "Running", since_s(r.name)))
+    def _note_boots(self) -> None:
+        """A runner that has booted since the last look ends a run of failures."""
+        for name in self._changed:
+            runner = self._roster.named(name)
+            phase = runner.pod.phase if runner else None
+            if phase == "Running" and name in self._booting:
+                self._failures = 0
+            if phase == "Pending":
+                self._booting.add(name)
+            else:
+                self._booting.discard(name)
+        self._changed.clear()
 
     async def _remove_dead(self) -> None:
-        runners = self.runners()
-        if any(r.name in self._booting and r.pod.phase == "Running" for r in runners):
-            self._failures = 0
-        self._booting = {runner.name for runner in runners if runner.pod.phase == "Pending"}
-        dead = [r for r in runners if r.state in ("Failed", "Outdated") and r.confirmed]
+        dead = self._roster.dead()
+        self._note_boots()
         if any(runner.state == "Failed" for runner in dead) and not self._backing_off():
             self._back_off()
         for runner in dead:

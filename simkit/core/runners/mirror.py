@@ -4,6 +4,7 @@ Every write names the version that it was decided on, so it takes effect at most
 a pod that has changed. Nothing here awaits.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -30,11 +31,28 @@ class Mirror:
         self._doubts: dict[str, _Doubt] = {}
         # The pods whose latest version came in a reply, and has not yet come by the watch.
         self._ahead: set[str] = set()
+        self._places: dict[str, int] = {}
+        self._next_place = itertools.count()
+        self._followers: list[set[str]] = []
 
     def pods(self) -> Iterator[tuple[Pod, bool]]:
         """Each pod that exists or may exist, and whether it is certainly as shown."""
         yield from ((pod, True) for name, pod in self._pods.items() if name not in self._doubts)
         yield from ((doubt.pod, False) for doubt in self._doubts.values())
+
+    def find(self, name: str) -> tuple[Pod | None, bool]:
+        """As `pods` shows it."""
+        doubt = self._doubts.get(name)
+        return (doubt.pod, False) if doubt else (self._pods.get(name), True)
+
+    def place_of(self, name: str) -> int:
+        """Sorts the pods that are certain into the order of `pods`."""
+        return self._places[name]
+
+    def follow(self) -> set[str]:
+        """A set of every name so far, which gains each one that changes. The caller empties it."""
+        self._followers.append({*self._pods, *self._doubts})
+        return self._followers[-1]
 
     def idle_since_s(self, name: str) -> float:
         """When this controller first saw the pod, or last wrote to it."""
@@ -43,7 +61,10 @@ class Mirror:
     def reset(self, pods: Iterable[Pod], version: str, now_s: float) -> None:
         """Start again from a listing that was begun after `settled_s`."""
         self.version = version
+        self._tell(*self._pods, *self._doubts)
         self._pods = {pod.name: pod for pod in pods}
+        self._tell(*self._pods)
+        self._places = {name: next(self._next_place) for name in self._pods}
         self._changed_s = {name: self._changed_s.get(name, now_s) for name in self._pods}
         self._doubts.clear()
         self._ahead.clear()
@@ -60,14 +81,17 @@ class Mirror:
             elif pod.uid not in removed:
                 self._observe(pod, asked_s)
         self.version = changes.resource_version
-        self._doubts = {name: d for name, d in self._doubts.items() if asked_s < d.until_s}
+        for name in [name for name, doubt in self._doubts.items() if asked_s >= doubt.until_s]:
+            del self._doubts[name]
+            self._tell(name)
 
     def wrote(self, pod: Pod, now_s: float) -> None:
         """The reply to a create or a patch."""
         known = self._pods.get(pod.name)
         if known is None or known.resource_version != pod.resource_version:
             self._ahead.add(pod.name)
-        self._pods[pod.name], self._changed_s[pod.name] = pod, now_s
+        self._put(pod)
+        self._changed_s[pod.name] = now_s
         self.settled_s = max(self.settled_s, now_s + self._cluster.visibility_delay_s)
 
     def deleted(self, pod: Pod, now_s: float) -> None:
@@ -77,6 +101,7 @@ class Mirror:
     def doubt(self, pod: Pod, now_s: float) -> None:
         until_s = now_s + self._cluster.late_apply_s + self._cluster.visibility_delay_s
         self._doubts[pod.name] = _Doubt(pod, until_s)
+        self._tell(pod.name)
         self.settled_s = max(self.settled_s, until_s)
 
     def _observe(self, pod: Pod, now_s: float) -> None:
@@ -85,12 +110,22 @@ class Mirror:
             if pod.resource_version == known.resource_version:
                 self._ahead.remove(pod.name)
         elif known is None or pod.terminating or not known.terminating:
-            self._pods[pod.name] = pod
+            self._put(pod)
             self._changed_s.setdefault(pod.name, now_s)
             # Either this change is the doubtful write, or that write's version no longer fits.
             self._doubts.pop(pod.name, None)
 
+    def _put(self, pod: Pod) -> None:
+        self._pods[pod.name] = pod
+        self._places.setdefault(pod.name, next(self._next_place))
+        self._tell(pod.name)
+
     def _forget(self, name: str) -> None:
-        for table in (self._pods, self._changed_s, self._doubts):
+        for table in (self._pods, self._changed_s, self._doubts, self._places):
             table.pop(name, None)
         self._ahead.discard(name)
+        self._tell(name)
+
+    def _tell(self, *names: str) -> None:
+        for changed in self._followers:
+            changed.update(names)

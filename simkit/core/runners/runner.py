@@ -1,7 +1,6 @@
 """A pod, read as a runner."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,8 +42,7 @@ def read_runner(pod: Pod, template: str, *, confirmed: bool = True) -> Runner:
     return Runner(pod.name, state, job, pod, confirmed)
 
 
-def census_of(runners: Iterable[Runner], reserved: int = 0) -> PoolCensus:
-    count = Counter(runner.state for runner in runners)
+def census_of(count: Counter[State], reserved: int = 0) -> PoolCensus:
     return PoolCensus(
         idle=count["Idle"],
         busy=count["Running"],

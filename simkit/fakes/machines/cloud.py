@@ -1,9 +1,12 @@
 """A GPU cloud's machines, as a plain state machine with a clock handed to it."""
 
+import itertools
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from simkit.fakes.endpoints import GpuType
+from simkit.fakes.indexes import Roll
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.machines.window import Window
@@ -46,6 +49,9 @@ class FakeMachines(Backend):
         self._choose = choose
         self._sizes = {size.name: size for size in model.sizes}
         self._live: dict[str, Rental] = {}
+        self._numbered: dict[int, Rental] = {}
+        self._roll = Roll()
+        self._in_use: Counter[str] = Counter()  # By size.
 
     def live(self) -> tuple[Machine, ...]:
         """Every machine that is being billed, oldest first, whether or not reads show it yet."""
@@ -67,14 +73,15 @@ class FakeMachines(Backend):
         size = self._sizes[spec.size]
         if len(self._live) >= self._model.quota:
             raise QuotaExceeded(f"the account may have {self._model.quota} machines at most")
-        in_use = sum(rental.spec.size == size.name for rental in self._live.values())
-        if size.available is not None and in_use >= size.available:
+        if size.available is not None and self._in_use[size.name] >= size.available:
             raise NoCapacity(f"no {size.name} is available")
         share = _SHARES_OF_ADDRESS_DELAY[self._choose(len(_SHARES_OF_ADDRESS_DELAY))]
         number, delay_s = len(self.rentals) + 1, share * self._model.address_delay_s
         rental = Rental(self._model, number, spec, size.usd_per_hour, self._now(), delay_s)
         rental.trouble, self.next_trouble = self.next_trouble, None
-        self.rentals[rental.id] = self._live[rental.id] = rental
+        self.rentals[rental.id] = self._live[rental.id] = self._numbered[number] = rental
+        self._roll.add(number)
+        self._in_use[spec.size] += 1
         return rental.seen(self._now())
 
     def get(self, machine_id: str) -> Machine:
@@ -83,13 +90,12 @@ class FakeMachines(Backend):
 
     def list(self, cursor: str | None = None) -> Page[Machine]:
         at_s = self._now() - self._lag_s
-        shown = [r for r in self.rentals.values() if _exists(r, at_s) and self._is_indexed(r)]
         if isinstance(cursor, Window):
-            return cursor.over([rental.seen(at_s) for rental in shown])
-        if cursor is not None:
-            if cursor not in self.rentals:
-                raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
-            shown = [rental for rental in shown if rental.number > self.rentals[cursor].number]
+            return cursor.over([rental.seen(at_s) for rental in self._listed(0, at_s)])
+        if cursor is not None and cursor not in self.rentals:
+            raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
+        rest = self._listed(self.rentals[cursor].number if cursor else 0, at_s)
+        shown = [*itertools.islice(rest, self._model.page_size + 1)]
         items = tuple(rental.seen(at_s) for rental in shown[: self._model.page_size])
         return Page(items, items[-1].id if len(shown) > len(items) else None)
 
@@ -100,7 +106,7 @@ class FakeMachines(Backend):
         self._switch(self._unlocked(machine_id), on=True)
 
     def destroy(self, machine_id: str) -> None:
-        self._live.pop(self._unlocked(machine_id).id).destroyed_s = self._now()
+        self._end(self._unlocked(machine_id))
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None
@@ -114,7 +120,7 @@ class FakeMachines(Backend):
             return None
         rental = candidates[choose(len(candidates))]
         if fault is Fault.SERVER_DELETE:
-            self._live.pop(rental.id).destroyed_s = self._now()
+            self._end(rental)
             return f"{rental.id} is destroyed by someone else", rental.id
         self._switch(rental, on=False)
         return f"{rental.id} is powered off by the cloud, and still billed", rental.id
@@ -149,6 +155,15 @@ class FakeMachines(Backend):
             raise InvalidRequest("a tag has 1 to 255 letters, digits, colons, dashes, underscores")
         if len(spec.user_data.encode()) > model.max_user_data_bytes:
             raise InvalidRequest(f"user data may have {model.max_user_data_bytes:,} bytes at most")
+
+    def _end(self, rental: Rental) -> None:
+        self._live.pop(rental.id).destroyed_s = self._now()
+        self._roll.remove(rental.number, rental.destroyed_s)
+        self._in_use[rental.spec.size] -= 1
+
+    def _listed(self, after: int, at_s: float) -> Iterator[Rental]:
+        rentals = (self._numbered[number] for number in self._roll.after(after, at_s))
+        return (r for r in itertools.takewhile(self._is_indexed, rentals) if _exists(r, at_s))
 
     def _is_indexed(self, rental: Rental) -> bool:
         return rental.created_s + self._model.visibility_delay_s <= self._now() + 1e-9

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from simkit.fakes.indexes import GroupsOf, Members
 from simkit.fakes.pods import rules
 from simkit.fakes.pods.leases import Leases
 from simkit.fakes.pods.model import PodsModel
@@ -59,6 +61,16 @@ class FakePods(Backend):
         self._nodes.advance(self._now())
         return tuple(self._store.pods.values())
 
+    def grouped(self, groups_of: GroupsOf[Pod]) -> Members[Pod]:
+        """A function that gives, from now on, the live pods in a group, in no particular order."""
+        groups = self._store.grouped(groups_of)
+
+        def members(group: Hashable) -> Collection[Pod]:
+            self._nodes.advance(self._now())
+            return groups.members(group)
+
+        return members
+
     def find(self, namespace: str, name: str) -> Pod | None:
         self._nodes.advance(self._now())
         return self._store.pods.get((namespace, name))
@@ -76,10 +88,7 @@ class FakePods(Backend):
         self, namespace: str, selector: str, version: int, cursor: str | None = None
     ) -> builtins.list[Pod]:
         """A listing at that version from the cursor to its end."""
-        selects, pods = rules.parse_selector(selector), self._store.snapshot(version)
-        after = (cursor or "").partition("/")[2]
-        ordered = sorted(("/".join(key), key) for key in pods if namespace in ("", key[0]))
-        return [pods[key] for path, key in ordered if path > after and selects(pods[key].labels)]
+        return [*self._selected(namespace, selector, version, cursor)]
 
     def bind(self, namespace: str, name: str, node: str) -> None:
         """What a scheduler does."""
@@ -104,8 +113,8 @@ class FakePods(Backend):
         if not is_dns_label(pod.namespace):
             raise NotFound(f"namespace {pod.namespace!r} was not found")
         rules.check_new(pod)
-        counted = [p for p in self.live() if p.namespace == pod.namespace and not p.finished]
-        if sum(map(rules.gpus_of, [*counted, pod])) > self._model.gpu_quota:
+        self._nodes.advance(self._now())
+        if self._store.gpus_asked[pod.namespace] + rules.gpus_of(pod) > self._model.gpu_quota:
             raise QuotaExceeded(f"exceeded quota: requests.{GPU} is {self._model.gpu_quota}")
         # After the quota, so a repeated create may hear that it is full, and not of the first one.
         if self.find(pod.namespace, pod.name):
@@ -120,7 +129,7 @@ class FakePods(Backend):
         return pod
 
     def get(self, namespace: str, name: str) -> Pod:
-        if pod := self._store.snapshot(self._visible_version()).get((namespace, name)):
+        if pod := self._store.pod_at((namespace, name), self._visible_version()):
             return pod
         raise NotFound(f"pod {name} was not found")
 
@@ -139,7 +148,8 @@ class FakePods(Backend):
                 raise InvalidRequest(f"{cursor!r} is not a cursor from a listing")
         if resource_version is not None:
             version = self._store.known_version(resource_version)
-        rest = self.selected(namespace, selector, version, cursor)
+        selected = self._selected(namespace, selector, version, cursor)
+        rest = [*itertools.islice(selected, self._model.page_size + 1)]
         items = tuple(rest[: self._model.page_size])
         more = cursor_after(items[-1], version) if len(rest) > len(items) else None
         return PodPage(items, more, str(version))
@@ -271,6 +281,13 @@ class FakePods(Backend):
             return "is preempted, and given its grace period"
         self._nodes.set_phase(pod, "Failed")
         return "is preempted"
+
+    def _selected(
+        self, namespace: str, selector: str, version: int, cursor: str | None
+    ) -> Iterator[Pod]:
+        selects, after = rules.parse_selector(selector), (cursor or "").partition("/")[2]
+        pods = self._store.listing(namespace, version, after)
+        return (pod for pod in pods if selects(pod.labels))
 
     def _visible_version(self) -> int:
         self._nodes.advance(self._now())

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from simkit.fakes.pods.store import Deletion, Key, PodStore, key_of
 from simkit.ports.pods import Phase, Pod
 
 DEFAULT_GRACE_S = 30
+_NODE = "node-1"
 _Action = Callable[[Pod], object]
 
 
@@ -25,7 +27,8 @@ class Nodes:
         self._store = store
         self._agenda: list[tuple[float, int, Key, str, _Action]] = []
         self._order = itertools.count()
-        self._unplaced: dict[str, Key] = {}
+        # A queue for each number of GPUs asked for. By uid: when it joined, and the pod.
+        self._unplaced: dict[int, OrderedDict[str, tuple[int, Key]]] = {}
         self._placed: dict[str, tuple[float, int]] = {}  # Since when, and on how many GPUs.
         self._free_gpus = model.gpus
         self._billed_gpu_s = 0
@@ -60,7 +63,7 @@ class Nodes:
         self._after(self._model.silence_s, pod, report)
 
     def place(self, pod: Pod, node: str) -> None:
-        self._unplaced.pop(pod.uid, None)
+        self._leave_queue(pod)
         if not pod.finished:
             self._free_gpus -= gpus_of(pod)
             self._placed[pod.uid] = (self.now_s, gpus_of(pod))
@@ -102,9 +105,10 @@ class Nodes:
         if pod.terminating or pod.finished or pod.node is not None:
             return
         if gpus_of(pod) > self._free_gpus:
-            self._unplaced[pod.uid] = key_of(pod)
+            queue = self._unplaced.setdefault(gpus_of(pod), OrderedDict())
+            queue[pod.uid] = (next(self._order), key_of(pod))
         else:
-            self.place(pod, "node-1")
+            self.place(pod, _NODE)
 
     def _boot(self, pod: Pod) -> None:
         if pod.phase == "Pending" and not pod.terminating:
@@ -113,12 +117,21 @@ class Nodes:
             self.set_phase(pod, "Failed" if fails else "Running")
 
     def _vacate(self, pod: Pod) -> None:
-        self._unplaced.pop(pod.uid, None)
+        self._leave_queue(pod)
         if held := self._placed.pop(pod.uid, None):
             self._billed_gpu_s += self._used(*held)
             self._free_gpus += held[1]
-            for key in list(self._unplaced.values()):
-                self._bind(self._store.pods[key])
+            while waiting := self._first_that_fits():
+                self.place(waiting, _NODE)
+
+    def _first_that_fits(self) -> Pod | None:
+        queues = (queue for gpus, queue in self._unplaced.items() if gpus <= self._free_gpus)
+        heads = [next(iter(queue.values())) for queue in queues if queue]
+        return self._store.pods[min(heads)[1]] if heads else None
+
+    def _leave_queue(self, pod: Pod) -> None:
+        if queue := self._unplaced.get(gpus_of(pod)):
+            queue.pop(pod.uid, None)
 
     def _used(self, since_s: float, gpus: int) -> int:
         return gpus * math.ceil(round(self.now_s - since_s, 6))

@@ -1,10 +1,11 @@
 """The API server's memory: the pods now, and the recent changes that led here."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from simkit.fakes.pods.rules import Selector
+from simkit.fakes.indexes import Groups, GroupsOf, SortedKeys
+from simkit.fakes.pods.rules import Selector, gpus_of
 from simkit.ports import InvalidRequest, OutcomeUnknown
 from simkit.ports.pods import Pod, PodEvent, VersionExpired
 
@@ -13,6 +14,10 @@ Key = tuple[str, str]
 
 def key_of(pod: Pod) -> Key:
     return pod.namespace, pod.name
+
+
+def _path(key: Key) -> str:
+    return "/".join(key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +50,16 @@ class PodStore:
         self.lives: dict[str, Life] = {}  # By uid.
         self.version = 1
         self._changes: deque[Change] = deque(maxlen=history_limit)
+        self.gpus_asked: Counter[str] = Counter()  # By namespace, of the pods not yet finished.
+        self._paths: SortedKeys[str] = SortedKeys()
+        self._groupings: list[Groups[Pod]] = []
 
     def put(self, pod: Pod, at_s: float, *, removed: bool = False) -> Pod:
         self.version += 1
         pod = replace(pod, resource_version=str(self.version))
-        self._changes.append(Change(self.version, at_s, self.pods.get(key_of(pod)), pod, removed))
+        before = self.pods.get(key_of(pod))
+        self._changes.append(Change(self.version, at_s, before, pod, removed))
+        self._index(key_of(pod), before, None if removed else pod)
         if pod.uid not in self.lives:
             self.lives[pod.uid] = Life(at_s)
         if removed:
@@ -57,6 +67,14 @@ class PodStore:
         else:
             self.pods[key_of(pod)] = pod
         return pod
+
+    def grouped(self, groups_of: GroupsOf[Pod]) -> Groups[Pod]:
+        """Kept up to date from now on."""
+        groups = Groups(groups_of)
+        for key, pod in self.pods.items():
+            groups.put(key, pod)
+        self._groupings.append(groups)
+        return groups
 
     def deletion_of(self, pod: Pod) -> Deletion | None:
         """As it stood at this version of the pod."""
@@ -80,14 +98,20 @@ class PodStore:
     def version_at(self, at_s: float) -> int:
         return self.version - sum(1 for _ in self._latest(lambda c: c.at_s > at_s + 1e-9))
 
-    def snapshot(self, version: int) -> dict[Key, Pod]:
-        pods = dict(self.pods)
-        for change in self._latest(lambda change: change.version > version):
-            if change.before is None:
-                del pods[key_of(change.after)]
-            else:
-                pods[key_of(change.after)] = change.before
-        return pods
+    def pod_at(self, key: Key, version: int) -> Pod | None:
+        return self._changed_since(version).get(key, self.pods.get(key))
+
+    def listing(self, namespace: str, version: int, after: str) -> Iterator[Pod]:
+        """The pods at that version whose "namespace/name" is above `after`, in that order."""
+        earlier, prefix = self._changed_since(version), f"{namespace}/" if namespace else ""
+        removed = (_path(key) for key in earlier if key not in self.pods)
+        for path in self._paths.after(max(after, prefix), removed):
+            if not path.startswith(prefix):
+                return
+            its_namespace, _, name = path.partition("/")
+            key = (its_namespace, name)
+            if pod := earlier.get(key, self.pods.get(key)):
+                yield pod
 
     def events(self, namespace: str, selects: Selector, since: int, until: int) -> list[PodEvent]:
         events = []
@@ -102,6 +126,22 @@ class PodStore:
                 last = replace(before, resource_version=after.resource_version)
                 events.append(PodEvent("DELETED", last))
         return events[::-1]
+
+    def _index(self, key: Key, before: Pod | None, after: Pod | None) -> None:
+        if before is None:
+            self._paths.add(_path(key))
+        if after is None:
+            self._paths.remove(_path(key))
+        for pod, sign in ((before, -1), (after, +1)):
+            if pod is not None and not pod.finished:
+                self.gpus_asked[pod.namespace] += sign * gpus_of(pod)
+        for groups in self._groupings:
+            groups.put(key, after)
+
+    def _changed_since(self, version: int) -> dict[Key, Pod | None]:
+        """Each such pod as it was at that version, or None if there was none."""
+        changes = self._latest(lambda change: change.version > version)
+        return {key_of(change.after): change.before for change in changes}
 
     def _latest(self, is_recent: Callable[[Change], bool]) -> Iterator[Change]:
         for change in reversed(self._changes):

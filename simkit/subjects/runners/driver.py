@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -41,7 +42,9 @@ class RunnerDriver:
         self._work_s = 0.0
         # With the life of the process that was cancelled, and where the history then stood.
         self._abandoned: list[tuple[Ticket, Request | None, int]] = []
-        self.jobs_run = self.jobs_rerun = self.times_full = 0
+        self._submitted: Counter[str] = Counter()
+        self.jobs_run = self.jobs_rerun = 0
+        self.was_full = False  # A job has taken the last place in its pool.
         kinds = [
             *(rules.SingleLeaderWrites,) * self.subject.uses_lease,
             *(rules.OneJobPerRunner, rules.TenantIsolation, rules.OneRunnerPerJob),
@@ -83,11 +86,11 @@ class RunnerDriver:
 
         With `repeat`, its owner asks for its runner once more when the work is half done.
         """
-        tickets = self._fleet.tickets
         # Numbered within the pool, so that different pools have jobs of the same name.
-        name = f"job-{1 + sum(ticket.pool.key == pool for ticket in tickets)}"
+        self._submitted[pool] += 1
+        name = f"job-{self._submitted[pool]}"
         claim = f"{name}-data" if own_claim and self.subject.own_claims else None
-        tickets.append(ticket := Ticket(self._pool(pool), RunnerJob(name, claim)))
+        self._fleet.enter(ticket := Ticket(self._pool(pool), RunnerJob(name, claim)))
         self._work_s += duration_s + 3 * self._period_s + self._sim.model.pods.boot_s
         self._owners[ticket] = self._loop.create_task(
             self._own(ticket, duration_s, repeat), context=contextvars.Context()
@@ -201,12 +204,16 @@ class RunnerDriver:
                     self._abandon(ticket, life, since)
                     return False
                 if request.result is not None:
-                    pool = self._pools[ticket.pool.key]
-                    busy = sum(pod.spec.image == pool.image for pod in self.busy_pods())
-                    self.times_full += busy == pool.max
+                    self.was_full = self.was_full or self._is_full(self._pools[ticket.pool.key])
                     return True
             await asyncio.sleep(self._period_s)
         return False
+
+    def _is_full(self, pool: RunnerPool) -> bool:
+        if len(self._fleet.busy(pool)) < pool.max:
+            return False
+        # A busy pod counts only once its job's owner has been told of it.
+        return sum(pod.spec.image == pool.image for pod in self.busy_pods()) == pool.max
 
     def _abandon(self, ticket: Ticket, life: Request | None, since: int) -> None:
         # An earlier request may have left a runner that the cancelled one need not free.
