@@ -3,13 +3,17 @@
 import argparse
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
-JOBS = 100_000
+Trial = tuple[str, int, int]  # The simulator, jobs and runners.
+CIW, BASE = ("ciw", 100_000, 10), ("simkit", 100_000, 10)
+WIDE, LONG = ("simkit", 100_000, 10_000), ("simkit", 1_000_000, 10)
 LOAD = 0.8
 DURATION_S = 3600
 
@@ -44,22 +48,25 @@ def run_ciw(jobs: int, size: int) -> float:
     return time.process_time() - began_s
 
 
-def measure(simulator: str, jobs: int, size: int, repeats: int) -> tuple[float, float]:
-    """The least CPU seconds and the most megabytes, each time in a fresh process."""
-    command = [sys.executable, __file__, "--one", simulator, str(jobs), str(size)]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
-    seconds, megabytes = min(run[0] for run in runs), max(run[1] for run in runs)
-    print(
-        f"{simulator:6} {jobs:>9,} jobs {size:>6,} runners: {seconds:6.2f} s, "
-        f"{jobs / seconds:>7,.0f} jobs/s, {megabytes:3.0f} MB",
-        flush=True,
-    )
-    return seconds, megabytes
+def measure(rounds: int) -> dict[Trial, tuple[float, float]]:
+    """Mean CPU seconds and peak megabytes, each time in a fresh process.
+
+    A machine's speed drifts, so the trials take turns. The best time would favour a short trial,
+    which can fit in a quiet moment.
+    """
+    runs = defaultdict(list)
+    for trial in [CIW, *[BASE, WIDE] * 2, LONG, *[BASE, WIDE] * 2] * rounds:
+        command = [sys.executable, __file__, "--one", *map(str, trial)]
+        runs[trial].append(json.loads(subprocess.check_output(command)))
+    return {
+        trial: (statistics.mean(run[0] for run in each), max(run[1] for run in each))
+        for trial, each in runs.items()
+    }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
@@ -68,14 +75,17 @@ def main() -> int:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         print(json.dumps([seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)]))
         return 0
-    ciw_s, _ = measure("ciw", JOBS, 10, options.repeats)
-    base_s, _ = measure("simkit", JOBS, 10, options.repeats)
-    wide_s, _ = measure("simkit", JOBS, 10_000, options.repeats)
-    long_s, long_mb = measure("simkit", 10 * JOBS, 10, options.repeats)
+    results = measure(options.rounds)
+    for (simulator, jobs, size), (seconds, megabytes) in results.items():
+        print(
+            f"{simulator:6} {jobs:>9,} jobs {size:>6,} runners: {seconds:6.2f} s, "
+            f"{jobs / seconds:>7,.0f} jobs/s, {megabytes:3.0f} MB"
+        )
+    ciw_s, base_s, wide_s, long_s = (results[trial][0] for trial in (CIW, BASE, WIDE, LONG))
     targets = [
         ("speed over Ciw's", ciw_s / base_s, 1.5, float("inf")),
         ("time for ten times the jobs", long_s / base_s, 0, 12),
-        ("MB for a million jobs", long_mb, 0, 500),
+        ("MB for a million jobs", results[LONG][1], 0, 500),
         ("time with 10,000 runners over 10", wide_s / base_s, 0, 2),
     ]
     for name, value, least, most in targets:

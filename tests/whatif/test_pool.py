@@ -24,8 +24,9 @@ def random_jobs(seed, count, gpus=(1,)):
     return rows
 
 
-@pytest.mark.parametrize("size", [1, 4, 7])
-def test_a_fixed_pool_gives_the_waits_of_the_textbook_recursion(values, size):
+@pytest.mark.parametrize(("size", "window"), [(1, 128), (4, 128), (7, 128), (4, 1), (7, 0.1)])
+def test_a_fixed_pool_gives_the_waits_of_the_textbook_recursion(values, monkeypatch, size, window):
+    monkeypatch.setattr(scheduler, "_ENDS_PER_WINDOW", window)
     jobs, free_s, waits_s = random_jobs(size, 400), [0] * size, []
     for arrival_s, duration_s, _ in jobs:
         waits_s.append(max(0, free_s[0] - arrival_s))
@@ -150,7 +151,8 @@ def test_jobs_cut_off_by_the_horizon_are_counted_with_their_wait_so_far(whatif):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_the_books_balance_whatever_happens(values, seed):
+def test_the_books_balance_whatever_happens(values, monkeypatch, seed):
+    monkeypatch.setattr(scheduler, "_ENDS_PER_WINDOW", 128 if seed % 2 else 0.5)
     rng = random.Random(seed)
     most = rng.randint(1, 6)
     pool = {"max": most, "warm": rng.randint(0, most), "queue_limit": rng.choice([0, 5, 1000])}

@@ -20,7 +20,9 @@ def reserve(fleet: Fleet, job: int, count: int, gpus: int, now_s: float) -> Rese
     unborn = min(count, fleet.limits.max - census.staying)
     openings: list[tuple[float, Runner | None]] = [(now_s, None)] * min(count, census.idle)
     openings += [(max(now_s, fleet.outage_until_s), None)] * unborn
-    openings += [(_free_at_s(runner, gpus, now_s), runner) for runner in fleet.busy]
+    openings += [
+        (_free_at_s(runner, gpus, now_s), runner) for runner in fleet.staying if runner.runs
+    ]
     first = heapq.nsmallest(count, openings, key=lambda opening: opening[0])
     return Reservation(job, first[-1][0], {runner for _, runner in first if runner is not None})
 

@@ -72,7 +72,7 @@ class Fleet:
         self.gpus = spec.pool.gpus_per_node or 1
         # No runner can be created before this, for want of capacity.
         self.outage_until_s = -math.inf
-        self.busy: dict[Runner, None] = {}
+        self.staying: dict[Runner, None] = {}
         self.created_s, self.ready_s, self.gone_s = array("d"), array("d"), array("d")
         self.preempted_s: list[float] = []
         self._env, self._pool, self._faults = env, spec.pool, spec.faults
@@ -84,14 +84,13 @@ class Fleet:
         self._partial: list[Runners] = [OrderedDict() for _ in range(self.gpus)]
         # The runners beyond the `warm` oldest.
         self._burst: Runners = OrderedDict()
-        self._staying = self._terminating = 0
+        self._busy = self._terminating = 0
         self._ends_when_idle = self.limits.warm < self.limits.max
         for _ in range(self.limits.warm):
             self._idle[self._create(boot_s=0)] = None
 
     def census(self) -> PoolCensus:
-        busy = len(self.busy)
-        return PoolCensus(self._staying - busy, busy, 0, self._terminating)
+        return PoolCensus(len(self.staying) - self._busy, self._busy, 0, self._terminating)
 
     def largest_gap(self) -> float:
         """No job with more GPUs than this could start now."""
@@ -111,7 +110,7 @@ class Fleet:
 
     def to_create(self, count: int) -> int | None:
         """How many of `count` whole runners would be new, or None if the pool has no room."""
-        return _to_create(self.limits, self._staying, len(self.busy), self._terminating, count)
+        return _to_create(self.limits, len(self.staying), self._busy, self._terminating, count)
 
     def take(self, count: int) -> list[Runner]:
         """As the controller does, it takes the latest used, which lets the others time out."""
@@ -119,8 +118,9 @@ class Fleet:
         while len(runners) < count:
             idle = self._idle or self._idle_booting
             runner = idle.popitem()[0] if idle else self._create(self._pool.boot_s)
-            runner.idle_timer = self.busy[runner] = None
+            runner.idle_timer = None
             runners.append(runner)
+        self._busy += count
         return runners
 
     def are_booted(self, count: int) -> bool:
@@ -139,14 +139,14 @@ class Fleet:
             self._change_free(runner, run.gpus)
             if runner.runs:
                 continue
+            self._busy -= 1
             if self._pool.single_use:
                 self._end(runner, self._pool.shutdown_s)
             else:
-                del self.busy[runner]
                 self._rest(runner)
 
     def keep_warm(self) -> None:
-        if self._staying < self.limits.warm and self._env.now >= self.outage_until_s:
+        if len(self.staying) < self.limits.warm and self._env.now >= self.outage_until_s:
             for _ in range(self.limits.shortfall(self.census())):
                 self._rest(self._create(self._pool.boot_s))
 
@@ -167,8 +167,8 @@ class Fleet:
         self.created_s.append(self._env.now)
         self.ready_s.append(runner.ready_s)
         self.gone_s.append(math.inf)
-        self._staying += 1
-        if is_burst := self._staying > self.limits.warm:
+        self.staying[runner] = None
+        if is_burst := len(self.staying) > self.limits.warm:
             self._burst[runner] = None
         if (rate := self._faults.preemptions_per_hour) and (is_burst or self._faults.spot == "all"):
             self._after(self._lifetimes.exponential(3600 / rate), self._preempt, runner)
@@ -209,14 +209,14 @@ class Fleet:
         elif self._burst:
             self._burst.popitem(last=False)
         runner.is_gone, runner.idle_timer = True, None
-        self._staying -= 1
+        self._busy -= bool(runner.runs)
         self.gone_s[runner.index] = self._env.now + shutdown_s
         if shutdown_s:
             self._terminating += 1
             self._after(shutdown_s, self._shut_down, None)
 
     def _groups(self, runner: Runner) -> Iterator[dict[Runner, None]]:
-        yield from (self.busy, self._idle, self._idle_booting)
+        yield from (self.staying, self._idle, self._idle_booting)
         if 0 < runner.free_gpus < self.gpus:
             yield self._partial[runner.free_gpus]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
 from array import array
@@ -22,6 +23,7 @@ from simkit.whatif.workloads.jobs import Jobs
 
 # How far down the queue backfill looks.
 BACKFILL_DEPTH = 100
+_ENDS_PER_WINDOW = 128
 _MAX_EVENTS = 5_000_000
 _MAX_EVENTS_PER_JOB = 20
 
@@ -43,6 +45,11 @@ class Scheduler:
         self._queue: deque[int] = deque()
         self._reservation: Reservation | None = None
         self._left = len(jobs)
+        # Thousands of pending events would make each one slow, so a run that ends later gets its
+        # event when its window of time opens. A power of two keeps whole seconds exact.
+        slot_s = jobs.duration_s.sum() / max(1, len(jobs)) / self.fleet.limits.max
+        self._window_s = 2.0 ** math.ceil(math.log2(max(1e-3, _ENDS_PER_WINDOW * slot_s)))
+        self._later: dict[float, list[Run]] = {}
         is_stream = jobs.stops_s < math.inf
         self._least_s = min(jobs.stops_s, spec.horizon_s or math.inf) if is_stream else 0.0
         # The time so far in which only an outage has held the queue up.
@@ -71,6 +78,16 @@ class Scheduler:
 
     def run(self) -> float:
         """Until the last job is done with, or the horizon. Returns that time."""
+        # A run makes no cycles, and the collector would only walk a large pool again and again.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return self._play()
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def _play(self) -> float:
         env, horizon_s = self._env, self._spec.horizon_s
         limit = _MAX_EVENTS + _MAX_EVENTS_PER_JOB * self._left
         for _ in range(limit):
@@ -207,7 +224,21 @@ class Scheduler:
         self.run_end_s.append(run.end_s)
         self.run_gpus.append(gpus * len(runners))
         self.fleet.occupy(run)
-        self._env.timeout(delay_s, run).callbacks.append(self._finish)
+        if delay_s < 2 * self._window_s:
+            self._env.timeout(delay_s, run).callbacks.append(self._finish)
+        elif (opens_s := run.end_s // self._window_s * self._window_s) in self._later:
+            self._later[opens_s].append(run)
+        else:
+            self._later[opens_s] = [run]
+            self._env.timeout(opens_s - now_s, opens_s).callbacks.append(self._open_window)
+
+    def _open_window(self, event: Any) -> None:
+        now_s = self._env.now
+        for run in self._later.pop(event.value):
+            if run.runners:
+                delay_s = max(0.0, run.end_s - now_s)
+                self.run_end_s[run.index] = now_s + delay_s
+                self._env.timeout(delay_s, run).callbacks.append(self._finish)
 
     def _finish(self, event: Any) -> None:
         if event.value.runners:
