@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -85,18 +84,11 @@ def _run(setup: Setup, only: Plan | None, jobs: int | None, output: Output) -> E
     def waiting(name: str, runs: int) -> None:
         output.progress(name, runs, None, len(found))
 
-    # A cancelled CI job gets its report too, and leaves no scratch folders.
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    def work() -> None:
         with Prober(setup, report, waiting) as prober:
             if only is None:
                 prober.probe(available_cores(), jobs)
             else:
                 prober.replay(only)
-    except KeyboardInterrupt:
-        output.finish(interrupted=True)
-        return ExitCode.INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-        output.stop_progress()
-    return output.finish()
+
+    return output.run(work)
