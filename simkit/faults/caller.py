@@ -26,6 +26,7 @@ class Caller:
     exempt = False  # One that only looks on, for a suite's audit, meets no faults.
     faults = _NONE
     silence: str | None = None  # How a lost reply looks over HTTP. None leaves it to the schedule.
+    is_connected = True  # Its socket is open already, so a refusal reaches it as a reset.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -53,6 +54,8 @@ class Caller:
 
 class SimulatedCaller(Caller):
     """A thread of a simulated process. `scope` is the task that a cancellation would hit."""
+
+    is_connected = False
 
     def __init__(self, strand: Strand, scope: asyncio.Task[Any] | None = None) -> None:
         process = strand.process

@@ -15,13 +15,13 @@ from typing import Any, Literal
 from simkit.faults.caller import BEFORE_A_CALL, Caller
 from simkit.faults.kinds import UNAIMED, Fault, Injection
 from simkit.faults.link import SPELLS, Link
+from simkit.kernel.history import Event
 from simkit.ports import OutcomeUnknown, Page, PortError, Unavailable
 from simkit.ports.operations import Operation
 
 _ANY_CALL = {Fault.ERROR, Fault.REFUSED, Fault.OUTAGE, Fault.RATE_LIMIT, Fault.LATE_REPLY}
 _ANY_WRITE = _ANY_CALL | {Fault.LOST_REPLY, Fault.LATE_REQUEST}
 _ANY_READ = _ANY_CALL | {Fault.STALE_READ}
-_SEEN: dict[str | None, str] = {"reset": "the connection break", "gateway-timeout": "a 504"}
 _BY_EFFECT = {
     "read": _ANY_READ,
     "list": _ANY_READ | {Fault.EMPTY_LIST, Fault.REORDERED_LIST, Fault.SHIFTED_PAGE},
@@ -97,6 +97,9 @@ class Exchange:
         self.answered = False
         # Set if the network failed, so that the caller has no answer from the service itself.
         self.broken_by: Literal["refusal", "silence"] | None = None
+        # Over HTTP, how a missing reply looks is settled only when it falls due: see `seen_as`.
+        self.is_over_http = False
+        self._loss: tuple[Event, str, str] | None = None
 
     def send(self, deliver: Callable[[], object]) -> None:
         kernel, link, caller = self._kernel, self._link, self._caller
@@ -122,6 +125,12 @@ class Exchange:
             raise error
         return self.call.result
 
+    def seen_as(self, symptom: str) -> None:
+        """Put into the fault's event what the client met in place of a reply."""
+        if self._loss is not None:
+            event, before, after = self._loss
+            event.reword(f"{before}, and {symptom}{after}")
+
     def _hits(self, fault: Fault) -> bool:
         return self._injection is not None and self._injection.fault is fault
 
@@ -129,6 +138,16 @@ class Exchange:
         assert self._injection is not None
         self._link.injector.strike(self._injection, self.call.actor, text, self._caller.where)
         return self._injection.seconds
+
+    def _lose(self, before: str, usual: str, after: str = "") -> float:
+        """Strike with a fault that leaves no reply. `usual` is what a port's caller meets."""
+        history, place = self._kernel.history, len(self._kernel.history)
+        seconds = self._strike(before + usual + after)
+        if self.is_over_http and len(history) > place:
+            self._loss = (history[place], before, after)
+            if self.broken_by == "silence":
+                history[place].reword(before + after)
+        return seconds
 
     def _record(self, kind: str, text: str) -> None:
         self._kernel.record(self.call.actor, kind, text, self.call, self._caller.where)
@@ -140,7 +159,7 @@ class Exchange:
             self._strike(f"tries to {self._text} and gets a 500; nothing was done")
             call.error = OutcomeUnknown("500 Internal Server Error")
         elif self._hits(Fault.REFUSED):
-            self._strike(f"tries to {self._text}, and the connection is refused")
+            self._lose(f"tries to {self._text}", ", and the connection is refused")
             call.error = Unavailable("connection refused")
             self.broken_by = "refusal"
         elif not self._caller.exempt and (refusal := link.refusal(self._operation)):
@@ -148,8 +167,10 @@ class Exchange:
             self.broken_by = "refusal" if type(refusal) is Unavailable else None
             self._record("effect", f"{self._text}: {self._kernel.describe(refusal)}")
         elif self._hits(Fault.LATE_REQUEST):
-            late_s = self._strike(f"tries to {self._text} and times out; the request lives on")
             self._time_out()
+            late_s = self._lose(
+                f"tries to {self._text}", " and times out", "; the request lives on"
+            )
             self._kernel.clock.after(late_s - link.longest_leg_s, self._apply)
         else:
             self._apply()
@@ -190,10 +211,8 @@ class Exchange:
         if injection is None or caller.dead:
             return 0
         if injection.fault is Fault.LOST_REPLY:
-            self._strike(
-                f"never gets that reply, and sees {_SEEN.get(caller.silence, 'a timeout')}"
-            )
             self._time_out()
+            self._lose("never gets that reply", ", and sees a timeout")
         elif injection.fault is Fault.KILL_AFTER:
             self._strike("is killed before the reply comes")
             caller.kill()

@@ -18,6 +18,11 @@ class Event:
     text: str
     data: Any = None
     where: str = ""
+    first_text: str | None = None
+
+    def reword(self, text: str) -> None:
+        """Tell people what has since become known. The digest keeps the first wording."""
+        self.first_text, self.text = self.first_text or self.text, text
 
 
 class Violation(Exception):
@@ -56,6 +61,6 @@ def broken(invariant: str, message: str) -> Violation:
 
 
 def digest(events: Iterable[Event], choices: object) -> str:
-    lines = [f"{event.time_s:.6f}|{event.actor}|{event.kind}|{event.text}" for event in events]
+    lines = [f"{e.time_s:.6f}|{e.actor}|{e.kind}|{e.first_text or e.text}" for e in events]
     lines.append(repr(choices))
     return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]

@@ -21,7 +21,12 @@ from simkit.wire.vendor import Pause, PortCall, Vendor
 # "refused": the connection never opened. "reset": it closed before the response was whole.
 Breakage = Literal["refused", "reset"]
 # How a missing reply looks to the client. Each means that the request may have taken effect.
-SILENCES = ("reset", "hang", "gateway-timeout")
+_SYMPTOMS = {
+    "reset": "sees the connection break",
+    "hang": "is left waiting",
+    "gateway-timeout": "sees a 504",
+}
+SILENCES = tuple(_SYMPTOMS)
 
 
 class Receiver(Protocol):
@@ -198,13 +203,17 @@ class Flight:
     async def _break(self) -> None:
         assert self._exchange is not None
         if self._answered:
+            self._tell(self._exchange.seen_as, _SYMPTOMS["reset"])
             self._tell(self._receiver.broken, "reset")
             return
         # A client takes a refused connection to mean that nothing was done.
         if self._exchange.broken_by == "refusal" and not self._has_written:
+            if self._caller.is_connected:
+                self._tell(self._exchange.seen_as, _SYMPTOMS["reset"])
             self._tell(self._receiver.broken, "refused")
             return
         silence = self._caller.silence or SILENCES[self._kernel.choices.choose(len(SILENCES))]
+        self._tell(self._exchange.seen_as, _SYMPTOMS[silence])
         if silence == "gateway-timeout":
             await self._deliver(Response(504, b"Gateway Timeout", {"content-type": "text/plain"}))
             return
@@ -245,7 +254,7 @@ class Flight:
             self._resume(error=error)
             return
         self._exchange = exchange
-        exchange.call.abandoned = self._abandoned
+        exchange.is_over_http, exchange.call.abandoned = True, self._abandoned
         self._caller.admit(exchange.call, lambda: exchange.send(lambda: self._on_reply(exchange)))
 
     def _on_reply(self, exchange: Exchange) -> None:

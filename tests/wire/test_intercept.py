@@ -12,6 +12,7 @@ import requests
 import respx
 
 import simkit
+from simkit.kernel import history
 from simkit.ports import MachinePort, MachineSpec
 from simkit.wire import Response, Vendor, route
 from tests.outcomes import fails, passes
@@ -135,6 +136,38 @@ def test_a_request_that_has_had_an_effect_is_never_refused():
             assert httpx.post(f"{CLOUD}/pair").status_code == 504
 
     passes(scenario)
+
+
+@pytest.mark.parametrize(
+    ("fault", "at"),
+    [("lost-reply", "create"), ("late-request", "create"), ("refused", "list")],
+)
+def test_a_missing_reply_is_told_as_the_client_met_it(fault, at):
+    seen = set()
+
+    async def scenario(sim):
+        sim.vendor(Cloud)
+        sim.inject(fault, at=f"machines.{at}")
+        try:
+            symptom = f"sees a {httpx.post(f'{CLOUD}/pair').status_code}"
+        except httpx.ReadTimeout:
+            symptom = "is left waiting"
+        except httpx.RemoteProtocolError:
+            symptom = "sees the connection break"
+        seen.add(symptom)
+        (told,) = (event.text for event in sim.history if event.kind == "fault")
+        assert f", and {symptom}" in told
+
+    passes(scenario)
+    assert len(seen) == 3
+
+
+def test_rewording_an_event_leaves_stored_tokens_valid():
+    event = history.Event(0, "a", "fault", "as recorded")
+    before = history.digest([event], ())
+    for text in ("later", "later still"):
+        event.reword(text)
+        assert (event.text, history.digest([event], ())) == (text, before)
 
 
 def test_stubs():
