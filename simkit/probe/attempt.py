@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from simkit.fakes.model import LoadedModel
 from simkit.kernel.history import Event
+from simkit.probe import sockets
 from simkit.probe.director import Director, Turn
 from simkit.probe.plans import Invocation, Plan
 from simkit.probe.process import Process
@@ -128,11 +129,13 @@ class _Attempt:
 
     def _take_turn(self, plan: Plan | None, runs: int = 1) -> Stage:
         number = sum(stage.runs for stage in self._record.stages) + 1
-        turn = Turn(f"run {number}" if runs == 1 else f"run {number} or {number + 1}", plan)
-        start = "both start at once" if runs > 1 else "starts" + ", a minute later" * (number > 1)
+        turn = Turn([f"run {number + place}" for place in range(runs)], plan)
+        start = "starts" + ", a minute later" * (number > 1)
         processes: list[Process] = []
         # Only a run that is alone is ever killed.
         turn.stop = lambda: processes[0].kill()
+        port = urlsplit(self.server.url).port or 0
+        turn.place_of = lambda client: sockets.owner(client, port, [p.pid for p in processes])
         command = [self.scratch.moved(word) for word in self.setup.invocation.command]
         with contextlib.ExitStack() as stack:
 
@@ -145,9 +148,17 @@ class _Attempt:
             # On the server's thread, so that no request is served before a kill could follow it.
             self.server.run(lambda world: launch())
             ending = self._wait(turn, processes)
+            # One of two runs may have exited while the other went on.
+            endings: list[Ending] = [
+                "exit" if runs > 1 and p.exit_code is not None else ending for p in processes
+            ]
         shown = next((process for process in processes if process.exit_code), processes[0])
         code, output = shown.exit_code or 0, self.setup.redacted(shown.close())
-        world = self.server.run(lambda world: self._director.end(_told(ending, code, output)))
+        told = [
+            _told(how, process.exit_code or 0, self.setup.redacted(process.close()))
+            for how, process in zip(endings, processes, strict=True)
+        ]
+        world = self.server.run(lambda world: self._director.end(told))
         history = self.server.run(lambda world: list(world.kernel.history))
         self._record.stages.append(Stage(turn, runs, ending, code, output, world, history))
         return self._record.stages[-1]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from simkit.faults.caller import Caller
@@ -17,7 +17,7 @@ from simkit.faults.kinds import Fault, Injection
 from simkit.kernel.history import Event
 from simkit.ports import Page
 from simkit.probe.plans import Plan, Target
-from simkit.probe.resources import Resource, World, as_resource, snapshot
+from simkit.probe.resources import Resource, World, as_resource, snapshot, volumes
 from simkit.wire.messages import Request
 from simkit.wire.world import ServedWorld
 
@@ -29,11 +29,13 @@ _BETWEEN_RUNS_S = 60.0
 
 @dataclass
 class Turn:
-    """A run of the command, or two runs at once, whose requests cannot be told apart."""
+    """A run of the command, or two runs at once."""
 
-    actor: str
+    actors: Sequence[str]
     plan: Plan | None  # Set if this is the turn that the plan bears on.
     stop: Callable[[], object] = bool
+    # Which of the runs has the connection from that port, if it can be told.
+    place_of: Callable[[int], int | None] = lambda client_port: None
     is_over: bool = False
     was_killed: bool = False
     requests: int = 0
@@ -44,6 +46,10 @@ class Turn:
     # The most times that any one read has been made since then. Two make a whole idle loop.
     idle_passes: int = 0
 
+    def actor_at(self, client_port: int) -> str:
+        place = self.place_of(client_port) if len(self.actors) > 1 else 0
+        return " or ".join(self.actors) if place is None else self.actors[place]
+
 
 class Director:
     def __init__(self, world: ServedWorld) -> None:
@@ -51,11 +57,11 @@ class Director:
         # What the command met that the real service would not have given it.
         self.gaps: list[str] = []
         self._world = world
-        self._turn = Turn("", None, is_over=True)
+        self._turn = Turn([""], None, is_over=True)
         self._reads: Counter[Hashable] = Counter()
         self._counts: Counter[str] = Counter()
-        self._held: Callable[[], object] | None = None
-        self._has_held = False
+        self._held: list[Callable[[], object]] = []
+        self._first_writer: str | None = None
         self._saw_booting = False
         world.caller_for = self._caller_for
         world.kernel.choices.in_lockstep = True
@@ -67,13 +73,15 @@ class Director:
         self._turn = turn
         self._reads.clear()
         self._counts.clear()
-        self._world.kernel.record(turn.actor, "run", text)
+        for actor in turn.actors:
+            self._world.kernel.record(actor, "run", text)
 
-    def end(self, text: str) -> World:
+    def end(self, texts: Sequence[str]) -> World:
         self._turn.is_over = True
-        self._world.kernel.record(self._turn.actor, "run", text)
+        for actor, text in zip(self._turn.actors, texts, strict=True):
+            self._world.kernel.record(actor, "run", text)
         self._world.skip(_BETWEEN_RUNS_S)
-        return snapshot(self._world.services)
+        return [*snapshot(self._world.services), *volumes(self._world.gateway)]
 
     def admit(self, caller: _Run, call: Call, send: Callable[[], object]) -> None:
         plan = caller.turn.plan
@@ -82,21 +90,29 @@ class Director:
             self._world.injector.arm(plan.fault, call.operation, 0)
             caller.silence = "gateway-timeout" if plan.trouble == "504" else "reset"
             self._note_activity()
-        if plan and plan.kind == "twice-at-once" and call.writes and not self._has_held:
-            self._has_held, self._held = True, send
-            self._world.kernel.clock.after(_RENDEZVOUS_S * self._world.time_scale, self._release)
+        if plan and plan.kind == "twice-at-once" and call.writes and self._must_wait(caller):
+            self._held.append(send)
             return
         if call.writes:
             self._release()
         send()
 
+    def _must_wait(self, caller: _Run) -> bool:
+        """The first write waits for the other run's, and so do those that its run sends with it."""
+        if self._first_writer is None:
+            self._first_writer = caller.name
+            self._world.kernel.clock.after(_RENDEZVOUS_S * self._world.time_scale, self._release)
+            return True
+        is_same_run = caller.name == self._first_writer and caller.name in caller.turn.actors
+        return bool(self._held) and is_same_run
+
     def _release(self) -> None:
-        if self._held is not None:
-            send, self._held = self._held, None
+        held, self._held = self._held, []
+        for send in held:
             self._note_activity()
             send()
 
-    def _caller_for(self, request: Request) -> Caller:
+    def _caller_for(self, request: Request, client_port: int) -> Caller:
         turn, model = self._turn, self._world.services.model
         turn.requests += 1
         turn.active_s = turn.active_s or time.monotonic()
@@ -105,7 +121,7 @@ class Director:
             self._saw_booting = False
             boot_s = model.machines.boot_s + model.machines.address_delay_s
             self._world.skip(max(boot_s, model.endpoints.boot_s))
-        return _Run(self, turn, request)
+        return _Run(self, turn, turn.actor_at(client_port), request)
 
     def _name(self, caller: _Run, call: Call) -> Target | None:
         """None for a read that repeats one made since the last write."""
@@ -113,7 +129,7 @@ class Director:
         if call.writes:
             self._note_activity()
         else:
-            key = (call.operation, repr(call.arguments), caller.request_key)
+            key = (caller.name, call.operation, repr(call.arguments), caller.request_key)
             self._reads[key] += 1
             turn.idle_passes = max(turn.idle_passes, self._reads[key]) if not self._held else 0
             if self._reads[key] > 1:
@@ -143,8 +159,8 @@ class _Run(Caller):
 
     faults = frozenset({Fault.KILL, Fault.KILL_AFTER})
 
-    def __init__(self, director: Director, turn: Turn, request: Request) -> None:
-        super().__init__(turn.actor)
+    def __init__(self, director: Director, turn: Turn, actor: str, request: Request) -> None:
+        super().__init__(actor)
         self.turn = turn
         self.request_key = (request.path, request.query_string, request.body)
         self._director = director

@@ -117,6 +117,8 @@ class Prober:
         self._expects_a_loop = stage.turn.idle_passes >= 2
         unclear = record.gaps[0] if record.gaps else _why_unfit(stage)
         notes = [] if stage.succeeded else _last_lines(stage)
+        if unstruck := _without_a_port(stage):
+            notes.append(f"these reach no port, so no fault is tried on them: {unstruck}")
         if record.refused_hosts:
             notes.append(f"requests to these were refused: {', '.join(record.refused_hosts)}")
         self._report(result(self._setup, Judgement(record, unclear=unclear), notes), 0)
@@ -148,6 +150,11 @@ def _faults(stage: Stage, *, in_second_run: bool) -> Iterator[Plan]:
             # To a read, a 504 is one more error.
             if plan.fault in possible and (target.writes or trouble != "504"):
                 yield plan
+
+
+def _without_a_port(stage: Stage) -> str:
+    routes = (event.text.rpartition(": ")[0] for event in stage.history if event.kind == "request")
+    return ", ".join([*dict.fromkeys(routes)][:_SHOWN_LINES])
 
 
 def _why_unfit(stage: Stage) -> str | None:

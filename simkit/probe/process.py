@@ -33,6 +33,11 @@ class Process:
         self._reader.start()
 
     @property
+    def pid(self) -> int:
+        """The supervisor's, which is an ancestor of all that the command starts."""
+        return self._supervisor.pid
+
+    @property
     def exit_code(self) -> int | None:
         return self._supervisor.poll()
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from simkit.fakes.services import Services
 from simkit.ports import Endpoint, EndpointPort, Machine, MachinePort, Pod, PodPort
+from simkit.wire.gateway import Gateway
+from simkit.wire.runpod import RunPod
 
 COMPARED_PORTS = ("endpoints", "machines", "pods")
 
@@ -53,6 +55,16 @@ def snapshot(services: Services) -> World:
         for value in services.truth(port).live()
     ]
     return [resource for value in live if (resource := as_resource(value, services))]
+
+
+def volumes(gateway: Gateway) -> World:
+    """No port stands behind these, and the model has no price for them, but they are rented too."""
+    accounts = (vendor for vendor in gateway.in_use if isinstance(vendor, RunPod))
+    return [
+        Resource("volume", key, record["name"], {"size": record["size"]})
+        for account in accounts
+        for key, record in account.volumes.by_id.items()
+    ]
 
 
 def kinds(world: World) -> Counter[str]:

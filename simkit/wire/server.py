@@ -110,7 +110,7 @@ class Server:
         """A request that came by a protocol other than HTTP/1.1. Call it on the server's loop."""
         return self._in_world(
             lambda world: world.gateway.send(
-                vendor_in(world), request, world.caller_for(request), receiver
+                vendor_in(world), request, world.caller_for(request, 0), receiver
             )
         )
 
@@ -132,12 +132,12 @@ class Server:
         for forget in self.on_reset:
             forget()
 
-    def _dispatch(self, request: Request, receiver: Receiver) -> Flight | None:
+    def _dispatch(self, request: Request, receiver: Receiver, client_port: int) -> Flight | None:
         gateway = self._world.gateway
         if f"{request.path}/".startswith(f"{PREFIX}/"):
             response = control(self._world, request, lambda: self._begin_again(keep=receiver))
         elif found := gateway.by_prefix(request):
-            return gateway.send(*found, self._world.caller_for(request), receiver)
+            return gateway.send(*found, self._world.caller_for(request, client_port), receiver)
         else:
             known = ", ".join([*(f"/{name}" for name in gateway.names), PREFIX])
             message = f"simkit serves nothing at {request.path[:200]}. Paths begin with {known}"
@@ -160,7 +160,7 @@ class Server:
 class _Socket(asyncio.Protocol):
     def __init__(self, server: Server) -> None:
         self._server = server
-        self.connection = Connection(server.url, server._dispatch, self._write, self._close)
+        self.connection = Connection(server.url, self._dispatch, self._write, self._close)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -175,6 +175,10 @@ class _Socket(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._server._sockets.discard(self)
         self.connection.lost()
+
+    def _dispatch(self, request: Request, receiver: Receiver) -> Flight | None:
+        peer = self.transport.get_extra_info("peername")
+        return self._server._dispatch(request, receiver, peer[1] if peer else 0)
 
     def _write(self, data: bytes) -> None:
         if self.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:

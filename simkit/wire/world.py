@@ -47,7 +47,8 @@ class ServedWorld:
         self.services = Services(self.injector, model)
         self.gateway = Gateway(self.services, vendors, datetime.datetime.now(datetime.UTC))
         self.gateway.on_route_error = traceback.print_exception
-        self.caller_for: Callable[[Request], Caller] = lambda request: Caller("client")
+        # It also gets the port that the request came from, or 0.
+        self.caller_for: Callable[[Request, int], Caller] = lambda request, port: Caller("client")
         self.dropped_events = 0
         self._origin_s = Real.monotonic()
         for protocol in SERVED_PORTS:

@@ -32,6 +32,47 @@ def test_a_lookup_that_takes_an_error_for_gone_and_has_no_lock(project):
     assert [path.name for path in project.folder.iterdir()] == ["deploy.py"]
 
 
+only_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+@only_linux
+def test_two_runs_at_once_are_told_apart_even_through_a_child_process(project):
+    script = f"""
+        if os.fork():
+            os.wait()
+        else:
+            {LOOK_FIRST}
+    """
+    assert project.probe(script, TWICE_AT_ONCE) == 1
+    (found,) = project.findings.values()
+    for words in ("starts", "list machines", "create machine", "exits with 0"):
+        actors = [event["actor"] for event in found["events"] if event["text"].startswith(words)]
+        assert sorted(actors) == ["run 1", "run 2"]
+
+
+@only_linux
+def test_a_run_that_writes_twice_at_once_still_waits_for_its_rival(project):
+    script = """
+        try:
+            os.mkdir("first")
+        except OSError:
+            time.sleep(0.7)
+        if not listed():
+            child = os.fork()
+            create("a" if child else "b")
+            child and os.wait()
+    """
+    assert project.probe(script, TWICE_AT_ONCE, time_scale=100) == 1
+
+
+def test_a_call_that_is_refused_is_told_as_the_command_met_it(project):
+    script = "try: listed()[0]\nexcept Exception: create()"
+    assert project.probe(script, Plan("fault", "reset", LIST, in_second_run=True)) == 1
+    (found,) = project.findings.values()
+    (told,) = (event["text"] for event in found["events"] if event["is_fault"])
+    assert told == "tries to list machines, and sees the connection break"
+
+
 def test_a_job_that_is_killed_leaves_an_orphan_and_its_writes_are_not_needless(project):
     script = "call('DELETE', f'/droplets/{create(os.urandom(4).hex())}')"
     assert project.probe(script, TWICE_OVER) == 0
@@ -196,6 +237,19 @@ def test_runpod_endpoints_are_compared_too(project):
     found = project.findings["one-live-per-name:twice-over:2p"]
     assert "2 endpoints" in found["message"]
     assert found["usd_per_hour"] > 0
+
+
+def test_a_volume_made_by_each_run_is_a_duplicate_and_meets_no_fault(project):
+    script = """
+        volume = {"name": "data", "size": 100, "dataCenterId": "EU-RO-1"}
+        call("POST", "/networkvolumes", volume, vendor="runpod/v1")
+        if not call("GET", "/pods", vendor="runpod/v1"):
+            call("POST", "/pods", {"name": "a", "imageName": "i"}, vendor="runpod/v1")
+    """
+    assert project.probe(script, TWICE_OVER, vendor="runpod") == 1
+    found = project.findings["one-live-per-name:twice-over:2p"]
+    assert "vol-2 (data) is a duplicate" in found["message"]
+    assert "no fault is tried on them: POST /v1/networkvolumes" in project.notes
 
 
 def test_a_vendor_of_the_users_own(project, monkeypatch):
