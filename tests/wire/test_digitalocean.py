@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from simkit.fakes import load_model
+from simkit.faults.kinds import Fault, Injection
 from simkit.ports import MachinePort
 from simkit.wire.digitalocean.rate_limit import RequestLog
 from simkit.wire.server import Server
@@ -93,6 +94,20 @@ def test_pages_link_to_each_other_and_keep_the_filter(api):
     assert api.names(type="gpus", per_page=2) == ["a"]
     api.server.inject("empty-list", at="machines.list")
     assert api.get("/droplets?type=gpus").json()["meta"] == {"total": 0}
+
+
+def test_an_order_for_several_that_gets_a_4xx_has_made_none(api):
+    assert api.create(name=None, names=["good", "b_ad"]).status_code == 422
+    assert api.live() == ()
+    quota = load_model("digitalocean").machines.quota
+    for _ in range(quota - 1):
+        api.create()
+    assert "droplet limit" in api.create(name=None, names=["a", "b"]).json()["message"]
+    assert len(api.live()) == quota - 1
+
+    api.server.reset([Injection(Fault.NO_CAPACITY, 0, "machines.create", 1, 60)])
+    assert api.create(name=None, names=["a", "b"]).status_code == 500
+    assert [machine.name for machine in api.live()] == ["a"]
 
 
 def test_actions_switch_the_power_by_id_and_by_tag(api):

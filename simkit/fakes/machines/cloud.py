@@ -44,6 +44,8 @@ class FakeMachines(Backend):
         )
         self.rentals: dict[str, Rental] = {}  # Every machine that there has been, by id.
         self.next_trouble: str | None = None
+        # The last refusal of a size or region that the model lacks, and a real cloud may have.
+        self.lacked: str | None = None
         self._model = model
         self._now = now
         self._choose = choose
@@ -68,13 +70,18 @@ class FakeMachines(Backend):
         """Everything owed so far. Time spent booting, failed or powered off counts."""
         return sum(rental.bill_usd(self._now()) for rental in self.rentals.values())
 
-    def create(self, spec: MachineSpec) -> Machine:
+    def check_create(self, spec: MachineSpec, count: int = 1) -> None:
+        """Raise what `create` would, if it were called that many times."""
         self._validate(spec)
         size = self._sizes[spec.size]
-        if len(self._live) >= self._model.quota:
+        if len(self._live) + count > self._model.quota:
             raise QuotaExceeded(f"the account may have {self._model.quota} machines at most")
-        if size.available is not None and self._in_use[size.name] >= size.available:
+        if size.available is not None and self._in_use[size.name] + count > size.available:
             raise NoCapacity(f"no {size.name} is available")
+
+    def create(self, spec: MachineSpec) -> Machine:
+        self.check_create(spec)
+        size = self._sizes[spec.size]
         share = _SHARES_OF_ADDRESS_DELAY[self._choose(len(_SHARES_OF_ADDRESS_DELAY))]
         number, delay_s = len(self.rentals) + 1, share * self._model.address_delay_s
         rental = Rental(self._model, number, spec, size.usd_per_hour, self._now(), delay_s)
@@ -144,11 +151,13 @@ class FakeMachines(Backend):
                 "and ends in a letter or digit"
             )
         if spec.size not in self._sizes:
-            raise InvalidRequest(f"no size {spec.size!r}; there are {', '.join(self._sizes)}")
+            self.lacked = f"no size {spec.size!r}; there are {', '.join(self._sizes)}"
+            raise InvalidRequest(self.lacked)
         if not spec.image:
             raise InvalidRequest("an image is required")
         if spec.region not in (None, *model.regions):
-            raise InvalidRequest(f"no region {spec.region!r}; there are {', '.join(model.regions)}")
+            self.lacked = f"no region {spec.region!r}; there are {', '.join(model.regions)}"
+            raise InvalidRequest(self.lacked)
         if spec.tags and not model.tags:
             raise InvalidRequest("this cloud has no tags")
         if not all(_TAG.fullmatch(tag) for tag in spec.tags):

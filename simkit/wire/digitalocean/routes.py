@@ -18,6 +18,7 @@ from simkit.ports import (
     PortError,
     QuotaExceeded,
     RateLimited,
+    Rejected,
     Unavailable,
 )
 from simkit.wire.digitalocean import objects
@@ -115,10 +116,20 @@ class DigitalOcean(Vendor):
     async def create(self, request: Request) -> Response:
         read_query(request)
         order = read_order(request)
-        droplets, links = [], []
+        droplets: list[Json] = []
+        links = []
         root = request.url.removesuffix(request.path)
-        for spec in order.specs(self.model.machines.regions):
-            machine = await self.port(MachinePort).create(spec)
+        specs = order.specs(self.model.machines.regions)
+        # A client takes a 4xx to mean that none of its droplets was made.
+        for spec in specs if len(specs) > 1 else ():
+            self.truth(MachinePort).check_create(spec, len(specs))
+        for spec in specs:
+            try:
+                machine = await self.port(MachinePort).create(spec)
+            except Rejected as error:
+                if not droplets:
+                    raise
+                raise HttpError(500, f"only some of the droplets were made: {error}") from None
             self._orders[machine.id] = order
             droplets.append(self._droplet(machine))
             action = self._begin("create", self._rental(machine.id))
