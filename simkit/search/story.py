@@ -50,8 +50,15 @@ def _lines(history: Sequence[Event]) -> list[_Line]:
     onlookers = {event.actor for event in history if event.kind == "start" and not event.data}
     struck = any(event.kind == "fault" for event in history)
     lines: list[_Line] = []
+    is_routine: dict[str, bool] = {}
     for event in history:
         weight = _ESSENTIAL if event is history[-1] else _weight(event, struck)
+        if event.kind == "start" and weight == _DISK and is_routine.get(event.actor):
+            weight = _COLOUR  # Its last run ended quietly, as a script under cron does.
+        if event.kind in ("start", "process"):
+            is_routine[event.actor] = event.kind == "start"
+        elif event.kind == "fault":
+            is_routine.clear()
         if event.kind == "stuck" or weight is None:
             continue
         if event.actor in onlookers and event is not history[-1]:

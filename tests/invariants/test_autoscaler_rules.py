@@ -11,6 +11,7 @@ from simkit.suites import scenarios
 SCENARIO = scenarios("autoscaler")["test_every_call_can_fail"]
 SOUND = SCENARIO.simkit_scenario.subject
 ELSEWHERE = load("scenarios/examples/other_cloud.py:Scaler", "subject")
+DROPLETS, PODS = "https://api.digitalocean.com/v2/droplets", "https://rest.runpod.io/v1/pods"
 
 ASYNC_DAEMON = """
 import asyncio, pathlib, aiohttp
@@ -66,6 +67,44 @@ def test_an_async_daemon_with_a_minimum_is_given_the_time_that_it_asks_for(tmp_p
     assert explore(Patient).verdict == "pass"
 
 
+def test_a_script_under_cron_is_not_blamed_for_a_restart_that_cron_would_not_make():
+    class Cron(ELSEWHERE):
+        restart_s = ELSEWHERE.period_s
+
+    class Supervised(ELSEWHERE):
+        restart_s = 1
+
+    assert explore(Supervised, runs=24, faults=["kill-after"], shrink=False).verdict == "fail"
+    assert explore(Cron, runs=24, faults=["kill-after"]).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("url", "order", "words"),
+    [
+        (DROPLETS, {"name": "w", "size": "s-new", "image": "i"}, "model has no size 's-new'"),
+        (PODS, {"imageName": "i", "gpuTypeIds": ["New"]}, "model has no GPU type 'New'"),
+        (PODS, {"imageName": "i", "dataCenterIds": ["MOON-1"]}, "no data center 'MOON-1'"),
+        ("https://rest.runpod.io/v1/endpoints", None, "called only endpoints"),
+    ],
+)
+def test_what_the_model_or_the_suite_lacks_is_no_finding(url, order, words, tmp_path, monkeypatch):
+    call = f"{'POST' if order else 'GET'!r}, {url!r}, json={order!r}"
+    script = f"import httpx\nhttpx.request({call}, headers={{'authorization': 'Bearer t'}})\n"
+    (tmp_path / "unlucky_scaler.py").write_text(script)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(simkit.InputError, match=words):
+        explore(type("Unlucky", (ELSEWHERE,), {"main": "unlucky_scaler"}))
+
+
+def test_the_runs_of_a_cron_script_do_not_crowd_out_its_story():
+    class Stingy(ELSEWHERE):
+        arguments = ("--max", "0")
+
+    told = [line.text for line in explore(Stingy, shrink=False).failure.events]
+    assert "restarts" not in told
+    assert any(text.startswith("list machines") for text in told)
+
+
 def test_a_daemon_that_gets_nowhere_is_reported_with_its_crash():
     class Confused(SOUND):
         def set_demand(self, machines):
@@ -84,6 +123,12 @@ def test_a_daemon_that_gets_nowhere_is_reported_with_its_crash():
         ({"main": "no_such_module"}, "No module named no_such_module"),
         ({"main": "droplet_scaler:run"}, "cannot find 'droplet_scaler:run'"),
         ({"environment": {}}, "before its first request, with KeyError: 'DIGITALOCEAN_TOKEN'"),
+        ({"arguments": None}, "arguments must be set to a list"),
+        ({"environment": ["A=1"]}, "environment must be set to a dict"),
+        ({"period_variable": True}, "period_variable must be set"),
+        ({"restart_s": -1}, "restart_s must be set"),
+        ({"foreign_machines": lambda self: ["a"]}, "must return a list of"),
+        ({"foreign_machines": lambda self: None}, "foreign_machines gave no list"),
         ({"period_s": 0}, "period_s must be set to a number of seconds"),
         ({"max_machines": "3"}, "max_machines must be set to a whole number"),
         ({"min_machines": 4}, "above its max_machines"),

@@ -10,8 +10,6 @@ from simkit.kernel.sources import raised_at
 from simkit.search.sim import Sim
 from simkit.subjects.autoscaler.subject import AutoscalerSubject
 
-_FIRST_RESTART_S = 1.0
-
 
 class Daemon:
     def __init__(self, sim: Sim, subject: AutoscalerSubject, name: str, period_s: float) -> None:
@@ -47,7 +45,7 @@ class Daemon:
         runpy.run_module(self._subject.main, run_name="__main__")
 
     async def _supervise(self) -> None:
-        backoff_s = _FIRST_RESTART_S
+        backoff_s = restart_s = self._subject.restart_s
         while True:
             # The supervisor is the one who looks, even if the run ends before it gets to.
             self._process._outcome_seen = True
@@ -55,10 +53,10 @@ class Daemon:
                 await self._process
                 wait_s = self._period_s
             except ProcessKilled:
-                wait_s = _FIRST_RESTART_S
+                wait_s = restart_s
             except Exception as error:
                 self._crashed(error)
-                wait_s, backoff_s = backoff_s, min(2 * backoff_s, self._period_s)
+                wait_s, backoff_s = backoff_s, min(2 * backoff_s, max(self._period_s, restart_s))
             await asyncio.sleep(wait_s)
             restarts = self._process.restarts + 1
             self._process = self._start()

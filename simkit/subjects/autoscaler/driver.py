@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from simkit.errors import InputError
@@ -11,7 +11,7 @@ from simkit.invariants.autoscaler import Converges, Fleet, ForeignUntouched, Wit
 from simkit.invariants.machines import BillingAudit, NoBillingLeak
 from simkit.kernel.sources import raised_at
 from simkit.kernel.waits import who_waits
-from simkit.ports import MachinePort, PortError
+from simkit.ports import MachinePort, MachineSpec, PortError
 from simkit.search.sim import Sim
 from simkit.subjects.autoscaler.daemon import Daemon
 from simkit.subjects.autoscaler.subject import AutoscalerSubject
@@ -33,7 +33,7 @@ class AutoscalerDriver:
             sim.vendor(subject.vendor)
         cloud = sim.truth(MachinePort)
         try:
-            for spec in subject.foreign_machines():
+            for spec in _foreign_machines(subject):
                 cloud.create(spec)
         except PortError as error:
             raise InputError(f"cannot make the subject's foreign machines: {error}") from None
@@ -83,10 +83,28 @@ class AutoscalerDriver:
                 seen, changed_s = fleet.state(), sim.now
         fleet.is_steady = sim.now - changed_s >= quiet_s
         if not (fleet.is_steady and fleet.is_right()):
+            self._check_it_could_rent()
             crashes = [daemon.last_crash for daemon in self._daemons.values() if daemon.last_crash]
             fleet.clues = crashes + who_waits(sim._kernel, spawned_only=True)
         text = f"checks the fleet, which had {allowed_s:g} s to settle (the subject's settle_s)"
         sim._kernel.record("scenario", "billing", text, BillingAudit(final=True))
+
+    def _check_it_could_rent(self) -> None:
+        """A daemon is not to blame for what the model lacks, or the suite does not count."""
+        if self.machines_made:
+            return
+        if lacked := self._fleet.cloud.lacked:
+            raise InputError(
+                f"the daemon got no machine, since the model has {lacked}. If the real cloud has "
+                "it, add it to a model file and pass that as --model"
+            )
+        calls = (event.data.operation for event in self._sim.history if event.kind == "send")
+        ports = {operation.partition(".")[0] for operation in calls}
+        if ports and "machines" not in ports:
+            raise InputError(
+                f"the daemon called only {' and '.join(sorted(ports))}, and this suite counts "
+                "machines, such as droplets and RunPod pods. Write a scenario for it instead"
+            )
 
     @property
     def machines_made(self) -> int:
@@ -108,6 +126,17 @@ async def _ask(method: Callable[..., Any], *args: object) -> None:
         raise InputError(f"{method.__qualname__} raised {error!r}{raised_at(error)}") from error
 
 
+def _foreign_machines(subject: AutoscalerSubject) -> list[MachineSpec]:
+    name = f"{type(subject).__name__}.foreign_machines"
+    try:
+        specs = list(subject.foreign_machines())
+    except Exception as error:
+        raise InputError(f"{name} gave no list: {error!r}{raised_at(error)}") from error
+    if not all(isinstance(spec, MachineSpec) for spec in specs):
+        raise InputError(f"{name} must return a list of simkit.ports.MachineSpec")
+    return specs
+
+
 def _checked(sim: Sim) -> type[AutoscalerSubject]:
     kind = sim._subject
     if kind is None or not issubclass(kind, AutoscalerSubject):
@@ -116,9 +145,13 @@ def _checked(sim: Sim) -> type[AutoscalerSubject]:
     least, settle_s = kind.min_machines, kind.settle_s
     for name, is_valid, wanted in (
         ("main", isinstance(getattr(kind, "main", None), str), "'module:function' or 'module'"),
+        ("arguments", isinstance(kind.arguments, list | tuple), "a list, with one item a word"),
+        ("environment", isinstance(kind.environment, Mapping), "a dict of names and values"),
+        ("period_variable", isinstance(kind.period_variable, str | None), "a variable's name"),
         ("max_machines", isinstance(most, int) and most > 0, "a whole number above 0"),
         ("min_machines", isinstance(least, int) and least >= 0, "a whole number"),
         ("period_s", _is_duration(period_s), "a number of seconds above 0"),
+        ("restart_s", _is_duration(kind.restart_s), "a number of seconds above 0"),
         ("settle_s", _is_duration(settle_s), "a number of seconds above 0"),
     ):
         if not is_valid:

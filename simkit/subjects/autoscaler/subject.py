@@ -28,6 +28,8 @@ class AutoscalerSubject(Subject):
     period_variable: ClassVar[str | None] = None
     # Time to catch up once the faults stop, cool-downs and boot timeouts included.
     settle_s: ClassVar[float] = 1200
+    # From a kill or a crash to the next start. Under cron, that is the period.
+    restart_s: ClassVar[float] = 1
     concurrent_processes: ClassVar[bool] = False  # Whether a second copy may run beside the first.
 
     @abstractmethod

@@ -3,6 +3,7 @@
 import json
 import re
 
+from simkit.fakes.endpoints import GpuType
 from simkit.fakes.machines import FakeMachines
 from simkit.ports import InvalidRequest, read_all
 from simkit.ports.machines import Machine, MachinePort, MachineSpec
@@ -35,14 +36,11 @@ class Pods:
             given = picked(template, CONTAINER) | {k: v for k, v in given.items() if v != ""}
         if given.get("networkVolumeId"):
             referred_to(self._volumes, given["networkVolumeId"])
-        if region := given.get("dataCenterId"):
-            self._catalog.check_region(region)
+        region = given.get("dataCenterId")
         settings = {"name": "my pod", "gpuCount": 1 if given.get("gpuTypeId") else 0, **given}
-        size = CPU
-        if given.get("gpuTypeId"):
-            if settings["gpuCount"] < 1:
-                raise InvalidRequest("gpuCount must be 1 or more")
-            size = self._catalog.size(given["gpuTypeId"], settings["gpuCount"])
+        if given.get("gpuTypeId") and settings["gpuCount"] < 1:
+            raise InvalidRequest("gpuCount must be 1 or more")
+        size = self._hardware(given.get("gpuTypeId"), settings["gpuCount"], region)
         self._truth.offer(size)
         spec = MachineSpec(
             # A machine's name is a host name, and a pod's is any text.
@@ -78,6 +76,15 @@ class Pods:
     def gpu_count(self, key: str) -> int | None:
         rental = self._truth.rentals.get(key)
         return self._shown(rental.seen(self._vendor.now))["gpuCount"] if rental else None
+
+    def _hardware(self, gpu_type: str | None, count: int, region: str | None) -> GpuType:
+        try:
+            if region:
+                self._catalog.check_region(region)
+            return self._catalog.size(gpu_type, count) if gpu_type else CPU
+        except InvalidRequest as error:
+            self._truth.lacked = str(error)
+            raise
 
     def _shown(self, machine: Machine) -> Record:
         rental = self._truth.rentals[machine.id]
