@@ -59,6 +59,17 @@ def pairs(trace):
         '{"exported": "today", "data": [{"arrival": 0, "duration": 1200.5},'
         '{"arrival": 90000, "duration": 30}]}',
         '{"arrival": {"0": 0, "1": 90000}, "duration": {"0": 1200.5, "1": 30}}',
+        "Date,Time,Duration\n2026-01-05,09:00:00,1200.5\n2026-01-06,10:00:00,30",
+        "Date;Submit time;Duration\n13.01.2026;9:00;1200,5\n14.01.2026;10:00;30",
+        "submit_date,submit_time,duration\n1/12/26,9:00 PM,1200.5\n1/13/26,10:00 PM,30",
+        "arrival,duration\n202601050900,1200.5\n202601061000,30",
+        "job_id,submit,duration_ms\n1.1,0,1200500\n1.2,90000,30000",
+        "timestamp,duration,arrival_day,start_hour\n0,1200.5,1,9\n90000,30,2,10",
+        "run_date,arrival,end\n2026-01-05,0,1200.5\n2026-01-06,90000,90030",
+        "created,queued_seconds,duration\n0,4,1200.5\n90000,2,30",
+        "arrival,duration,gpu,completed\n0,1200.5,A100,true\n90000,30,H100,false",
+        "arrival,start,end\n1767600000,1767600000,1767601200.5\n1767600001,0,1767600009\n"
+        "1767690000,1767690000,1767690030",
     ],
 )
 def test_a_trace_as_people_save_it_reads_as_the_clean_one(read, content):
@@ -83,6 +94,16 @@ def test_a_trace_as_people_save_it_reads_as_the_clean_one(read, content):
             (21_600, 5),
         ),
         ("created,queued,duration\n1,2,3", "could both be", {"arrival": "Queued"}, (0, 3)),
+        ("time,queued_s,duration\n1,2,3", "could both be", {"arrival": "time"}, (0, 3)),
+        (
+            "arrival,start,end,duration\n0,0,1800,30",
+            "line 2: duration '30' does not fit the 1,800 s",
+            {"duration_unit": "min"},
+            (0, 1800),
+        ),
+        ("arrival,duration,end\n0,3,v2", "end 'v2' is not a time", {"end": "none"}, (0, 3)),
+        ("arrival,hours\n0,2", "no column gives", {"duration": "hours"}, (0, 7200)),
+        ("arrival,minutes_used\n0,2", "no column gives", {"duration": "minutes_used"}, (0, 120)),
         ("at,took\n1,2", "no column gives", {"arrival": "at", "duration": "took"}, (0, 2)),
     ],
 )
@@ -98,6 +119,7 @@ def test_what_is_ambiguous_is_named_and_a_key_settles_it(read, content, cause, k
         ("", "it is empty"),
         ("arrival,duration\n", "no job is left"),
         ("arrival,duration\n0,1,5", "line 2: it has more cells"),
+        ("arrival,completion_time\n0,5\n9,5\n20,7", "line 3: completion_time '5' is before"),
         ("arrival,duration\n0,12:30", "hours and minutes"),
         ("arrival,duration\n0,soon\n1,-4\n2,3", "line 2: duration 'soon' is not a length"),
         ("arrival,duration\n2026-01-05 10:00,1\n2026-01-05 10:00Z,1", "time zone"),
@@ -207,3 +229,52 @@ def test_any_damage_gives_jobs_or_a_clear_error(read, name):
             assert (trace.jobs.duration_s >= 0).all() and (trace.jobs.arrival_s >= 0).all()
             outcomes.add("read")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("content", "gpus"),
+    [
+        ("arrival,duration,gpu_hours\n0,9,16\n1,9,0", [1, 1]),
+        ("arrival,duration,gpu_time,gpu_num\n0,9,72,8\n1,9,36,4", [8, 4]),
+        ("arrival,duration,gpu,gpus_requested\n0,9,A100,8\n1,9,T4,4", [8, 4]),
+        ("job_id,submit,start,end,num_gpus\n1,0,5,9,8\ntrain.2,3,5,9,4", [8, 4]),
+    ],
+)
+def test_only_a_count_of_gpus_is_taken_for_one(read, content, gpus):
+    assert read(content).jobs.gpus.tolist() == gpus
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "warning"),
+    [
+        ("arrival,duration\n20260131,5\n20260201,5", {}, "no time of day"),
+        ("arrival,start,end\n0,0,5\n60,1,70", {}, "not waiting: 1, first at line 3"),
+        ("arrival,duration,gpu\n0,5,A100", {}, "'gpu' holds words"),
+        ("arrival,duration,team\n0,5,a", {"where": {"team": ["a", "b"]}}, "'b' for where.team"),
+        ("arrival,duration,team\n0,5,a", {"exclude": {"team": "b"}}, "'b' for exclude.team"),
+    ],
+)
+def test_what_may_be_misread_gets_one_warning(read, content, keys, warning):
+    (given,) = read(content, **keys).warnings
+    assert warning in given
+
+
+@pytest.mark.parametrize("wanted", ["> 1h", ">= 2026-01-05", "!= 5", "== 5"])
+def test_a_comparison_that_could_match_nothing_is_refused(read, wanted):
+    with pytest.raises(InputError, match=r"exclude\.duration.*plain number"):
+        read("arrival,duration\n0,5000", exclude={"duration": wanted})
+
+
+def test_a_slurm_job_cancelled_in_the_queue_never_started(read):
+    trace = read("JobID|Submit|Start|End|AllocTRES\n1|0|5|9|gres/gpu=2\n2|1|700|700|")
+    assert (trace.waits_s.tolist(), trace.dropped) == ([5], {"never started": 1})
+
+
+def test_a_unit_for_durations_leaves_a_wait_its_own(read):
+    trace = read("arrival,duration,wait_s\n0,5,30", duration_unit="min")
+    assert (pairs(trace), trace.waits_s.tolist()) == ([(0, 300)], [30])
+
+
+def test_rows_with_no_key_are_not_one_candidate(read):
+    trace = read("arrival,duration,model\n0,5,\n1,5,\n2,5,a\n3,5,a", key="model")
+    assert len(set(trace.jobs.keys)) == 3

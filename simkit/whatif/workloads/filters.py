@@ -1,11 +1,12 @@
 """Which of a trace's rows the what-if file asks for."""
 
+import contextlib
 import datetime
 import fnmatch
 import functools
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from simkit.whatif.spec import DAY_S
 from simkit.whatif.workloads.formats import column_named
@@ -13,19 +14,43 @@ from simkit.whatif.workloads.notation import Ambiguous, Notation
 from simkit.whatif.workloads.spec import Wanted, Workload
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_COMPARISON = re.compile(r"(<=?|>=?|)\s*(-?\d+(?:\.\d+)?)")
+_LIKE_A_COMPARISON = re.compile(r"[<>]=?\s*-?\.?\d|[!=]=|=\s*[\d.]+$")
 # A column, whether a cell in it drops the row, and the reason to give.
 Rule = tuple[int, Callable[[str], bool], str]
 
 
 def filter_rules(workload: Workload, header: Sequence[str]) -> list[Rule]:
     rules = []
+    for key, name, choices in _filters(workload):
+        for text in (str(wanted).strip() for wanted in choices):
+            if _LIKE_A_COMPARISON.match(text) and not _COMPARISON.fullmatch(text):
+                raise ValueError(
+                    f"workload.{key}.{name}: {text!r} cannot be compared. Write <, <=, > or >= "
+                    "and a plain number, in the column's own unit or else in seconds"
+                )
+        drops = functools.partial(_drops, choices, key == "exclude", workload.decimal)
+        reason = f"is left out by {key}.{name}"
+        rules.append((column_named(name, header, key), functools.cache(drops), reason))
+    return rules  # type: ignore[return-value]
+
+
+def idle_filters(
+    workload: Workload, header: Sequence[str], seen: Mapping[int, Collection[str]]
+) -> Iterator[str]:
+    """Warnings, since a mistyped value would change the workload unnoticed."""
+    for key, name, choices in _filters(workload):
+        cells = seen[column_named(name, header, key)]
+        for wanted in choices:
+            with contextlib.suppress(Ambiguous):
+                if not any(_matches(cell, wanted, workload.decimal) for cell in cells):
+                    yield f"No row has {wanted!r} for {key}.{name}."
+
+
+def _filters(workload: Workload) -> Iterator[tuple[str, str, Sequence[Wanted]]]:
     for key, table in (("where", workload.where), ("exclude", workload.exclude)):
         for name, wanted in table.items():
-            choices = tuple(wanted) if isinstance(wanted, list) else (wanted,)
-            drops = functools.partial(_drops, choices, key == "exclude", workload.decimal)
-            reason = f"is left out by {key}.{name}"
-            rules.append((column_named(name, header, key), functools.cache(drops), reason))
-    return rules  # type: ignore[return-value]
+            yield key, name, wanted if isinstance(wanted, list) else [wanted]
 
 
 def _drops(choices: Sequence[Wanted], on_match: bool, decimal: str | None, cell: str) -> bool:
@@ -34,7 +59,7 @@ def _drops(choices: Sequence[Wanted], on_match: bool, decimal: str | None, cell:
 
 def _matches(cell: str, wanted: Wanted, decimal: str | None) -> bool:
     text = str(wanted).strip().lower()
-    if asked := re.fullmatch(r"(<=?|>=?|)\s*(-?\d+(?:\.\d+)?)", text):
+    if asked := _COMPARISON.fullmatch(text):
         try:
             number = Notation(decimal=decimal).length_s(cell)
         except ValueError:

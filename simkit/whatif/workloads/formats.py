@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from simkit.core.submitter.keys import folded
@@ -19,13 +19,24 @@ _SYNONYMS = {
     "start": "started begin began scheduled",
     "end": "ended finish finished completed completion stop stopped",
     "duration": "runtime run elapsed exec execution service walltime jobduration length",
-    "wait": "waited waiting queuewait queueduration queue",
-    "gpus": "gpu numgpu numgpus ngpus ngpu gpucount gpunum",
+    "wait": "waited waiting queuewait queueduration queuedduration queue",
+    "gpus": (
+        "numgpu numgpus ngpus ngpu gpucount gpunum numberofgpus gpusrequested requestedgpus "
+        "reqgpus gpusallocated allocatedgpus"
+    ),
     "id": "jobid job name jobname",
 }
 # These could be any time or number, so they count only where nothing else has the role.
-_LAST_RESORTS = {"arrival": ("timestamp", "time", "datetime", "date", "ts")}
-_FILLERS = ("time", "at", "date", "timestamp", "ts", "utc", "in", "on")
+_LAST_RESORTS = {"arrival": ("timestamp", "time", "datetime", "date", "ts"), "gpus": ("gpu",)}
+_OF_A_MOMENT = ("at", "date", "timestamp", "ts", "utc", "on")
+_FILLERS = ("time", "in", *_OF_A_MOMENT)
+# A start_hour or an arrival_day is more often a part of a date than a count from the start.
+_PARTS_OF_A_DATE = ("minute", "hour", "day", "week")
+# These give the unit wherever they stand in a heading.
+_PLAIN_UNITS = ("ms", "milliseconds", "mins", "minutes", "hrs", "hours", "days")
+MOMENTS = ("arrival", "start", "end")
+# Given for a role, it says that no column has it.
+NO_COLUMN = "none"
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,8 @@ _GITHUB_DROPS = (
     Drop("status", lambda cell: cell != "completed", "had not finished"),
     Drop("conclusion", lambda cell: cell == "skipped", "was skipped"),
 )
+_SLURM_STEP = re.compile(r"\d[\d_+]*\.")
+_ONLY_IN_SLURM = {"alloctres", "reqtres", "alloccpus", "elapsedraw", "jobidraw", "eligible"}
 _SLURM_UNFINISHED = ("running", "suspended")
 _SLURM = {
     # Slurm counts a wait from when the job's dependencies and holds let it run.
@@ -62,8 +75,13 @@ _SLURM = {
     "id": ("jobid", "jobidraw"),
 }
 _SLURM_DROPS = (
-    *(Drop(name, lambda cell: "." in cell, "is a step of a job") for name in _SLURM["id"]),
+    *(
+        Drop(name, lambda cell: bool(_SLURM_STEP.match(cell)), "is a step of a job")
+        for name in _SLURM["id"]
+    ),
     Drop("state", lambda cell: cell == "pending", "never started"),
+    # A job that was cancelled in the queue may have the time of that as its start.
+    Drop("alloctres", lambda cell: not cell, "never started"),
     Drop("state", lambda cell: cell in _SLURM_UNFINISHED, "had not finished"),
 )
 _FORMATS = (
@@ -133,11 +151,17 @@ _OWN_HEADINGS = frozenset(
 )
 
 
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower())
+
+
 @functools.lru_cache(maxsize=4096)
 def stem_and_unit(heading: str) -> tuple[str, float | None]:
     """Such as ("run", 60) for "Run time (min)"."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower())
-    unit_s = UNITS_S[words.pop()] if len(words) > 1 and words[-1] in UNITS_S else None
+    words = _words(heading)
+    unit_s = next((UNITS_S[word] for word in words if word in _PLAIN_UNITS), None)
+    if len(words) > 1 and words[-1] in UNITS_S:
+        unit_s = UNITS_S[words.pop()]
     while len(words) > 1 and words[-1] in _FILLERS:
         words.pop()
     return re.sub(r"(?<=...)(?<!date)(?:time|(?<=ed)at)$", "", "".join(words)), unit_s
@@ -146,13 +170,26 @@ def stem_and_unit(heading: str) -> tuple[str, float | None]:
 @functools.lru_cache(maxsize=4096)
 def _role_of(heading: str) -> tuple[str, int] | None:
     """The role, and how far down its names the heading is."""
-    stem = stem_and_unit(heading)[0]
+    stem, unit_s = stem_and_unit(heading)
+    if unit_s is not None and stem == "queued" and "at" not in _words(heading):
+        # Such as queued_seconds, which may as well be a wait.
+        return "arrival", 2
     for role, synonyms in _SYNONYMS.items():
         for rank, names in enumerate(([role], synonyms.split(), _LAST_RESORTS.get(role, ()))):
-            # A bare "run", "queue" or "service" is more often a name than a length of time.
-            if stem in names and folded(heading) not in ("run", "queue", "service"):
+            if stem in names and _suits(heading, role):
                 return role, rank
     return None
+
+
+def _suits(heading: str, role: str) -> bool:
+    """The words around a stem can rule it out, as in gpu_hours or run_date."""
+    if role in MOMENTS:
+        return _words(heading)[-1] not in _PARTS_OF_A_DATE
+    if role in ("duration", "wait"):
+        # A bare "run", "queue" or "service" is more often a name than a length of time.
+        is_a_name = folded(heading) in ("run", "queue", "service")
+        return not is_a_name and _words(heading)[-1] not in _OF_A_MOMENT
+    return stem_and_unit(heading)[0] == "".join(_words(heading))
 
 
 def count_known(header: Sequence[str], named: Sequence[str] = ()) -> int:
@@ -166,8 +203,11 @@ def format_of(header: Sequence[str]) -> Format:
     fitting = (each for each in _FORMATS if present.issuperset(each.signature))
     found = next(fitting, GENERIC)
     # A table of the user's own may have a job_id and a submit, and then its own other columns.
-    is_own = found.roles is _SLURM and ({"duration", "runtime", "gpus"} & present)
-    return GENERIC if is_own else found
+    if found.roles is _SLURM and not present & _ONLY_IN_SLURM:
+        known = {name for names in _SLURM.values() for name in names}
+        others = [_role_of(heading[:100]) for heading in header if folded(heading) not in known]
+        return GENERIC if any(other and other[0] != "id" for other in others) else found
+    return found
 
 
 def column_named(name: str, header: Sequence[str], key: str) -> int:
@@ -183,13 +223,37 @@ def _near(name: str, header: Sequence[str]) -> str:
     return suggestion(name, [heading[:40] for heading in header[:60] if heading])
 
 
-def columns_of(header: Sequence[str], shape: Format, named: Mapping[str, str]) -> dict[str, int]:
+def date_columns(header: Sequence[str], named: Mapping[str, str]) -> dict[int, int]:
+    """For each column that may hold only the time of day, the one that would hold its date."""
+    indexes = {folded(heading): index for index, heading in enumerate(header)}
+    roles = {folded(name): role for role, name in named.items()}
+    pairs = {}
+    for name, index in indexes.items():
+        role = roles.get(name) or (_role_of(header[index][:100]) or ("", 0))[0]
+        partners = (name.removesuffix("time") + "date", "date", "day")
+        dates = [indexes[each] for each in partners if each in indexes]
+        if dates and role in MOMENTS and not name.endswith("date"):
+            pairs[index] = dates[0]
+    return pairs
+
+
+def columns_of(
+    header: Sequence[str], shape: Format, named: Mapping[str, str], taken: Container[int] = ()
+) -> dict[str, int]:
     """The index of the column for each role that the file has."""
-    columns = {role: column_named(name, header, role) for role, name in named.items()}
-    free = {index: heading for index, heading in enumerate(header) if index not in columns.values()}
+    columns = {
+        role: column_named(name, header, role)
+        for role, name in named.items()
+        if name.lower() != NO_COLUMN
+    }
+    free = {
+        index: heading
+        for index, heading in enumerate(header)
+        if index not in columns.values() and index not in taken
+    }
     by_name = {folded(heading): index for index, heading in free.items()}
     for role in _SYNONYMS:
-        if role in columns or (role == "duration" and "end" in named):
+        if role in named or (role == "duration" and "end" in named and "end" in columns):
             continue
         if shape is GENERIC:
             found = _by_synonym(role, free)

@@ -40,6 +40,7 @@ _GROUPED = re.compile(r"[-+]?\d{1,3}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?"
 _AMOUNT = re.compile(rf"({_DIGITS}?)\s*([a-z\xb5]+)[\s,]*")
 _CLOCK = re.compile(r"(?:(\d+)(?:-|\s*d(?:ays?)?,?\s*))?(\d+):(\d\d):(\d\d(?:[.,]\d+)?)")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?!\d),?")
+_COMPACT_DATE = re.compile(r"20\d\d[01]\d[0-3]\d(?:\d\d){2,3}")
 _NAMES_A_DAY = re.compile(r"\d{4}\W\d\d?\W\d|[a-z]{3}.*\d{4}|\d\W[a-z]{3}\W\d\d", re.I)
 
 
@@ -97,7 +98,7 @@ class Notation:
     def moment(self, cell: str, unit_s: float | None = None) -> tuple[float, Clock]:
         """Seconds since 1970 for a date. One with no zone is read as if it were in UTC."""
         cell = _narrow(cell)
-        if cell[4:5] != "-" and not (len(cell) == 14 and cell.startswith("20") and cell.isdigit()):
+        if cell[4:5] != "-" and not _COMPACT_DATE.fullmatch(cell):
             try:
                 seconds = self.length_s(cell, unit_s or 1.0)
             except ValueError:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,16 +18,19 @@ from simkit.text_files import UnreadableText
 from simkit.whatif.spec import DAY_S, MAX_S
 from simkit.whatif.statistics import Floats
 from simkit.whatif.workloads import formats
-from simkit.whatif.workloads.filters import Rule, filter_rules, window_s
-from simkit.whatif.workloads.jobs import Jobs, within_limit
+from simkit.whatif.workloads.cells import Cells
+from simkit.whatif.workloads.filters import window_s
+from simkit.whatif.workloads.jobs import Jobs
 from simkit.whatif.workloads.notation import UNITS_S, Ambiguous, Clock, Notation, is_missing
 from simkit.whatif.workloads.spec import COLUMN_KEYS, Workload
 from simkit.whatif.workloads.tables import Table, read_table
 
 # With more unreadable rows than this, the file is not what it was taken for.
 _MAX_UNREADABLE_SHARE = 0.2
-# In lower case, the shorter words could be a job's name.
-_SUMMARY = re.compile(r"(?:(?i:(?:grand |sub-?)?totals?)|Sum|Summe|Gesamt|Average|Mean):?")
+# Durations this many times more or less than end less start are in another unit.
+_OTHER_UNIT_RATIO = 20
+_YEAR_2001_S = 1e9
+_COMPACT_DAY = re.compile(r"20[0-4]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
 _MIN_CUT_OFF = 10
 _MAX_GPUS = 100_000
 _SPREADSHEET_DAYS = (40_000, 55_000)  # The years 2009 to 2050.
@@ -62,19 +64,14 @@ def read_trace(path: Path, workload: Workload) -> Trace:
 
 class _Reading:
     def __init__(self, table: Table, workload: Workload, named: dict[str, str]) -> None:
-        self._table, self._workload = table, workload
-        self._format = formats.format_of(table.header)
-        self._columns = formats.columns_of(table.header, self._format, named)
-        self._require_columns()
-        self._warnings = [self._format.caveat] if self._format.caveat else []
-        self._dropped: Counter[str] = Counter()
+        cells = Cells(table, workload, named)
+        self._workload, self._format, self._cells = workload, cells.format, cells.by_role
+        self._numbers, self._dropped, self._warnings = cells.numbers, cells.dropped, cells.warnings
+        self._heading, self._place = cells.heading, cells.place
         self._problems: dict[int, str] = {}
         self._clocks: dict[Clock, str] = {}
-        self._numbers: list[int] = []
-        self._cells: dict[str, list[str]] = {role: [] for role in self._columns}
-        self._collect()
         self._kept = np.ones(len(self._numbers), bool)
-        columns = [cells for role, cells in self._cells.items() if role not in ("id", "key")]
+        columns = [each for role, each in self._cells.items() if role not in ("id", "key")]
         self._notation = Notation(columns, table.separator, workload.decimal, workload.date_order)
 
     def trace(self, name: str) -> Trace:
@@ -91,74 +88,28 @@ class _Reading:
         order = self._order(arrival_s)
         keys = None
         if "key" in self._cells:
-            keys = np.unique(np.array(self._cells["key"], object)[order], return_inverse=True)[1]
+            # Rows with no key have nothing in common.
+            names = [cell or f"\0{row}" for row, cell in enumerate(self._cells["key"])]
+            keys = np.unique(np.array(names, object)[order], return_inverse=True)[1]
         # To the microsecond, so that every spelling of a time gives the same number.
         since_first_s = np.round(arrival_s[order] - arrival_s[order[0]], 6)
         jobs = Jobs(since_first_s, np.round(duration_s[order], 6), gpus[order].astype(int), keys)
-        self._warn_of_oddities(jobs)
+        self._warn_of_oddities(jobs, arrival_s[order])
         return Trace(
             name,
             self._format.name,
             jobs,
             None if waits_s is None else np.round(waits_s[order], 6),
             rows,
-            {role: self._heading(role) for role in COLUMN_KEYS if role in self._columns},
+            {role: self._heading(role) for role in COLUMN_KEYS if role in self._cells},
             dict(self._dropped),
             self._warnings,
         )
-
-    def _heading(self, role: str) -> str:
-        return self._table.header[self._columns[role]]
-
-    def _require_columns(self) -> None:
-        has = self._columns.keys()
-        needs_arrival = self._workload.trace is not None or "duration" not in has
-        if needs_arrival and not has & {"arrival", "start"}:
-            missing = "arrival"
-        elif not has & {"duration", "end"}:
-            missing = "duration"
-        else:
-            return
-        listed = ", ".join(repr(heading[:40]) for heading in self._table.header[:30])
-        advice = f"Name it with workload.{missing}"
-        if self._format.name.startswith("Slurm"):
-            advice = "Run sacct with -o JobID,Submit,Eligible,Start,End,ElapsedRaw,State,AllocTRES"
-        raise ValueError(f"header: no column gives the {missing}, among {listed}. {advice}")
-
-    def _collect(self) -> None:
-        """Keeps the cells that will be read, of the rows that no rule drops."""
-        header = self._table.header
-        indexes = {folded(heading): index for index, heading in enumerate(header)}
-        rules: list[Rule] = [
-            (indexes[drop.column], drop.applies, drop.reason)
-            for drop in self._format.drops
-            if drop.column in indexes
-        ]
-        rules += filter_rules(self._workload, header)
-        wanted = [(self._cells[role], index) for role, index in self._columns.items()]
-        for number, row in self._table.rows:
-            try:
-                reason = next((why for i, drops, why in rules if drops(row[i].lower())), None)
-            except Ambiguous as error:
-                raise ValueError(f"{self._table.row_word} {number}: a cell {error}") from None
-            if _SUMMARY.fullmatch(row[0]):
-                reason = "sums up other rows"
-            if reason is not None:
-                self._dropped[reason] += 1
-                continue
-            self._numbers.append(number)
-            for cells, index in wanted:
-                cells.append(row[index])
-        within_limit(len(self._numbers))
 
     def _drop(self, rows: NDArray[np.bool_], reason: str) -> None:
         if count := int((rows & self._kept).sum()):
             self._dropped[reason] += count
             self._kept &= ~rows
-
-    def _place(self, role: str, row: int) -> str:
-        cell = self._cells[role][row][:60]
-        return f"{self._table.row_word} {self._numbers[row]}: {self._heading(role)} {cell!r}"
 
     def _read(self, role: str, read: Callable[[str, int], float], what: str, most: float) -> Floats:
         """NaN where the cell or the column is missing, or the cell cannot be read."""
@@ -180,9 +131,11 @@ class _Reading:
         return values
 
     def _unit_s(self, role: str, given: str | None) -> float | None:
-        if given is not None:
-            return UNITS_S[given]
-        return formats.stem_and_unit(self._heading(role))[1] if role in self._columns else None
+        """A unit given for the arrival or the duration does not overrule another heading's own."""
+        own_s = formats.stem_and_unit(self._heading(role))[1] if role in self._cells else None
+        if given is None or (own_s and role not in ("arrival", "duration")):
+            return own_s
+        return UNITS_S[given]
 
     def _lengths_s(self, role: str) -> Floats:
         unit_s = self._unit_s(role, self._workload.duration_unit) or 1.0
@@ -191,9 +144,11 @@ class _Reading:
 
     def _moments_s(self, role: str) -> Floats:
         unit_s = self._unit_s(role, self._workload.time_unit)
+        cells = (cell for cell in self._cells.get(role, ()) if cell)
+        midnight = "0000" if unit_s is None and all(map(_COMPACT_DAY.fullmatch, cells)) else ""
 
         def read(cell: str, row: int) -> float:
-            at_s, clock = self._notation.moment(cell, unit_s)
+            at_s, clock = self._notation.moment(cell + midnight, unit_s)
             if clock not in self._clocks:
                 self._clocks[clock] = self._place(role, row)
             return at_s
@@ -213,8 +168,13 @@ class _Reading:
 
     def _times(self) -> tuple[Floats, Floats, Floats | None]:
         """Each row's arrival, duration and recorded wait."""
-        has = self._columns.keys()
-        arrival_s, start_s, end_s = map(self._moments_s, ("arrival", "start", "end"))
+        has = self._cells.keys()
+        moments_s = np.array([self._moments_s(role) for role in formats.MOMENTS])
+        is_zero, is_dated = moments_s < DAY_S, moments_s > _YEAR_2001_S
+        if is_dated.any() and (is_zero | is_dated | np.isnan(moments_s)).all():
+            # Among dates, the first day of 1970 is how databases write a time that is not set.
+            moments_s[is_zero] = np.nan
+        arrival_s, start_s, end_s = moments_s
         duration_s, waits_s = map(self._lengths_s, ("duration", "wait"))
         if len(self._clocks) > 1:
             first, second = list(self._clocks.values())[:2]
@@ -231,22 +191,45 @@ class _Reading:
         if "duration" not in has:
             began_s = start_s if "start" in has else arrival_s + np.nan_to_num(waits_s)
             duration_s = end_s - began_s
+            for row in np.flatnonzero((duration_s < 0) & self._kept).tolist():
+                self._problems[row] = f"{self._place('end', row)} is before the job began"
             self._drop(duration_s < 0, "ends before it starts")
+        elif self._workload.duration_unit is None:
+            self._require_one_unit(duration_s, end_s - start_s)
         self._drop(np.isnan(arrival_s), "has no arrival time")
         self._drop(np.isnan(duration_s), "has no duration")
         if self._format.unique_ids and "id" in has:
             firsts = {self._cells["id"][row]: row for row in np.flatnonzero(self._kept)[::-1]}
             self._drop(~np.isin(np.arange(len(self._kept)), [*firsts.values()]), "is listed twice")
-        ends_s = end_s[self._kept]
+        self._warn_of_times(waits_s, end_s[self._kept])
+        is_recorded = "wait" in has or has >= {"arrival", "start"}
+        return arrival_s, duration_s, np.maximum(waits_s, 0) if is_recorded else None
+
+    def _require_one_unit(self, duration_s: Floats, spans_s: Floats) -> None:
+        rows = np.flatnonzero(self._kept & (duration_s > 0) & (spans_s > 0))
+        ratios = spans_s[rows] / duration_s[rows]
+        is_off = (ratios > _OTHER_UNIT_RATIO) | (ratios < 1 / _OTHER_UNIT_RATIO)
+        if 2 * is_off.sum() > len(rows):
+            row = rows[is_off][0]
+            raise ValueError(
+                f"{self._place('duration', row)} does not fit the {spans_s[row]:,.6g} s from start "
+                "to end, nor do most rows; set workload.duration_unit"
+            )
+
+    def _warn_of_times(self, waits_s: Floats, ends_s: Floats) -> None:
         if (cut := int((ends_s == ends_s.max(initial=0)).sum())) >= _MIN_CUT_OFF:
             self._warnings.append(
                 f"{cut:,} jobs end at its last instant, so they were probably still running."
             )
-        is_recorded = "wait" in has or has >= {"arrival", "start"}
-        return arrival_s, duration_s, np.maximum(waits_s, 0) if is_recorded else None
+        # Two clocks may differ by a second.
+        if len(early := np.flatnonzero(self._kept & (waits_s < -1))):
+            self._warnings.append(
+                f"Jobs that start before they arrive count as not waiting: {len(early):,}, "
+                f"first at {self._place('start', early[0])}."
+            )
 
     def _gpus(self) -> Floats:
-        if "gpus" not in self._columns:
+        if "gpus" not in self._cells:
             return np.ones(len(self._kept))
 
         def read(cell: str, _: int) -> float:
@@ -281,10 +264,10 @@ class _Reading:
                 rows = rows[::-1]
         return rows[np.argsort(arrival_s[rows], kind="stable")]
 
-    def _warn_of_oddities(self, jobs: Jobs) -> None:
+    def _warn_of_oddities(self, jobs: Jobs, arrival_s: Floats) -> None:
         if self._workload.trace is None:
             return
-        has = self._columns.keys()
+        has = self._cells.keys()
         if not has & {"arrival", "wait"}:
             self._warnings.append(
                 "The trace has no arrival times, so each job arrives when it started. That hides "
@@ -293,6 +276,10 @@ class _Reading:
         elif not has & {"duration", "start", "wait"} and not self._format.caveat:
             self._warnings.append(
                 "Durations run from arrival to end, so they include any wait that the jobs had."
+            )
+        if len(jobs) > 1 and arrival_s[0] > _YEAR_2001_S and not (arrival_s % DAY_S).any():
+            self._warnings.append(
+                "Arrivals have no time of day, so each day's jobs arrive together at midnight."
             )
         quiet_s = jobs.arrival_s[len(jobs) // 100]
         if len(jobs) >= 100 and quiet_s > jobs.arrival_s[-1] / 4:
