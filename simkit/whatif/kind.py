@@ -81,3 +81,4 @@ class Kind:
     lost: Sequence[str]  # Counts of work not done, which no case may hide behind.
     curve: tuple[str, str]  # What the distribution is of: the time, and who takes it.
     faults: tuple[str, str]  # What a timeline's shading and marks are.
+    sizing: str | None = None  # A key that counts from 1, and of which less is cheaper.

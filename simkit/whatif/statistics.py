@@ -27,7 +27,8 @@ def estimate(
     samples: Sequence[float], least: float = -math.inf, most: float = math.inf
 ) -> Estimate:
     """Jobs in one queue are not independent, so only whole replications count as samples."""
-    values = [sample for sample in samples if not math.isnan(sample)]
+    # A numpy scalar would leak into results, and its comparisons are not Python's booleans.
+    values = [s if type(s) is int else float(s) for s in samples if not math.isnan(s)]
     if not values:
         return Estimate(None)
     if max(values) - min(values) <= _ROUNDING * abs(values[0]):

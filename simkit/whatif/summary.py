@@ -54,7 +54,7 @@ def summarise(plan: Plan, samples: Sequence[Sample]) -> WhatIfResult:
     warnings = [
         *plan.warnings,
         *(f"{trace.name}: {warning}" for trace in traces for warning in trace.warnings),
-        *_case_warnings(groups, results),
+        *_case_warnings(plan, groups, results),
         *(text for trace in traces for text in _disagreement(trace, cases, results)),
     ]
     if len(cases) < len(plan.cases):
@@ -110,9 +110,8 @@ def _standing(
     """Turning work away is cheap and quick, so it misses unless a goal allows some."""
     if not plan.goals:
         return None
-    for name in plan.kind.lost:
-        if metrics[name].value and not any(goal.metric.startswith(name) for goal in plan.goals):
-            return "missed"
+    if _lost_without_leave(plan, metrics):
+        return "missed"
     # A replay is exact however its queue ends. A generated queue would only get worse.
     if _why_unstable(group) and case.workload and not case.workload.trace:
         return "missed"
@@ -120,11 +119,34 @@ def _standing(
     return "missed" if "missed" in standings else "unsure" if "unsure" in standings else "met"
 
 
+def _lost_without_leave(plan: Plan, metrics: Mapping[str, Estimate]) -> list[str]:
+    return [
+        name
+        for name in plan.kind.lost
+        if metrics[name].value and not any(goal.metric.startswith(name) for goal in plan.goals)
+    ]
+
+
+def _explanations(plan: Plan, case: Case, result: WhatIfCase) -> Iterator[str]:
+    """Of what the figures alone would not show."""
+    horizon_s, workload = case.spec.horizon_s, case.workload
+    if horizon_s and case.trace and workload and workload.trace and not workload.resample:
+        measured_s = case.trace.jobs.arrival_s - (workload.warmup_s or 0)
+        if late := int((measured_s >= horizon_s).sum()):
+            yield f"Jobs of the trace that arrive after horizon_s are in no figure: {late:,}."
+    if plan.goals and all(g.standing(result.metrics[g.metric]) != "missed" for g in plan.goals):
+        for name in _lost_without_leave(plan, result.metrics):
+            yield (
+                f"The goal counts as missed since {name} is above 0. "
+                f'To allow some, add a goal such as "{name} at most 10".'
+            )
+
+
 def _case_warnings(
-    groups: Sequence[Sequence[Sample]], results: Sequence[WhatIfCase]
+    plan: Plan, groups: Sequence[Sequence[Sample]], results: Sequence[WhatIfCase]
 ) -> Iterator[str]:
     affected: dict[str, list[str]] = defaultdict(list)
-    for group, result in zip(groups, results, strict=True):
+    for case, group, result in zip(plan.cases, groups, results, strict=False):
         texts = [text for sample in group for text in sample.warnings]
         if why := _why_unstable(group):
             texts.append(f"The queue is unstable: {why}. A longer run would give longer waits.")
@@ -132,7 +154,7 @@ def _case_warnings(
             texts.append("Some work was left unfinished, so its times are too low or are missing.")
         if "rejected" in result.metrics and result.metrics["rejected"].value:
             texts.append("Some jobs were rejected, and the waits are those of the rest.")
-        for text in dict.fromkeys(texts):
+        for text in dict.fromkeys([*texts, *_explanations(plan, case, result)]):
             affected[text].append(case_name(result.params))
     for text, names in affected.items():
         more = f" and {len(names) - _NAMED_CASES} more" * (len(names) > _NAMED_CASES)

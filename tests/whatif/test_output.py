@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from simkit.cli import whatif_run
 from simkit.cli.app import app
 from simkit.whatif import run_whatif
-from simkit.whatif.output.words import with_margin
+from simkit.whatif.output.words import answer, grids, with_margin
 from simkit.whatif.running import map_on_cores, simulate
 from simkit.whatif.statistics import Estimate
 
@@ -110,3 +110,36 @@ def test_text_in_a_spreadsheet_or_a_chart_stays_text():
 )
 def test_figures(estimate, unit, text):
     assert with_margin(estimate, unit) == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("runner-pool", {"jobs": [(0, 9)] * 3, "pool.size": [1, 2]}),
+        ("submit-queue", {"jobs": [(0, 9)] * 3, "queue.slots": [1, 2]}),
+        ("weight-rollout", {"rollout.batch": [2, 64], "rollout.sources": ["storage"]}),
+    ],
+)
+def test_cases_with_nothing_random_give_plain_numbers_and_their_differences(whatif, kind, settings):
+    result = whatif(kind, **settings)
+    figures = [*result.cases[1].metrics.values(), *result.cases[1].differences.values()]
+    assert {type(figure.value) for figure in figures} == {int, float}
+    assert grids(result)[-1].title.startswith("Differences from")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "ending"),
+    [([8, 16], "= 1 to 7."), ([2, 4], "pool.size = 3."), ([2, 3, 9], ")."), ([1, 9], "= 2 to 8.")],
+)
+def test_the_answer_names_cheaper_sizes_that_were_not_tried(whatif, sizes, ending):
+    result = whatif(jobs=[(0, 9)] * 3, goal="p95 wait under 1 s", **{"pool.size": sizes})
+    assert answer(result).endswith(ending)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_no_formula_survives_whichever_way_the_csv_is_split(whatif, separator):
+    texts = ["=A1", " @A1", "x\r=A1", "x\n+A1", "x;-A1", "x\t=A1", 'x;"=A1']
+    result = whatif(jobs=[(0, 9)], **{"pool.size": 1, "vary.workload.exclude.arrival": texts})
+    rows = csv.reader(result.to_csv().splitlines(), delimiter=separator)
+    cells = [cell.strip() for row in rows for cell in row if "A1" in cell]
+    assert cells and not [cell for cell in cells if cell[0] in "=+-@"]

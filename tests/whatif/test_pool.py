@@ -192,3 +192,17 @@ def test_an_unstable_queue_is_flagged_and_meets_no_goal(whatif, pool, why):
     result = whatif(workload=MM | {"jobs": 500}, pool=pool, **settings)
     assert (result.cases[0].unstable, result.best) == (True, None)
     assert why in result.warnings[0]
+
+
+def test_what_a_horizon_does_to_a_trace_and_a_goal_is_said(whatif):
+    settings = {"pool.size": 1, "horizon_s": 50, "goal": "p95 wait at most 1 s"}
+    result = whatif(jobs=[(0, 60), (50, 5), (90, 5)], **settings)
+    assert result.best is None
+    assert "after horizon_s are in no figure: 2." in result.warnings[-2]
+    assert "missed since unfinished is above 0" in result.warnings[-1]
+
+
+def test_packing_a_trace_with_no_gpu_counts_gets_a_warning(whatif):
+    nodes = {"size": 1, "gpus_per_node": 8}
+    assert "workload.gpus" in whatif(jobs=[(0, 5)], pool=nodes).warnings[0]
+    assert whatif(jobs=[(0, 5, 2)], pool=nodes).warnings == []

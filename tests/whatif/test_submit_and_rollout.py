@@ -106,3 +106,20 @@ def test_a_short_lease_is_lost_in_an_outage_and_a_long_one_outlives_a_crash(roll
 def test_a_failed_install_keeps_a_rank_out_until_it_tries_again(rollout):
     found = rollout({"install_failure_rate": 0.5}, ranks=20, retry_s=100)
     assert found["downtime_mean_s"] > 100 * found["failed_updates"] / 20 > 0
+
+
+def test_a_horizon_after_the_end_changes_nothing(queue):
+    assert queue(horizon_s=1e6) == queue()
+
+
+def test_losing_work_is_no_way_to_drain_sooner(whatif):
+    settings = {"workload": BACKLOG, "faults.drop_rate": [0, 0.5], "replications": 2}
+    result = whatif("submit-queue", goal="overshoot at most 0", **settings)
+    assert [case.goal for case in result.cases] == ["met", "missed"]
+    assert '"losses at most 10"' in result.warnings[-1]
+
+
+def test_a_source_that_cannot_be_fallen_back_to_is_named(whatif):
+    rollout = WEIGHTS | {"sources": ["storage", "trainer"], "max_updates": 1}
+    result = whatif("weight-rollout", rollout=rollout, **{"faults.storage_failure_rate": [0, 1]})
+    assert "rate = 1: No rank could fall back to trainer" in result.warnings[0]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,8 @@ from simkit.whatif.spec import FORMAT
 
 _TRACE_KEYS = ("file", "format", "rows", "jobs", "columns", "dropped", "recorded")
 _BOUNDS = {"value": "", "low": "_low", "high": "_high"}
+# Some spreadsheets also start a cell after a semicolon, a tab or a line break.
+_BEFORE_A_FORMULA = re.compile(r"""(^|[;\t\n])(?=[ "]*[-=+@])""")
 
 
 def to_json(result: WhatIfResult) -> str:
@@ -61,5 +64,6 @@ def to_csv(result: WhatIfResult) -> str:
 def _as_text(value: Any) -> str:
     """A spreadsheet runs text that starts like a formula."""
     text = setting(value)
-    is_formula = not isinstance(value, int | float) and text.lstrip()[:1] in tuple("=+-@")
-    return "'" * is_formula + text
+    if isinstance(value, int | float):
+        return text
+    return _BEFORE_A_FORMULA.sub(r"\1'", text.strip().replace("\r", "\n"))

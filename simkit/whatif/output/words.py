@@ -99,11 +99,23 @@ def answer(result: WhatIfResult) -> str | None:
     text = f"No case surely meets {goals}."
     if result.best is not None:
         least = "Cheapest" if metrics[result.minimise].unit == "usd" else "Best"
-        text = f"{least} with {goals}: {described(result.best)}."
+        text = f"{least} with {goals}: {described(result.best)}.{_untried(result)}"
     unsure = min((case for case in result.cases if case.goal == "unsure"), key=cost, default=None)
     if unsure is not None and cost(unsure) < cost(result.best):
         return f"{text} Too close to call without more replications: {described(unsure)}."
     return text if result.best else f"No case meets {goals}."
+
+
+def _untried(result: WhatIfResult) -> str:
+    """The cheapest case is only the cheapest of those that were asked for."""
+    key = result.definition.sizing
+    if result.best is None or key is None or key not in result.best.params:
+        return ""
+    best = int(result.best.params[key])
+    first = 1 + max((int(c.params[key]) for c in result.cases if c.params[key] < best), default=0)
+    if first == best or result.definition.metrics[result.minimise].unit != "usd":
+        return ""
+    return f" Not tried: {key} = {first}{f' to {best - 1}' * (first < best - 1)}."
 
 
 def method(result: WhatIfResult) -> str:

@@ -202,6 +202,10 @@ def _warnings(spec: PoolSpec, played: Scheduler, jobs: Jobs) -> list[str]:
         warnings.append(
             "Each job takes one runner, whatever its GPUs; pool.gpus_per_node packs them."
         )
+    if (spec.pool.gpus_per_node or 1) > 1 and spec.workload.trace and (jobs.gpus == 1).all():
+        warnings.append(
+            "Every job has one GPU. If a column says otherwise, name it as workload.gpus."
+        )
     is_steady = jobs.nominal_load is not None and spec.workload.warmup_s is None
     if is_steady and jobs.warmup_s < _FILLING_DURATIONS * mean_of(jobs.duration_s):
         warnings.append(
@@ -233,4 +237,5 @@ RUNNER_POOL = Kind(
     lost=("unfinished", "rejected"),
     curve=("wait", "jobs"),
     faults=("capacity outage", "preemption"),
+    sizing="pool.size",
 )

@@ -53,11 +53,17 @@ def simulate(spec: RolloutSpec, _: Jobs | None, streams: Streams) -> Sample:
         "storage_gb": played.sent_gb["storage"],
     }
     obstacles = list(played.obstacles)[: bool(unfinished)]
+    warnings = [f"Some ranks found no source: {obstacle}." for obstacle in obstacles]
+    if played.counts["failed_updates"]:
+        warnings += [
+            f"No rank could fall back to {source}, which does not hold this rollout.payload."
+            for source in played.unusable_sources()
+        ]
     return Sample(
         values,
         nearest_rank(np.where(np.isinf(ready_s), np.nan, ready_s), CURVE_PERCENTS),
         None if streams.replication else _timeline(played, left_s, ready_s, until_s),
-        warnings=[f"Some ranks found no source: {obstacle}." for obstacle in obstacles],
+        warnings=warnings,
     )
 
 

@@ -96,6 +96,12 @@ class Ranks:
             self._env.step()
         raise InputError(f"a replication took over {_MAX_EVENTS:,} events; set horizon_s")
 
+    def unusable_sources(self) -> list[str]:
+        """Those that cannot hold the version in the form that it was published in."""
+        sources = self._settings.sources
+        usable = {route.source for route in plan.routes(self._target, plan.SOURCES, ["staged"])}
+        return [source for source in sources if source not in usable]
+
     def _converge(self, rank: Rank) -> Steps[None]:
         with self._turns.request() as turn:
             yield turn

@@ -54,7 +54,9 @@ def simulate(spec: SubmitSpec, jobs: Jobs | None, streams: Streams) -> Sample:
     times_s = np.full((3, len(jobs)), np.inf)
     times_s[:, sent] = added_s[firsts], start_s[firsts], end_s[firsts]
     last_arrival_s = float(jobs.arrival_s.max(initial=0))
-    until_s = spec.horizon_s or float(end_s.max(initial=last_arrival_s))
+    until_s = float(end_s.max(initial=last_arrival_s))
+    if spec.horizon_s is not None and (until_s > spec.horizon_s or not played.have_stopped):
+        until_s = spec.horizon_s
     is_measured = jobs.arrival_s >= 0
     is_lost = np.isin(np.arange(len(jobs)), list(played.dropped)) & np.isinf(times_s[0])
     counted = is_measured & ~is_lost
@@ -119,7 +121,7 @@ SUBMIT_QUEUE = Kind(
     },
     cost="drain_s",
     service="depth_max",
-    lost=("unfinished",),
+    lost=("unfinished", "losses"),
     curve=("wait", "candidates"),
     faults=("platform outage", "failed add"),
 )

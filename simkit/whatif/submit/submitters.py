@@ -51,9 +51,16 @@ class Submitters:
         self.dropped: set[int] = set()
         self.failed_adds_s: list[float] = []
         states = [_State(simpy.Resource(env)) for _ in range(1 if own.shared_state else own.count)]
+        self._schedules: list[simpy.Process] = []
         for number in range(own.count):
             offset_s = own.interval_s * number / own.count if own.staggered else 0.0
-            env.process(self._repeat(states[number % len(states)], offset_s))
+            state = states[number % len(states)]
+            self._schedules.append(env.process(self._repeat(state, offset_s)))
+
+    @property
+    def have_stopped(self) -> bool:
+        """They stop once no candidate is left."""
+        return not any(schedule.is_alive for schedule in self._schedules)
 
     def run(self) -> None:
         self._env.run(self._spec.horizon_s)
