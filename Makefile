@@ -4,23 +4,28 @@ BIN = $(VENV)/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 TETRA_VERSIONS = 0.6.0 0.24.0
 SOAK_RUNS ?= 20000
+# Each of these folders has a target of its own.
+SLOW = live manual planted public
 
 # Without bytecode, each of the many processes that the tests start compiles simkit anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint planted public soak determinism
+.PHONY: run test lint manual planted public soak determinism
 
 run: $(VENV)/ready
 	$(BIN)/simkit check
 
 test: $(VENV)/ready
-	$(BIN)/pytest -n auto --ignore tests/planted --ignore tests/public --ignore tests/live
+	$(BIN)/pytest -n auto $(SLOW:%=--ignore tests/%)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manual: $(VENV)/ready
+	$(BIN)/pytest -n auto tests/manual
 
 planted: $(VENV)/ready
 	$(BIN)/pytest -n auto tests/planted

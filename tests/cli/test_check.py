@@ -126,8 +126,6 @@ def test_ctrl_c_exits_130_and_leaves_a_report(tmp_path, jobs, sent):
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         text=True,
-        # A shell's background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             assert "test_short" in process.stdout.readline()
