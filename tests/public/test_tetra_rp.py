@@ -44,7 +44,8 @@ CONFIRMED_CAUSES = {
     "state is read once and never merged": rf"({LOST}|gone-means-gone):.*:2p",
     "changes on the server are not looked for": r"drift-converges:.*server-change",
     **(
-        {"callers do not share a deploy": CONCURRENT_DUPLICATE}
+        # A kill before anything is read only leaves the race to the callers that come next.
+        {"callers do not share a deploy": r"one-live-per-name:(no-faults|kill@disk.stat):1p"}
         if IS_OLD
         else {
             "undeploy on the object uses the wrong key": r"gone-means-gone:no-faults:1p",
