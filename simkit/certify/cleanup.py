@@ -66,8 +66,8 @@ class Cleanup:
             if self._is_sure:
                 self._note_absences()
             if clean_looks >= (_LOOKS_TO_BE_SURE if self._final else 1):
-                self._settle()
-                break
+                await self._settle()
+                return self.leftovers()
             is_hopeless = began_s >= ends_s or self._is_locked_out
             if not clean_looks and is_hopeless and rounds >= _FEWEST_ROUNDS:
                 return self.leftovers()
@@ -79,8 +79,10 @@ class Cleanup:
         """What is known to be left, and what could not be shown to be gone."""
         left = {r: self._errors.get(r, "it is still there") for r in self._found}
         places = {resource.place for resource in self._found}
-        for entry in () if self._is_sure else self._entries:
-            if entry.may_exist and entry.resource.place not in places:
+        for entry in self._entries:
+            if entry.state == "misnamed":
+                left[entry.resource] = self._errors.get(entry.resource, _misnamed(""))
+            elif entry.may_exist and entry.resource.place not in places and not self._is_sure:
                 left[entry.resource] = self._errors.get(None, "it may exist")
         return [Leftover(self._guard.contract.name, str(r), why) for r, why in left.items()]
 
@@ -91,7 +93,8 @@ class Cleanup:
             wait_s = guard.visibility_s + guard.late_apply_s * (entry.state == "asked")
             if entry.answered_s is None:
                 return float("inf")
-            if self._final or entry.may_exist:
+            is_doubted = entry.state == "refused" and guard.keeper.billed
+            if self._final or entry.may_exist or is_doubted:
                 moments.append(entry.answered_s + wait_s / self._pace.scale)
         return max(moments)
 
@@ -109,7 +112,7 @@ class Cleanup:
         for entry in () if succeeded else self._entries:
             if entry.state != "refused" and not entry.seen_gone:
                 found += await self._try(keeper.confirm(port, entry.resource), None) or []
-        if self._final:
+        if self._final or keeper.billed:
             found += await self._wrongly_refused({resource.place for resource in accepted})
         places = {entry.resource.place for entry in self._entries}
         own = [r for r in dict.fromkeys(found) if r.place in places and self._guard.owns(r.name)]
@@ -118,17 +121,21 @@ class Cleanup:
 
     async def _wrongly_refused(self, accepted: set[tuple[str, str, str]]) -> list[Resource]:
         """The adapter is on trial, so its word that a create had no effect is checked too."""
-        refused = [e.resource for e in self._entries if e.resource.place not in accepted]
+        refused = {e.resource.place: e for e in self._entries if e.resource.place not in accepted}
+        wanted, found = [entry.resource for entry in refused.values()], []
         # The service may well refuse to look for a name that it refused to create.
         with contextlib.suppress(Exception):
             async with asyncio.timeout(self._config.deadlines.cleanup_s):
-                return (
-                    await self._guard.keeper.find(self._guard.unguarded, refused) if refused else []
-                )
-        return []
+                if wanted:
+                    found = await self._guard.keeper.find(self._guard.unguarded, wanted)
+        for resource in found:
+            if entry := refused.get(resource.place):
+                self._guard.ledger.mark(entry, "made", resource.id)
+        return found
 
     async def _remove(self, resource: Resource) -> None:
         async def remove() -> bool:
+            await self._guard.check_id(resource)
             with contextlib.suppress(NotFound):
                 await self._guard.keeper.remove(self._guard.unguarded, resource)
             return True
@@ -156,8 +163,26 @@ class Cleanup:
         for entry in self._entries:
             entry.seen_gone = entry.resource.place not in places
 
-    def _settle(self) -> None:
-        for entry in self._entries:
-            if entry.may_exist:
+    async def _settle(self) -> None:
+        places = self._guard.removed_places
+        for entry in (entry for entry in self._entries if entry.may_exist):
+            if entry.resource.place not in places and await self._is_misnamed(entry):
+                self._guard.ledger.mark(entry, "misnamed")
+            else:
                 entry.removed_s = time.monotonic()
                 self._guard.ledger.mark(entry, "removed")
+
+    async def _is_misnamed(self, entry: Entry) -> bool:
+        """Nothing has its name, and yet the create may have made something under another."""
+        guard, was_misnamed = self._guard, entry.state == "misnamed"
+        # Long after a run, an id may have been given out again.
+        if not (was_misnamed or guard.ledger.is_being_written):
+            return False
+        name = await guard.name_of(entry.resource)
+        self._errors[entry.resource] = guard.redacted(_misnamed(name or ""))
+        return guard.is_anothers(name) or (was_misnamed and name is not None)
+
+
+def _misnamed(name: str) -> str:
+    called = f"it is called {name!r}, without" if name else "its name lacks"
+    return f"{called} the run's prefix. If the run made it, remove it by hand"

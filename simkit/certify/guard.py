@@ -18,7 +18,7 @@ from simkit.certify.config import Deadlines
 from simkit.certify.keeper import Resource
 from simkit.certify.ledger import Entry, Ledger
 from simkit.faults.link import operations_of
-from simkit.ports import Rejected
+from simkit.ports import NotFound, RateLimited, Rejected, Unavailable
 
 __all__ = ["SHORTEST_SECRET", "CapReached", "Forbidden", "Guard"]
 
@@ -57,6 +57,7 @@ class Guard:
         self.allows_faults = not self.keeper.permanent
         self.leaks: list[str] = []  # Replies and errors that showed the token, redacted.
         self.closed = False
+        self.removed_places: set[tuple[str, str, str]] = set()
         self._creating: set[asyncio.Task[Any]] = set()
         self.redacted = adapter.redacted
         self._adapter = adapter
@@ -64,6 +65,7 @@ class Guard:
         self._allow_permanent = allow_permanent
         self._numbers = itertools.count(1)
         self._own_ids: dict[str, Resource] = {}
+        self._checked_ids: set[str] = set()
         declared = getattr(self.unguarded, "capabilities", None)
         self.visibility_s: float = _given(
             deadlines.visibility_s,
@@ -87,6 +89,26 @@ class Guard:
     def owns(self, name: str) -> bool:
         return self.prefix in name
 
+    def is_anothers(self, name: str | None) -> bool:
+        return bool(name) and not self.owns(str(name).lower())
+
+    async def name_of(self, resource: Resource) -> str | None:
+        """What its id is called at the service: None if it is gone, and "" if nothing says."""
+        try:
+            async with asyncio.timeout(self._adapter.settings.timeout_s):
+                return await self.keeper.name_of(self.unguarded, resource.id) if resource.id else ""
+        except Exception as error:
+            return None if isinstance(error, NotFound) else ""
+
+    async def check_id(self, resource: Resource) -> None:
+        """An id comes from the adapter, which may have read it from the wrong field."""
+        if resource.id in self._checked_ids:
+            return
+        if self.is_anothers(name := await self.name_of(resource)):
+            raise Forbidden(f"the id {resource.id} is that of {name!r}, which is not this run's")
+        if name:
+            self._checked_ids.add(resource.id)
+
     async def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if self.closed:
             raise Forbidden("the run is over")
@@ -109,6 +131,8 @@ class Guard:
             self._creating.add(task)
             task.add_done_callback(self._forget)
             return await asyncio.shield(task)
+        if changed is not None:
+            await self.check_id(changed)
         result = await self._send(request, said, None)
         if changed is not None and method in self.keeper.removals:
             self.mark_removed(changed)
@@ -119,7 +143,7 @@ class Guard:
             result = await request()
         except BaseException as error:
             self._note(f"{said}: {type(error).__name__} {error}")
-            if entry is not None and isinstance(error, Rejected):
+            if entry is not None and self._is_believed(error):
                 self.ledger.mark(entry, "refused")
             raise
         finally:
@@ -129,12 +153,18 @@ class Guard:
         self._learn(result, entry)
         return result
 
+    def _is_believed(self, error: BaseException) -> bool:
+        """Adapters often call a timeout Unavailable, and each retry would then add to the bill."""
+        is_doubtful = isinstance(error, Unavailable) and not isinstance(error, RateLimited)
+        return isinstance(error, Rejected) and not (is_doubtful and self.keeper.billed)
+
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._creating.discard(task)
         if not task.cancelled():
             task.exception()
 
     def mark_removed(self, gone: Resource) -> None:
+        self.removed_places.add((gone if gone.name else self._own_ids[gone.id]).place)
         for entry in self.entries:
             known = entry.resource
             is_it = known.id == gone.id if gone.id else known.place == gone.place
@@ -180,7 +210,8 @@ class Guard:
         shown = list(self.keeper.shown_in(result))
         if entry is not None:
             # A reply that shows somebody else's resource does not make that ours.
-            if shown and shown[0].name and not self.owns(shown[0].name):
+            if shown and self.is_anothers(shown[0].name):
+                self.ledger.mark(entry, "misnamed", shown[0].id)
                 return
             self.ledger.mark(entry, "made", shown[0].id if shown else "")
             self._own_ids[entry.resource.id] = entry.resource

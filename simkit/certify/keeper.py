@@ -21,6 +21,12 @@ class Resource:
     units: float = 1  # How many of the config's resources it amounts to, for the price and the cap.
     counted: bool = True  # Whether it counts toward the cap on resources.
 
+    def __post_init__(self) -> None:
+        # An adapter may give a number or None, and the ledger must stay readable.
+        for name in ("name", "id"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, "" if given is None else str(given))
+
     @property
     def place(self) -> tuple[str, str, str]:
         return self.kind, self.scope, self.name
@@ -60,6 +66,10 @@ class Keeper:
         """As `find` for one, by another way if there is one."""
         return await self.find(port, [resource])
 
+    async def name_of(self, port: Any, resource_id: str) -> str:
+        """What the service calls the thing with this id, or "" if the port cannot ask."""
+        return ""
+
     async def remove(self, port: Any, resource: Resource) -> None:
         raise NotImplementedError
 
@@ -71,8 +81,11 @@ class KeeperById(Keeper):
         raise NotImplementedError
 
     def shown_in(self, result: Any) -> Iterable[Resource]:
-        items = result.items if isinstance(result, Page) else () if result is None else (result,)
-        return map(self.resource, items)
+        items = result.items if isinstance(result, Page) else (result,)
+        return (self.resource(item) for item in items if hasattr(item, "id"))
+
+    async def name_of(self, port: Any, resource_id: str) -> str:
+        return self.resource(await port.get(resource_id)).name
 
     async def find(self, port: Any, wanted: Sequence[Resource]) -> list[Resource]:
         names = {resource.name for resource in wanted}

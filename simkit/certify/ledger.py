@@ -17,7 +17,8 @@ from simkit.errors import InputError
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
 # "asked": no answer, so it may exist, now or later. "removed": the service accepted its removal.
-State = Literal["asked", "made", "refused", "removed"]
+# "misnamed": its id is that of something without the prefix, which is never touched.
+State = Literal["asked", "made", "misnamed", "refused", "removed"]
 
 
 def new_prefix() -> str:
@@ -57,7 +58,7 @@ class Entry:
 
     @property
     def may_exist(self) -> bool:
-        return self.state in ("asked", "made")
+        return self.state in ("asked", "made", "misnamed")
 
 
 class Ledger:
@@ -111,6 +112,11 @@ class Ledger:
         ]
         return ledger
 
+    @property
+    def is_being_written(self) -> bool:
+        """False for one that a later cleanup has read."""
+        return self._file.writable()
+
     def add(self, port: str, resource: Resource, now_s: float) -> Entry:
         entry = Entry(len(self.entries) + 1, port, resource, asked_s=now_s)
         self._append(_Line(entry.number, port, entry.state, resource))
@@ -121,7 +127,7 @@ class Ledger:
         entry.state = state
         entry.resource = replace(entry.resource, id=resource_id or entry.resource.id)
         try:
-            if self._file.writable():
+            if self.is_being_written:
                 self._append(_Line(entry.number, entry.port, state, entry.resource))
         except OSError:
             # The first line is enough for a cleanup, and a full disk must not stop this one.
