@@ -64,7 +64,8 @@ class Adapter:
     def redacted(self, text: str) -> str:
         for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
             text = text.replace(secret, "<secret>").replace(quote(secret, safe=""), "<secret>")
-        return text
+        # A reply can hold half a character, which no file can.
+        return text.encode(errors="backslashreplace").decode()
 
     async def aclose(self) -> None:
         pass

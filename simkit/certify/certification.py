@@ -14,6 +14,7 @@ from msgspec import structs
 
 from simkit.adapters import Adapter
 from simkit.certify.cleanup import Leftover
+from simkit.certify.discovery import opened
 from simkit.certify.ledger import Ledger
 from simkit.certify.plan import PortPlan
 from simkit.certify.results import AdapterFacts, Certificate, ClauseResult
@@ -59,7 +60,7 @@ class Certification:
 
     async def run(self, plans: Sequence[PortPlan]) -> list[Certificate]:
         """With no plans, it only cleans up."""
-        async with self._adapter:
+        async with opened(self._adapter):
             with _handling_signals(self._interrupt):
                 try:
                     results = [await self._clauses(plan) for plan in plans]

@@ -12,6 +12,7 @@ from simkit.ports.operations import PORT_NAMES
 if TYPE_CHECKING:
     from simkit.certify.keeper import Keeper
     from simkit.certify.trial import Trial
+    from simkit.search.outcome import Finding
 
 # It passes by returning, perhaps with a note for the certificate.
 Check = Callable[["Trial"], Awaitable[str | None]]
@@ -20,6 +21,14 @@ Sample = Callable[["Trial", Any], Awaitable[object]]
 
 class Broken(AssertionError):
     """The adapter, or the service behind it, did not keep the clause."""
+
+
+class BrokenRule(Broken):
+    """A scenario broke one of its suite's rules."""
+
+    def __init__(self, account: str, finding: Finding) -> None:
+        super().__init__(account)
+        self.finding = finding
 
 
 class Inconclusive(Exception):

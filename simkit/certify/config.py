@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from simkit.errors import InputError
 from simkit.faults.kinds import Seconds
@@ -35,6 +36,21 @@ class ResourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     minimum_billed_s: Seconds = 0.0
     page_size: _Count = 2  # The clause on paging makes one more than this.
     options: dict[str, Any] = {}  # For the contract.
+
+
+class _ContractOptions(msgspec.Struct, forbid_unknown_fields=True):
+    """What resource.options may hold. A mistake here would otherwise be blamed on the adapter."""
+
+    ssh_keys: list[str | int] | str | int = []
+    endpoint: dict[str, Any] = {}
+    service_account: _Text = "default"
+    gpus: _Count = 0
+    bucket: Annotated[str, msgspec.Meta(pattern=r"^[^/\s]+$")] = ""
+    lease_ttl_s: Annotated[float, msgspec.Meta(ge=2, le=86_400)] = 4.0
+    task_type: _Text = ""
+    framework: _Text = ""
+    strategy_id: _Text | int = ""
+    config_params: str = ""
 
 
 class Deadlines(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,4 +89,14 @@ def load_config(path: Path) -> Config:
             f"{path}: target.token: keep the token in an environment variable, "
             "and name that as target.token_variable"
         )
-    return convert(spelled_right(content, Config, str(path)), Config, str(path))
+    config = convert(spelled_right(content, Config, str(path)), Config, str(path))
+    options = _contract_options(config.resource.options, f"{path}: resource.options")
+    return replace(config, resource=replace(config.resource, options=options))
+
+
+def _contract_options(given: dict[str, Any], origin: str) -> dict[str, Any]:
+    options: dict[str, Any] = spelled_right(given, _ContractOptions, origin)
+    # A vendor's console shows a key's id as a number, and the port takes text.
+    if keys := convert(options, _ContractOptions, origin).ssh_keys:
+        options["ssh_keys"] = [str(key) for key in (keys if isinstance(keys, list) else [keys])]
+    return options

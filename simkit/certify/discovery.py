@@ -8,6 +8,9 @@ import importlib.metadata
 import importlib.util
 import os
 import re
+import typing
+import warnings
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import simkit.adapters
@@ -20,10 +23,16 @@ from simkit.fakes import load_model
 from simkit.faults.link import operations_of
 from simkit.ports import EndpointPort
 from simkit.search.loading import load
+from simkit.wire import Vendor
 
 ENTRY_POINT_GROUP = "simkit.adapters"
 _MARKERS = ("name-prefix", "tag", "label")
 _SHORTEST_NAME_LIMIT = 24
+_DECLARED_TYPES: dict[str, tuple[typing.Any, str]] = {
+    "max_name_length": (int, "a whole number"),
+    "features": (frozenset | set | tuple | list, 'a set, such as {"power"}'),
+    "token_variable": (str | None, "the name of an environment variable"),
+}
 _SECRET_OPTION = re.compile(r"secret|token|password|credential|_key$", re.IGNORECASE)
 
 
@@ -58,6 +67,13 @@ def _checked(found: object, reference: str) -> type[Adapter]:
         raise InputError(f"{reference} must declare its ports, as in ports = (MachinePort,)")
     if found.ownership not in (*_MARKERS, None):
         raise InputError(f"{reference}: ownership: {suggestion(str(found.ownership), _MARKERS)}")
+    for name, kind in _DECLARED_TYPES.items():
+        if not isinstance(getattr(found, name), kind[0]):
+            raise InputError(f"{reference}: {name} must be {kind[1]}")
+    stand_in = found.simulated_by
+    is_vendor = isinstance(stand_in, type) and issubclass(stand_in, Vendor)
+    if not (is_vendor or isinstance(stand_in, str | None)):
+        raise InputError(f"{reference}: simulated_by must be a subclass of simkit.wire.Vendor")
     if found.max_name_length < _SHORTEST_NAME_LIMIT:
         raise InputError(f"{reference}: a run needs names of {_SHORTEST_NAME_LIMIT} characters")
     known = {clause.feature for port in found.ports for clause in contract_of(port).clauses}
@@ -70,33 +86,64 @@ def _checked(found: object, reference: str) -> type[Adapter]:
 def build(adapter_class: type[Adapter], target: Target) -> Adapter:
     place = target.config.target
     settings = AdapterSettings(place.url, target.token, place.timeout_s, place.options)
-    try:
-        adapter = adapter_class(settings)
-    except AdapterError as error:
-        raise InputError(str(error)) from None
-    except Exception as error:
-        cause = str(error).replace(target.token, "<secret>") if target.token else str(error)
-        name = adapter_class.__name__
-        raise InputError(f"{name}(settings) raised {type(error).__name__}: {cause}") from None
-    if not hasattr(adapter, "secrets"):
-        raise InputError(f"{adapter_class.__name__}.__init__ must call super().__init__(settings)")
-    adapter.secrets |= {
+    secrets = {
         value
         for key, value in place.options.items()
         if isinstance(value, str) and _SECRET_OPTION.search(key)
     }
+    try:
+        adapter = adapter_class(settings)
+    except Exception as error:
+        said = str(error)
+        if not isinstance(error, AdapterError):
+            said = f"{adapter_class.__name__}(settings) raised {type(error).__name__}: {said}"
+        plain = Adapter(settings)
+        plain.secrets |= {os.environ.get(adapter_class.token_variable or "", "").strip(), *secrets}
+        raise InputError(plain.redacted(said)) from None
+    if not hasattr(adapter, "secrets"):
+        raise InputError(f"{adapter_class.__name__}.__init__ must call super().__init__(settings)")
+    adapter.secrets |= secrets
     for protocol in adapter.ports:
-        _check_port(adapter, protocol)
+        try:
+            _check_port(adapter, protocol)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(_trouble(adapter, "give its port and capabilities", error)) from None
     return adapter
+
+
+@contextlib.asynccontextmanager
+async def opened(adapter: Adapter) -> AsyncIterator[None]:
+    """`async with adapter`. One that cannot close must not cost a finished run its certificate."""
+    try:
+        await adapter.__aenter__()
+    except Exception as error:
+        raise InputError(_trouble(adapter, "open", error)) from None
+    try:
+        yield
+    finally:
+        try:
+            await adapter.__aexit__(None, None, None)
+        except Exception as error:
+            warnings.warn(_trouble(adapter, "close", error), stacklevel=1)
+
+
+def _trouble(adapter: Adapter, doing: str, error: Exception) -> str:
+    return adapter.redacted(f"{adapter.name} could not {doing}: {type(error).__name__}: {error}")
 
 
 def _check_port(adapter: Adapter, protocol: type) -> None:
     port, removals = adapter.port(protocol), sorted(contract_of(protocol).keeper.removals)
-    if hasattr(protocol, "capabilities") and getattr(port, "capabilities", None) is None:
-        raise InputError(f"{adapter.name} must declare the `capabilities` of {protocol.__name__}")
+    if wanted := getattr(protocol, "capabilities", None):
+        kind = typing.get_type_hints(wanted.fget)["return"]
+        if not isinstance(getattr(port, "capabilities", None), kind):
+            raise InputError(f"{adapter.name} must declare its `capabilities`, a {kind.__name__}")
     if not any(hasattr(port, method) for method in operations_of(protocol)):
         raise InputError(f"{adapter.name} has none of the methods of {protocol.__name__}")
-    if removals and not any(hasattr(port, method) for method in removals):
+    # A protocol's own methods do nothing, so one that is only inherited from it is missing.
+    own = [m for m in removals if getattr(type(port), m, None) is not getattr(protocol, m, ...)]
+    if removals and not any(hasattr(port, method) for method in own):
         raise InputError(f"{adapter.name} has no `{removals[0]}`, so it could not clean up")
 
 

@@ -1,23 +1,38 @@
-"""A certificate as JSON, as JUnit XML and as a page."""
+"""Certificates as JSON, as JUnit XML, as a page and as Markdown."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from xml.etree import ElementTree
 
 import msgspec
 
-from simkit.certify.results import Certificate, ClauseResult, cleanup_result, report
+from simkit.certify.results import Certificate, ClauseResult, cleanup_result, report, verdict
 from simkit.errors import InputError
+from simkit.report import markdown
 from simkit.report.page import render_page
-from simkit.report.terminal import printable
+from simkit.report.terminal import HOURS_PER_MONTH, printable
+from simkit.report.timeline import Lanes
 
 _TEMPLATE = Path(__file__).with_name("certificate.html")
+_TITLES = {"pass": "No new failure", "fail": "Failed", "inconclusive": "Inconclusive"}
+
+
+def is_report(path: Path) -> bool:
+    """Whether a run whose --out is its folder would write over it."""
+    patterns = ("report.json", "report.html", "junit.xml", "summary.md", "certificate-*")
+    return any(fnmatch(path.name.lower(), pattern) for pattern in patterns)
 
 
 def write_all(certificates: Sequence[Certificate], folder: Path) -> None:
-    files = {"report.json": to_json(report(certificates)), "junit.xml": to_junit(certificates)}
+    files = {
+        "report.json": to_json(report(certificates)),
+        "junit.xml": to_junit(certificates),
+        "report.html": to_report(certificates).encode(),
+        "summary.md": to_markdown(certificates),
+    }
     for certificate in certificates:
         stem = f"certificate-{certificate.port}"
         files[f"{stem}.json"] = to_json(certificate.as_json())
@@ -36,7 +51,60 @@ def to_json(document: object) -> bytes:
 
 def to_page(certificate: Certificate) -> str:
     title = f"{certificate.adapter.name}: the {certificate.port} port"
-    return render_page(_TEMPLATE, title=title, certificate=certificate)
+    return _page(title, [certificate], None)
+
+
+def to_report(certificates: Sequence[Certificate]) -> str:
+    """Every port on one page, which opens on the verdict."""
+    first, overall = certificates[0], verdict(certificates)
+    is_full = all(certificate.standing == "full" for certificate in certificates)
+    outcome = "Certified" if is_full else _TITLES[overall]
+    return _page(f"{outcome}: {first.adapter.name}, {_mode(first)}", certificates, overall)
+
+
+def _page(title: str, certificates: Sequence[Certificate], overall: str | None) -> str:
+    return render_page(
+        _TEMPLATE,
+        title=title,
+        certificates=certificates,
+        verdict=overall,
+        lanes=Lanes,
+        hours_per_month=HOURS_PER_MONTH,
+    )
+
+
+def _mode(certificate: Certificate) -> str:
+    return "live" if certificate.mode == "live" else "SIMULATED"
+
+
+def to_markdown(certificates: Sequence[Certificate]) -> bytes:
+    first, code, block = certificates[0], markdown.code, markdown.block
+    caveat = " This says nothing of the vendor's own service." * (first.mode == "simulated")
+    parts = [
+        f"## simkit certify {verdict(certificates).upper()}: {code(first.adapter.name)}\n",
+        f"**{_mode(first).upper()}**, against {code(first.target)}.{caveat}\n",
+        "".join(f"- The {c.port} port is **{c.standing}**: {c.totals}\n" for c in certificates),
+    ]
+    if left := [resource for certificate in certificates for resource in certificate.left]:
+        parts += ["### Left behind, and perhaps still billed\n", block(_lines(*left))]
+    rows = ["| Result | Clause | Note |", "|---|---|---|"]
+    for clause in (clause for certificate in certificates for clause in certificate.clauses):
+        if clause.status == "failed":
+            parts.append(f"### {code(clause.id)}{' (in the baseline)' * clause.known}\n")
+            parts.append(block(_lines(clause.text, clause.note, *_cost(clause), clause.command)))
+        elif clause.verdict == "inconclusive" and clause.note != "not selected":
+            note = code(clause.note.partition("\n")[0]).replace("|", "¦")
+            rows.append(f"| {clause.status} | {code(clause.id)} | {note} |")
+    return markdown.fitted(parts + [_lines(*rows)] * (len(rows) > 2))
+
+
+def _cost(clause: ClauseResult) -> list[str]:
+    usd_per_hour = clause.finding and clause.finding.usd_per_hour
+    return [f"The leak costs ${usd_per_hour:,.2f} an hour."] if usd_per_hour else []
+
+
+def _lines(*texts: str) -> str:
+    return "".join(f"{printable(text)}\n" for text in texts)
 
 
 def to_junit(certificates: Sequence[Certificate]) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from simkit.certify.discovery import find_adapter
+from simkit.certify.discovery import find_adapter, opened
 from simkit.certify.plan import PortPlan, clauses_of, make_plan
 from simkit.certify.session import Session
 from simkit.certify.setting import Request, named, prepared
@@ -47,7 +47,7 @@ def contract_tests(
                 target = named(setting, built, may_ask=False).target
                 plans = make_plan(built, target, live=live, suites=False)
                 with setting.begin_ledger(built, Path(out)) as ledger:
-                    async with built:
+                    async with opened(built):
                         session = Session(
                             built, target, ledger, live=live, allow_permanent=allow_permanent
                         )

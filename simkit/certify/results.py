@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from simkit.search.outcome import Verdict
+from simkit.search.outcome import Finding, Verdict
 
 FORMAT = 1
 Status = Literal["passed", "failed", "inconclusive", "skipped", "not-applicable"]
@@ -27,6 +27,7 @@ class ClauseResult(msgspec.Struct, frozen=True):
     known: bool = False  # Whether the baseline lists it.
     command: str = ""  # For a failure: what runs it alone.
     seconds: float = 0.0
+    finding: Finding | None = None  # For the page. In the other forms, the note tells its story.
 
     @property
     def verdict(self) -> Verdict:
@@ -76,7 +77,14 @@ class Certificate(msgspec.Struct, frozen=True):
 
     def as_json(self) -> dict[str, Any]:
         head = {"format": FORMAT, "verdict": self.verdict, "standing": self.standing}
-        return head | dict(msgspec.to_builtins(self))
+        body = msgspec.to_builtins(self)
+        for clause in body["clauses"]:
+            del clause["finding"]
+        return head | dict(body)
+
+    @property
+    def totals(self) -> str:
+        return ", ".join(f"{n} {status.replace('-', ' ')}" for status, n in self.counts.items())
 
 
 def verdict(certificates: Sequence[Certificate]) -> Verdict:

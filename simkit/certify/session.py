@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import time
+from dataclasses import replace
 from typing import Any
 
 from simkit.adapters import Adapter
 from simkit.certify.budget import Budget, CapReached
-from simkit.certify.clause import Broken, Clause, Inconclusive, NotApplicable, Skipped
+from simkit.certify.clause import Broken, BrokenRule, Clause, Inconclusive, NotApplicable, Skipped
 from simkit.certify.cleanup import Cleanup, Leftover
 from simkit.certify.contracts import contract_of
 from simkit.certify.guard import Forbidden, Guard
@@ -28,6 +29,7 @@ from simkit.ports import (
     Unauthorized,
     Unavailable,
 )
+from simkit.search.outcome import Finding, StoryLine
 
 _WATCH_S = 0.1
 _UNWIND_S = 30.0
@@ -99,12 +101,12 @@ class Session:
         guard.calls.clear()
         guard.cap_reached = None
         self._adapter.exchanges.clear()
-        status, note = await self._outcome(clause, trial)
+        status, note, finding = await self._outcome(clause, trial)
         exchange = self._exchange(guard) if status == "failed" else ()
         await self._sweep(guard, earlier)
-        note = self._adapter.redacted(note)[:_SHOWN_CHARACTERS]
         seconds = round(time.monotonic() - began_s, 3)
-        return _result(clause, status, note, exchange=exchange, seconds=seconds)
+        more = {"exchange": exchange, "seconds": seconds, "finding": finding}
+        return _result(clause, status, self._shown(note), **more)
 
     def clean_up(self) -> asyncio.Future[list[list[Leftover]]]:
         """What is left on each port."""
@@ -124,15 +126,17 @@ class Session:
         guard = self.guards[plan.contract.protocol]
         return Trial(self._adapter, guard, self._target, self._live, self._seed, plan.features)
 
-    async def _outcome(self, clause: Clause, trial: Trial) -> tuple[Status, str]:
+    async def _outcome(self, clause: Clause, trial: Trial) -> tuple[Status, str, Finding | None]:
         try:
-            return "passed", await self._watched(clause.check(trial)) or ""
+            return "passed", await self._watched(clause.check(trial)) or "", None
         except KitError:
             raise
         except Exception as error:
             if cut_short := self.stopped or trial.guard.cap_reached:
-                return "inconclusive", str(cut_short)
-            return _sorted(error, clause)
+                return "inconclusive", str(cut_short), None
+            if isinstance(error, BrokenRule):
+                return "failed", str(error), self._redacted(replace(error.finding, id=clause.id))
+            return *_sorted(error, clause), None
 
     async def _watched(self, work: Any) -> Any:
         """The result of `work`, unless a cap or a signal ends the run first."""
@@ -166,7 +170,22 @@ class Session:
         """Polling repeats itself, so a run of equal lines is shown once."""
         lines = [*guard.calls, *(f"> {line}" for line in self._adapter.exchanges)]
         kept = [line for line, before in zip(lines, ["", *lines], strict=False) if line != before]
-        return tuple(self._adapter.redacted(line)[:_SHOWN_CHARACTERS] for line in kept)
+        return tuple(map(self._shown, kept))
+
+    def _shown(self, text: str) -> str:
+        return self._adapter.redacted(text)[:_SHOWN_CHARACTERS]
+
+    def _redacted(self, finding: Finding) -> Finding:
+        def lines(story: tuple[StoryLine, ...]) -> tuple[StoryLine, ...]:
+            return tuple(replace(line, text=self._shown(line.text)) for line in story)
+
+        return replace(
+            finding,
+            message=self._shown(finding.message),
+            inputs=tuple(map(self._shown, finding.inputs)),
+            events=lines(finding.events),
+            history=lines(finding.history),
+        )
 
 
 def _sorted(error: Exception, clause: Clause) -> tuple[Status, str]:

@@ -24,6 +24,7 @@ class Target:
     server: Server | None = None
     # Jumps a simulated service's clock. It blocks.
     skip: Callable[[float], None] | None = None
+    usd_per_hour: float = 0.0  # What a simulated service pretends to charge for one resource.
 
 
 @contextlib.contextmanager
@@ -39,7 +40,9 @@ def served(
     """A built-in vendor by name, or a `Vendor` class, on a loopback server of its own."""
     name = vendor if isinstance(vendor, str) else vendor.name
     vendors = () if isinstance(vendor, str) else (vendor,)
-    with Server(load_model(model), vendors=vendors, time_scale=TIME_SCALE) as server:
+    world = load_model(model)
+    prices = {it.name: it.usd_per_hour for it in (*world.endpoints.gpus, *world.machines.sizes)}
+    with Server(world, vendors=vendors, time_scale=TIME_SCALE) as server:
         target = TargetConfig(f"{server.url}/{name}{path}", options=dict(options or {}))
         description = f"simkit's fake of the {name} protocol"
 
@@ -47,4 +50,5 @@ def served(
             server.run(lambda world: world.skip(seconds))
 
         config = Config(target=target, resource=resource)
-        yield Target(config, description, token, TIME_SCALE, server, skip)
+        price = prices.get(resource.size or "", 0.0)
+        yield Target(config, description, token, TIME_SCALE, server, skip, price)

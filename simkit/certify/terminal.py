@@ -72,10 +72,9 @@ class Terminal(Listener):
             if clause.verdict == "fail":
                 self._failure(clause)
         for certificate in certificates:
-            counts = (f"{n} {status.replace('-', ' ')}" for status, n in certificate.counts.items())
             subject = f"{certificate.adapter.name}, {certificate.port} port"
             line = f"{certificate.standing.upper()} ({certificate.mode}): {subject}"
-            self.say(f"\n{line}: {', '.join(counts)}", _STANDINGS[certificate.standing])
+            self.say(f"\n{line}: {certificate.totals}", _STANDINGS[certificate.standing])
             self.say(f"  against {certificate.target}")
             self.say(f"  {folder / f'certificate-{certificate.port}.html'}")
             if certificate.permanent:

@@ -39,6 +39,8 @@ def certify(request: Request, options: Options) -> ExitCode:
     stdout = sys.stdout
     terminal = Terminal(sys.stderr if options.json_only else stdout, live=request.live)
     known = failed_ids(options.baseline) if options.baseline else []
+    if options.ledger and files.is_report(options.ledger):
+        raise InputError(f"--ledger: a report could overwrite {options.ledger}; use another name")
     if options.failed:
         request = replace(request, only=[*request.only, *_last_failures(options.out)])
     # What an adapter prints must not end up in the JSON.
@@ -99,11 +101,11 @@ def _run(
             certificates = asyncio.run(run.run(plans))
             files.write_all(certificates, folder)
             terminal.summary(certificates, options.out)
+            if spent_usd := run.session.budget.spent_usd():
+                terminal.say(f"At the config's price, the run has cost about ${spent_usd:,.2f}.")
         finally:
             if run.left:
                 terminal.left_behind(run.left, ledger.path)
-    if spent_usd := run.session.budget.spent_usd():
-        terminal.say(f"At the config's price, the run has cost about ${spent_usd:,.2f}.")
     code = ExitCode.INTERRUPTED if run.interrupted else BY_VERDICT[results.verdict(certificates)]
     return code, results.report(certificates)
 

@@ -13,18 +13,22 @@ MAX_BYTES = 900_000
 def to_markdown(results: Sequence[ScenarioResult]) -> bytes:
     parts = [f"## simkit {headline(results)}\n"]
     for group in findings_by_cause(results):
-        parts.append(f"### {_code(group[0][0].cause or group[0][0].id)}\n")
-        parts += [_block(finding_text(finding, scenarios).plain) for finding, scenarios in group]
+        parts.append(f"### {code(group[0][0].cause or group[0][0].id)}\n")
+        parts += [block(finding_text(finding, scenarios).plain) for finding, scenarios in group]
     rows = ["| Verdict | Scenario | Runs | Notes |", "|---|---|--:|---|"]
     for result in sorted(results, key=lambda result: result.outcome.verdict == "pass"):
         outcome = result.outcome
         notes = [*outcome.notes, *(f"accepted: {finding.id}" for finding in result.accepted)]
-        cells = (_code(result.name), f"{outcome.runs:,}", " ".join(map(_code, notes)))
+        cells = (code(result.name), f"{outcome.runs:,}", " ".join(map(code, notes)))
         rows.append(
             f"| {outcome.verdict} | " + " | ".join(it.replace("|", "¦") for it in cells) + " |"
         )
+    return fitted([*parts, "\n".join(rows) + "\n"])
+
+
+def fitted(parts: Sequence[str]) -> bytes:
     document = b""
-    for part in [*parts, "\n".join(rows) + "\n"]:
+    for part in parts:
         if len(document) + len(data := f"{part}\n".encode()) > MAX_BYTES:
             return document + b"The rest does not fit here. See report.html.\n"
         document += data
@@ -35,10 +39,10 @@ def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     line = " ".join(printable(text).split())
     return f"{_fence(line, 1)} {line} {_fence(line, 1)}"
 
 
-def _block(text: str) -> str:
+def block(text: str) -> str:
     return f"{_fence(text, 3)}text\n{text}{_fence(text, 3)}\n"

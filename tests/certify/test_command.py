@@ -10,6 +10,7 @@ import threading
 import pytest
 from typer.testing import CliRunner
 
+from simkit.adapters import HttpAdapter
 from simkit.cli.app import app
 from simkit.ports import MachinePort, MachineSpec
 from simkit.wire.server import Server
@@ -62,6 +63,41 @@ class Vague(TinyCloud):
     features = frozenset({"powr"})
 
 
+class Wordy(TinyCloud):
+    max_name_length = "63"
+
+
+class Untyped(TinyCloud):
+    capabilities = {"visibility_delay_s": 5}  # noqa: RUF012
+
+
+class Inherits(MachinePort, HttpAdapter):
+    name, ports, capabilities = "inherits", (MachinePort,), TinyCloud.capabilities
+    simulated_by = TinyCloud.simulated_by
+
+
+class CannotStart(TinyCloud):
+    def __init__(self, settings):
+        raise ValueError(f"bad key {os.environ['TINY_CLOUD_TOKEN']}")
+
+
+class CannotSignIn(TinyCloud):
+    async def __aenter__(self):
+        raise ValueError(f"bad key {self.token}")
+
+
+class CannotClose(TinyCloud):
+    async def aclose(self):
+        await super().aclose()
+        raise ValueError(f"bad key {self.token}")
+
+
+class NeedsAKey(TinyCloud):
+    async def create(self, spec):
+        assert spec.ssh_keys == ("4711",)
+        return await super().create(spec)
+
+
 class NoStandIn(in_memory()):
     pass
 
@@ -101,7 +137,7 @@ def test_a_simulated_run_says_so_in_every_form(folder):
     assert result.exit_code == 3
     assert result.stdout.startswith("SIMULATED") and "PARTIAL (simulated)" in result.stdout
     written = sorted((folder / "reports/latest").iterdir())
-    assert len(written) == 5 and all("simulated" in path.read_text().lower() for path in written)
+    assert len(written) == 7 and all("simulated" in path.read_text().lower() for path in written)
 
 
 def test_without_live_the_configs_endpoint_is_not_touched(server):
@@ -140,7 +176,7 @@ def test_a_failure_its_command_only_the_failures_and_a_baseline(server, folder):
 def test_what_is_left_is_listed_and_cleanup_finishes_it(server):
     theirs = server.run(lambda w: w.services.truth(MachinePort).create(MachineSpec("a", SIZE, "b")))
     result = live(own("NeverDestroys"), "--only", ONE, "--ledger", "ledger")
-    assert result.exit_code == 1 and "LEFT BEHIND" in result.stdout
+    assert result.exit_code == 1 and "LEFT BEHIND" in result.stdout.partition("has cost")[2]
     assert simkit("cleanup", "ledger").exit_code == 1
     cleaned = simkit("cleanup", "ledger", "--adapter", EXAMPLE)
     assert cleaned.exit_code == 0 and "removed sk-" in cleaned.stdout
@@ -176,6 +212,12 @@ def test_ctrl_c_cleans_up_and_still_writes_a_certificate(server, folder):
         (["runpd"], "Did you mean 'runpod'"),
         (["json:loads"], "not a subclass of simkit.adapters.Adapter"),
         ([own("Vague")], "Did you mean 'power'"),
+        ([own("Wordy")], "max_name_length must be a whole number"),
+        ([own("Untyped")], "a MachineCapabilities"),
+        ([own("Inherits")], "has no `destroy`"),
+        ([own("CannotStart"), "--live", "--config", "c.toml"], "ValueError: bad key <secret>"),
+        ([own("CannotSignIn"), "--live", "--config", "c.toml"], "ValueError: bad key <secret>"),
+        ([EXAMPLE, "--ledger", "reports/latest/report.json"], "a report could overwrite"),
         ([own("NoStandIn")], "has no simulated service"),
         ([own("Unmarked"), "--live", "--config", "c.toml"], "no `ownership` marker"),
         ([EXAMPLE, "--live"], "--live needs --config"),
@@ -190,6 +232,19 @@ def test_bad_usage_is_refused_before_anything_is_sent(arguments, message, server
     result = simkit("certify", *arguments)
     assert result.exit_code == 2 and message in result.stderr
     assert server.run(lambda world: world.kernel.history) == []
+
+
+def test_an_adapter_that_cannot_close_still_gets_its_certificate(server):
+    with pytest.warns(UserWarning, match="could not close: ValueError: bad key <secret>"):
+        result = live(own("CannotClose"), "--only", ONE)
+    assert result.exit_code == 3 and "1 passed" in result.stdout
+
+
+def test_the_configs_ssh_keys_go_with_every_create_as_text(server, folder):
+    config = (folder / "c.toml").read_text()
+    (folder / "c.toml").write_text(config.replace("image", "options.ssh_keys = [4711]\nimage"))
+    result = live(own("NeedsAKey"), "--only", ONE, "--only", "deploy-pipeline/cancellation")
+    assert "2 passed" in result.stdout
 
 
 def test_a_service_that_is_not_there_is_bad_input_and_no_failure_of_the_adapter(folder):

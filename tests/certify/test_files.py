@@ -47,6 +47,9 @@ def test_version_1_of_each_format_still_opens():
         ("[caps]\nresorces = 1", "Did you mean 'resources'"),
         ('[target]\nToken = "hunter2"', "target.token_variable"),
         ("[deadlines]\npoll_s = 0", "deadlines.poll_s"),
+        ("[resource.options]\nssh_key = 1", "resource.options: .*Did you mean 'ssh_keys'"),
+        ("[resource.options]\nlease_ttl_s = 1", "resource.options: lease_ttl_s"),
+        ('[resource.options]\nbucket = "s3://weights"', "resource.options: bucket"),
         ("target = 3", "target: Expected a table"),
     ],
 )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from simkit.certify.suites.line import Line
+from simkit.certify.suites.timings import price_of
 from simkit.certify.suites.view import Observed, View, every_page
 from simkit.core.resources.drift import drifted_fields
 from simkit.fakes.world import World
@@ -47,7 +48,7 @@ class ObservedEndpoints(Observed, View[Endpoint]):
         return endpoint.config.name if endpoint else None
 
     def usd_per_hour(self, endpoint_id: str) -> float:
-        return self._resource.usd_per_hour or 0.0
+        return price_of(self.line.trial)
 
     def create(self, config: EndpointConfig) -> Endpoint:
         return self._written(config, "create")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from simkit.certify.suites.line import Line
+from simkit.certify.suites.timings import price_of
 from simkit.certify.suites.view import Observed, View, every_page
 from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.world import World
@@ -65,7 +66,7 @@ class ObservedMachines(Observed, View[Machine]):
         return machines
 
     def usd_per_hour(self, machine_id: str) -> float:
-        return self._resource.usd_per_hour or 0.0
+        return price_of(self.line.trial)
 
     def create(self, spec: MachineSpec) -> Machine:
         sent = replace(
@@ -73,6 +74,7 @@ class ObservedMachines(Observed, View[Machine]):
             name=self.line.scope + spec.name,
             image=self._resource.image or spec.image,
             region=self._resource.region,
+            ssh_keys=self._resource.options.get("ssh_keys", ()),
             # A real machine would run the script, and pull an image that is only an example.
             user_data="",
         )

@@ -10,7 +10,7 @@ from itertools import islice
 from random import Random
 from typing import Any
 
-from simkit.certify.clause import Broken, Inconclusive, NotApplicable
+from simkit.certify.clause import BrokenRule, Inconclusive, NotApplicable
 from simkit.certify.suites.line import Line, Outside
 from simkit.certify.suites.timings import has_virtual_time, model_for
 from simkit.certify.suites.view import Observed
@@ -105,7 +105,9 @@ class _Player:
                 self._passed.append(run)
                 return run
             if not (trouble := self._lines[-1].trouble):
-                raise Broken(_account(run))
+                # A run on an adapter is not shrunk, and no token could replay it.
+                told = replace(story.finding(self._job, run), token="", needs="")
+                raise BrokenRule(_account(run), told)
             choices = Choices()
         raise Inconclusive(f"the service upset the run: {trouble}. Then {_account(run)}")
 

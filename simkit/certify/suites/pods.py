@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from simkit.certify.suites.line import Line
+from simkit.certify.suites.timings import price_of
 from simkit.certify.suites.view import Observed, View, every_page
 from simkit.fakes.indexes import GroupsOf, Members
 from simkit.fakes.world import World
@@ -49,7 +50,7 @@ class ObservedPods(Observed, View[Pod]):
         return next((p for p in self.live() if (p.namespace, p.name) == (namespace, name)), None)
 
     def usd_per_hour(self, pod: Pod) -> float:
-        return self._resource.usd_per_hour or 0.0
+        return price_of(self.line.trial)
 
     def create(self, pod: Pod) -> Pod:
         name = self._real_name(pod.namespace, pod.name)

@@ -1,11 +1,8 @@
 """The model that a suite runs under on top of an adapter. Only numbers change, and no rule."""
 
-import math
-
 from msgspec.structs import replace
 
 from simkit.certify.trial import Trial
-from simkit.errors import InputError
 from simkit.fakes.endpoints import GpuType
 from simkit.fakes.model import Model, load_model
 from simkit.faults.kinds import Bounds
@@ -24,6 +21,12 @@ _POLL_S = 60.0
 def has_virtual_time(trial: Trial) -> bool:
     """Whether the service's clock jumps with the run's, so that a long wait costs nothing."""
     return not trial.live and trial.pace.skip is not None
+
+
+def price_of(trial: Trial) -> float:
+    """Of one resource for an hour: the config's or, on a simulated target, its model's."""
+    given = trial.config.resource.usd_per_hour
+    return trial.target.usd_per_hour if given is None else given
 
 
 def model_for(trial: Trial) -> Model:
@@ -54,7 +57,7 @@ def _with_the_configs_resources(model: Model, trial: Trial) -> Model:
 
 
 def _for_the_real_clock(model: Model, trial: Trial) -> Model:
-    ttl_s = _lease_ttl_s(trial)
+    ttl_s = float(trial.config.resource.options.get("lease_ttl_s", _LEASE_TTL_S))
     bounds = Bounds(
         outage_s=0.5,
         rate_limit_s=0.5,
@@ -88,10 +91,3 @@ def _calm_s(trial: Trial) -> float:
     request_s = trial.config.deadlines.ready_s + 8 * delay_s + 20
     # Two pods may boot one after the other. Elsewhere a request, boot included, gets a quarter.
     return (2 if protocol is PodPort else 4) * request_s
-
-
-def _lease_ttl_s(trial: Trial) -> float:
-    ttl_s = trial.config.resource.options.get("lease_ttl_s", _LEASE_TTL_S)
-    if type(ttl_s) not in (int, float) or not 2 <= ttl_s < math.inf:
-        raise InputError(f"resource.options.lease_ttl_s must be 2 seconds or more, not {ttl_s!r}")
-    return float(ttl_s)
