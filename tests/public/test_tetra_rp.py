@@ -43,8 +43,8 @@ CONFIRMED_CAUSES = {
     "a failed load or save is passed over": rf"{LOST}:.*disk-(error|full)@",
     "state is read once and never merged": rf"({LOST}|gone-means-gone):.*:2p",
     "changes on the server are not looked for": r"drift-converges:.*server-change",
+    # A kill before anything is read only leaves the race to the callers that come next.
     **(
-        # A kill before anything is read only leaves the race to the callers that come next.
         {"callers do not share a deploy": r"one-live-per-name:(no-faults|kill@disk.stat):1p"}
         if IS_OLD
         else {
