@@ -35,8 +35,8 @@ class Moment:
     delay_s: float
 
     @classmethod
-    def drawn(cls, random):
-        call = random.choice(list(SYSTEM_CALLS))
+    def drawn(cls, random, never_called=()):
+        call = random.choice([call for call in SYSTEM_CALLS if call not in never_called])
         nth = random.randint(1, SYSTEM_CALLS[call])
         delay_s = random.choice([0, random.uniform(0, 0.02)])
         return cls(call, random.choice(["c_call", "c_return"]), nth, delay_s)

@@ -47,14 +47,14 @@ def kill_often(kind, url, folder, store_class=FileStore):
             (home := folder / str(number)).mkdir()
             with contextlib.closing(Journal(home / "journal")) as journal:
                 victim = kind(control, url, home, journal, BOUNDS, store_class, left_behind)
-                play_round(victim, Random(number))
+                play_round(victim, Random(number), getattr(store_class, "never_calls", ()))
     return left_behind
 
 
-def play_round(victim, random):
+def play_round(victim, random, never_called):
     for _ in range(KILLS_IN_A_ROUND):
         own = Random(random.random())
-        kill_during(lambda own=own: victim.work(own), Moment.drawn(random))
+        kill_during(lambda own=own: victim.work(own), Moment.drawn(random, never_called))
         asyncio.run(victim.judge())
     asyncio.run(victim.recover())
 
@@ -73,6 +73,8 @@ def test_no_state_is_lost_and_there_is_no_duplicate_or_orphan(kind, requests, ur
 
 
 class WritesInPlace(FileStore):
+    never_calls = ("fsync", "replace")
+
     async def write(self, document):
         with open(str(self), "wb") as file:
             file.write(document)
