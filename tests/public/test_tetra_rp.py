@@ -40,7 +40,7 @@ CONFIRMED_CAUSES = {
     "nothing is written before a create": rf"{LOST}:.*(lost-reply|kill-after|cancel)@\w+.create",
     "a failed health check means gone": rf"{LOST}:.*(error|outage|stale-read)@\w+.(get|update)",
     "state is overwritten in place": r"state-survives-crash:.*(kill@disk|power-failure)",
-    "a failed load or save is passed over": rf"{LOST}:.*disk-(error|full)@",
+    "a failed load or save is passed over": rf"({LOST}|gone-means-gone):.*disk-(error|full)@",
     "state is read once and never merged": rf"({LOST}|gone-means-gone):.*:2p",
     "changes on the server are not looked for": r"drift-converges:.*server-change",
     # A kill before anything is read only leaves the race to the callers that come next.
