@@ -51,7 +51,7 @@ class Declaration:
         model: ModelSource | None = None,
         fixtures: Mapping[str, Any] | None = None,
     ) -> Job:
-        subject_name = subject if isinstance(subject, str) else None
+        subject_name = loading.portable_reference(subject) if isinstance(subject, str) else None
         chosen = load_subject(subject) if isinstance(subject, str) else subject
         if chosen is not None and subject_name is None:
             subject_name = loading.reference_to(chosen)

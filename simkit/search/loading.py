@@ -62,6 +62,11 @@ def reference_to(target: Any) -> str:
     return f"{place}:{target.__qualname__}"
 
 
+def portable_reference(reference: str) -> str:
+    place, _, name = reference.rpartition(":")
+    return f"{portable_path(place)}:{name}" if os.path.isabs(place) else reference
+
+
 def portable_path(path: str | os.PathLike[str]) -> str:
     """The path as a token records it: the same on another machine, where that can be."""
     absolute = Path(os.path.abspath(path))

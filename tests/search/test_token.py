@@ -2,6 +2,7 @@ import base64
 import datetime
 import enum
 import json
+import re
 import zlib
 from collections import namedtuple
 from pathlib import Path
@@ -14,7 +15,8 @@ import simkit
 from simkit.search import plain, token
 from tests.stock import scenarios
 
-SAMPLE = (Path(__file__).parent.parent / "samples" / "token-v1.txt").read_text().strip()
+ROOT = Path(__file__).parents[2]
+SAMPLE = (ROOT / "tests/samples/token-v1.txt").read_text().strip()
 Pair = namedtuple("Pair", "left right")
 Colour = enum.Enum("Colour", "RED GREEN")
 
@@ -29,6 +31,20 @@ def test_a_stored_token_still_finds_its_bug():
     scenario = scenarios("drift-redeploy")["test_every_call_can_fail"]
     outcome = simkit.replay(scenario, SAMPLE)
     assert outcome.failure.id == "one-live-per-name:lost-reply@endpoints.create:1p"
+
+
+def test_a_subject_named_by_its_full_path_is_found_from_another_checkout():
+    relative = "scenarios/examples/naive_deployer.py:NaiveSubject"
+    scenario = scenarios("drift-redeploy")["test_every_call_can_fail"]
+    outcome = simkit.explore(scenario, subject=f"{ROOT}/{relative}", shrink=False)
+    assert token.decode(outcome.failure.token).subject == relative
+
+
+def test_no_published_token_holds_a_full_path():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("reports/*.md")]
+    found = [text for page in pages for text in re.findall(r"sk1_[\w-]{40,}", page.read_text())]
+    assert found
+    assert [it for it in map(token.decode, found) if re.search(r"['\"]/", repr(it))] == []
 
 
 def test_any_single_change_to_a_token_is_noticed():
