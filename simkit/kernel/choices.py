@@ -8,6 +8,7 @@ step and leave the schedule of the others alone.
 from __future__ import annotations
 
 import _random
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -91,6 +92,12 @@ class UniformChoices(Choices):
         # random.Random gives the same numbers, and takes twice as long to make.
         self._random = _random.Random(seed).random
 
+    def pick(self, units: Sequence[object]) -> int:
+        # As `choose` does, less two calls on the hottest path.
+        choice = int(self._random() * len(units))
+        self._made[-1].append(choice)
+        return choice
+
     def _decide(self, count: int) -> int:
         return int(self._random() * count)
 
@@ -114,7 +121,7 @@ class PriorityChoices(UniformChoices):
         if self._fair:
             return self.choose(len(units))
         priorities = self._priorities
-        best, highest = 0, float("-inf")
+        best, highest = 0, -math.inf
         for index, unit in enumerate(units):
             priority = priorities.get(unit)
             if priority is None:

@@ -73,6 +73,7 @@ class Machine:
         home = os.fsencode(self._root)
         self._environ = {k: v for k, v in os.environb.items() if _is_inherited(k)}
         self._environ |= {b"HOME": home, b"TMPDIR": home}
+        self._seed_random = random.seed
         random_state = random.getstate()
         patches.on_undo(lambda: random.setstate(random_state))
         if numpy_random := sys.modules.get("numpy.random"):
@@ -102,7 +103,7 @@ class Machine:
         kernel = Kernel(self._root, choices, entropy)
         kernel.tracer = Tracer(kernel) if traced else None
         scenario = prepare(kernel)
-        random.seed(entropy)
+        self._seed_random(entropy)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(entropy % 2**32)
         outside = _Outside(kernel.disk.real_cwd)
@@ -147,7 +148,8 @@ class _Outside:
         self._trace = sys.gettrace()
         self._print = builtins.print
         self._collecting = gc.isenabled()
-        asyncio._set_running_loop(None)
+        if self._loop is not None:
+            asyncio._set_running_loop(None)
         # A finalizer that reached a seam would do so at a different step in each run.
         gc.disable()
 
@@ -155,7 +157,8 @@ class _Outside:
         os.environ._data = os.environb._data = self.environ  # type: ignore[attr-defined]
         os.chdir(self._cwd)
         sys.argv = self._argv
-        asyncio._set_running_loop(self._loop)
+        if self._loop is not asyncio._get_running_loop():
+            asyncio._set_running_loop(self._loop)
         if traced:
             sys.settrace(self._trace)
             builtins.print = self._print
@@ -203,8 +206,8 @@ def _tear_down(kernel: Kernel) -> None:
     for process in kernel.incarnations:
         process.die()
     first, *others = kernel.incarnations
-    tasks = [task for event_loop in first.loops for task in event_loop.tasks]
-    if not others and len(first.strands) == 1 and all(task.done() for task in tasks):
+    pending = [task for event_loop in first.loops for task in event_loop.tasks if not task.done()]
+    if not others and len(first.strands) == 1 and not pending:
         first.unwind_tasks(kernel.main)
         return
     with warnings.catch_warnings():

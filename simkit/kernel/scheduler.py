@@ -167,6 +167,8 @@ class Kernel:
 
     def withdraw(self, process: Incarnation) -> list[Strand]:
         """Take a process's strands out of the running, and return those that could have run."""
+        if not self._runnable:
+            return []
         taken = [strand for strand in self._runnable if strand.process is process]
         self._runnable[:] = [strand for strand in self._runnable if strand.process is not process]
         return taken

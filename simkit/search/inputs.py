@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -67,7 +68,7 @@ class InputSpace:
     explicit: Sequence[Mapping[str, Any]] = ()
     steps: Any = None  # A strategy for lists, or a RuleBasedStateMachine that fills `self.steps`.
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         return [*self.given, *["steps"] * (self.steps is not None)]
 
