@@ -1,4 +1,4 @@
-"""Reads the ids of failed clauses, from an earlier run's JSON or a list that a person keeps."""
+"""Failed clauses: those that `--accept` takes in, and those of an earlier run for `--failed`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from simkit.certify.results import FORMAT
+from simkit.certify.results import FORMAT, Certificate
 from simkit.errors import InputError
 from simkit.text_files import UnreadableText, read_text
 
@@ -20,12 +21,20 @@ class _Clause(msgspec.Struct):
     status: str
 
 
-class _Results(msgspec.Struct):
+class _Header(msgspec.Struct):
+    format: int = FORMAT
+
+
+class _Results(_Header):
     """A certificate, or a report with several."""
 
-    format: int = FORMAT
     clauses: list[_Clause] | None = None
     certificates: list[_Results] | None = None
+
+
+def with_failures_accepted(certificate: Certificate) -> Certificate:
+    clauses = (replace(c, known=True) if c.status == "failed" else c for c in certificate.clauses)
+    return replace(certificate, clauses=tuple(clauses))
 
 
 def failed_ids(path: Path) -> list[str]:
@@ -38,11 +47,11 @@ def failed_ids(path: Path) -> list[str]:
 
 def _from_json(text: str, path: Path) -> list[str]:
     try:
+        if (version := msgspec.json.decode(text, type=_Header).format) != FORMAT:
+            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
         results = msgspec.json.decode(text, type=_Results)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a certificate or a report of one: {error}") from None
-    if results.format != FORMAT:
-        raise InputError(f"{path} has format {results.format}; this simkit reads {FORMAT}")
     if results.clauses is None and results.certificates is None:
         raise InputError(f"{path} was not written by `simkit certify`")
     parts = [results, *(results.certificates or ())]

@@ -35,9 +35,11 @@ def certify(
         bool, typer.Option("--failed", help="Only the clauses that failed in the report in --out.")
     ] = False,
     baseline: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Known failures: an earlier certificate, or ids."),
+        Path | None, typer.Option(metavar="FILE", help="Clauses whose failure is accepted.")
     ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Add the clauses that fail to the baseline.")
+    ] = False,
     allow_permanent: Annotated[
         bool, typer.Option("--allow-permanent", help="Live, make tasks, which cannot be deleted.")
     ] = False,
@@ -55,5 +57,5 @@ def certify(
     # A plan for a config is a plan for the endpoint in it.
     live = live or (dry_run and config is not None)
     request = Request(adapter, config, live, seed, allow_permanent, only or ())
-    options = certifying.Options(out, json, dry_run, failed, baseline, ledger)
+    options = certifying.Options(out, json, dry_run, failed, baseline, accept, ledger)
     finish(lambda: certifying.certify(request, options))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from simkit.certify import files, results
-from simkit.certify.baseline import failed_ids
+from simkit.certify.baseline import failed_ids, with_failures_accepted
 from simkit.certify.certification import Certification
 from simkit.certify.contracts import contract_of
 from simkit.certify.ledger import Ledger
@@ -23,6 +23,7 @@ from simkit.certify.terminal import Terminal
 from simkit.cli.exit_codes import BY_VERDICT, ExitCode
 from simkit.cli.options import prepare_folder
 from simkit.errors import InputError
+from simkit.report.baseline import Baseline
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,16 @@ class Options:
     dry_run: bool = False
     failed: bool = False
     baseline: Path | None = None
+    accept: bool = False
     ledger: Path | None = None
 
 
 def certify(request: Request, options: Options) -> ExitCode:
     stdout = sys.stdout
     terminal = Terminal(sys.stderr if options.json_only else stdout, live=request.live)
-    known = failed_ids(options.baseline) if options.baseline else []
+    if options.accept and options.baseline is None:
+        raise InputError("--accept needs a file to write to: add --baseline FILE")
+    baseline = Baseline(options.baseline, accepts_all=options.accept) if options.baseline else None
     if options.ledger and files.is_report(options.ledger):
         raise InputError(f"--ledger: a report could overwrite {options.ledger}; use another name")
     if options.failed:
@@ -48,7 +52,7 @@ def certify(request: Request, options: Options) -> ExitCode:
         if options.dry_run:
             code, document = _dry_run(setting, terminal)
         else:
-            code, document = _run(setting, options, known, terminal)
+            code, document = _run(setting, options, baseline, terminal)
     if options.json_only:
         stdout.buffer.write(files.to_json(document))
         stdout.flush()
@@ -86,7 +90,7 @@ def _plan_as_json(setting: Setting, plans: Sequence[PortPlan]) -> dict[str, Any]
 
 
 def _run(
-    setting: Setting, options: Options, known: Sequence[str], terminal: Terminal
+    setting: Setting, options: Options, baseline: Baseline | None, terminal: Terminal
 ) -> tuple[ExitCode, dict[str, Any]]:
     adapter, request, folder = setting.adapter(), setting.request, options.out.absolute()
     plans = make_plan(adapter, setting.target, request.only, live=request.live)
@@ -96,9 +100,11 @@ def _run(
         terminal.heading(setting)
         if request.live:
             terminal.say(f"If this run is killed: simkit cleanup {shlex.quote(str(ledger.path))}")
-        run = Certification(setting, adapter, ledger, terminal, known)
+        run = Certification(setting, adapter, ledger, terminal, baseline.ids if baseline else ())
         try:
             certificates = asyncio.run(run.run(plans))
+            if options.accept:
+                certificates = [*map(with_failures_accepted, certificates)]
             files.write_all(certificates, folder)
             terminal.summary(certificates, options.out)
             if spent_usd := run.session.budget.spent_usd():
@@ -106,6 +112,8 @@ def _run(
         finally:
             if run.left:
                 terminal.left_behind(run.left, ledger.path)
+    if baseline is not None:
+        baseline.add(c.id for it in certificates for c in it.clauses if c.status == "failed")
     code = ExitCode.INTERRUPTED if run.interrupted else BY_VERDICT[results.verdict(certificates)]
     return code, results.report(certificates)
 

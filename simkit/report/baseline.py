@@ -1,4 +1,4 @@
-"""A file of the findings that a project has accepted for now, so that only new ones fail it."""
+"""The findings and failed clauses that a project accepts for now, so that only new ones fail it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ import msgspec
 from simkit.errors import InputError
 from simkit.report.results import ScenarioResult
 from simkit.text_files import read_text
-from simkit.toml_files import MAX_BYTES, convert, read_toml, spelled_right
+from simkit.toml_files import MAX_BYTES, convert, key_of, read_toml, spelled_right
 
 FORMAT = 1
-_HEADER = f"""# Findings that do not fail simkit: each id, and why it is accepted.
+_HEADER = f"""# What does not fail simkit: each finding's or clause's id, and why it is accepted.
 format = {FORMAT}
 
 [accepted]
@@ -36,10 +36,7 @@ class Baseline:
         self.ids: set[str] = set()
         self._accepts_all = accepts_all
         if path.exists() or not accepts_all:
-            content = spelled_right(read_toml(path), _File, str(path))
-            if type(version := content.get("format")) is int and version != FORMAT:
-                raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
-            self.ids = set(convert(content, _File, str(path)).accepted)
+            self.ids = set(_read(path).accepted)
 
     def apply(self, result: ScenarioResult) -> ScenarioResult:
         outcome = result.outcome
@@ -67,6 +64,15 @@ class Baseline:
             self.path.write_text(text, encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None
+
+
+def _read(path: Path) -> _File:
+    content = read_toml(path)
+    # The version comes first, because a newer file has keys that would pass for mistakes.
+    for key, version in content.items():
+        if key_of(key) == "format" and type(version) is int and version != FORMAT:
+            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
+    return convert(spelled_right(content, _File, str(path)), _File, str(path))
 
 
 def _lists(text: str, ids: list[str]) -> bool:

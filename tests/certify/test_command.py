@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import threading
+import tomllib
 
 import pytest
 from typer.testing import CliRunner
@@ -19,6 +20,7 @@ from tests.certify.rig import EXAMPLE, ROOT, SIZE, TinyCloud, in_memory
 TOKEN = "tiny-secret-81c4d2"
 ONE = "machines.create.returns-what-was-asked"
 PAGES = "machines.list.every-page"
+BASELINE = ROOT / "tests/samples/certify/baseline-v1.toml"
 CONFIG = f"""
 [target]
 url = "{{url}}/tiny-cloud"
@@ -50,6 +52,10 @@ class OnePage(TinyCloud):
 class NeverDestroys(TinyCloud):
     async def destroy(self, machine_id):
         pass
+
+
+class Careless(OnePage, NeverDestroys):
+    pass
 
 
 class Interrupts(TinyCloud):
@@ -162,15 +168,45 @@ def test_a_failure_its_command_only_the_failures_and_a_baseline(server, folder):
     (failure,) = [failure for part in report["scenarios"] for failure in part["failures"]]
     (failed,) = [c for c in report["certificates"][0]["clauses"] if c["status"] == "failed"]
     assert failure["id"] == PAGES and "> GET /boxes: 200" in failed["exchange"]
-    (folder / "known.json").write_text(first.stdout)
 
-    again = live(own("OnePage"), "--failed", "--baseline", "known.json", "--json")
+    again = live(own("OnePage"), "--failed", "--baseline", BASELINE, "--json")
     (certificate,) = json.loads(again.stdout)["certificates"]
     tried = [c for c in certificate["clauses"] if c["status"] in ("passed", "failed")]
     assert [(c["id"], c["known"]) for c in tried] == [(PAGES, True)]
     assert (again.exit_code, certificate["standing"]) == (3, "failed")
     assert shlex.split(certificate["command"]) == shlex.split(failure["command"])
     assert not any(TOKEN in path.read_text() for path in (folder / "reports/latest").iterdir())
+
+
+def test_accept_adds_only_what_failed_to_the_file_that_check_uses(server, folder):
+    findings = (ROOT / "tests/samples/baseline-v1.toml").read_text()
+    (known := folder / "known.toml").write_text(findings)
+    run = (own("OnePage"), "--only", PAGES, "--only", ONE, "--baseline", known)
+    assert live(*run).exit_code == 1
+    assert live(*run, "--accept", "--dry-run").exit_code == 0 and known.read_text() == findings
+
+    accepting = live(*run, "--accept", "--json")
+    (certificate,) = json.loads(accepting.stdout)["certificates"]
+    assert (accepting.exit_code, certificate["standing"]) == (3, "failed")
+    assert [clause["id"] for clause in certificate["clauses"] if clause["known"]] == [PAGES]
+    assert known.read_text() == f'{findings}"{PAGES}" = ""\n'
+
+
+def test_accept_starts_a_baseline_and_never_forgives_what_is_left(server, folder):
+    result = live(own("Careless"), "--only", PAGES, "--baseline", "new.toml", "--accept")
+    assert result.exit_code == 1 and "LEFT BEHIND" in result.stdout
+    written = tomllib.loads((folder / "new.toml").read_text())
+    assert written == {"format": 1, "accepted": {PAGES: ""}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--accept"], "add --baseline FILE"), (["--baseline", "absent.toml"], "cannot read")],
+)
+def test_a_missing_baseline_stops_the_run_before_anything_is_sent(server, flags, words):
+    result = live(EXAMPLE, *flags)
+    assert result.exit_code == 2 and words in result.stderr
+    assert server.run(lambda world: world.kernel.history) == []
 
 
 def test_what_is_left_is_listed_and_cleanup_finishes_it(server):
