@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from msgspec.structs import replace as edit
 
 from simkit.adapters import AdapterSettings, KubernetesAdapter
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
 from simkit.faults import Fault
 from simkit.faults.link import Latency

@@ -12,6 +12,7 @@ import json
 import re
 import sys
 import tempfile
+import typing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,54 +22,82 @@ from typer.testing import CliRunner
 
 import simkit
 from simkit import pytest_plugin
+from simkit.certify.config import Config
 from simkit.cli.app import app
+from simkit.cli.settings import Settings
+from simkit.fakes import Model
 from simkit.ports import (
     CommandPort,
     EndpointConfig,
     EndpointPort,
     MachinePort,
     MachineSpec,
+    Pod,
     PodPort,
+    PodSpec,
     TaskPort,
+    WeightRegistryPort,
+    WeightVersion,
 )
+from simkit.probe import tokens
+from simkit.probe.plans import TWICE_OVER, Invocation
 from simkit.suites import SUITES
+from simkit.toml_files import fields_of, shapes_of
 from simkit.whatif import run_whatif
+from simkit.whatif.loading import KINDS
 from simkit.wire.server import Server
+from tests.certify.test_command import PAGES, own
 from tests.cli.running import NAIVE, command_in
+from tests.probe.conftest import PRELUDE
 
 SNAPSHOT = Path(__file__).with_suffix(".txt")
 SAMPLES = Path(__file__).parent / "samples"
 PACKAGES = ["simkit", *(f"simkit.{name}" for name in simkit._PACKAGES)]
 # simkit makes these and hands them over, so their constructors are its own business.
-HANDED_OVER = re.compile(r"Call|Event|Finding|Model|Outcome|PipelineRun|Process|Sim|WhatIf\w+")
+HANDED_OVER = re.compile(
+    "Call|Estimate|Event|Finding|Model|Outcome|Pipeline(Event|Report|Run)|PoolStatus|Process"
+    "|ProvisionJob|QueueOrder|RecoveredMachine|Request|Runner|RunnerPlacement|Sim|StagedWeights"
+    r"|StepsJob|SubmitDecision|Tracked\w+|Undeployed|WeightIndex|WhatIf\w+"
+)
+# These are only named, or made and handed to simkit, so their members are its own business.
+OPAQUE = re.compile(
+    r"\w+Pipeline|MachineWorkload|SshAccess"
+    "|(Manager|Registry|RunnerController|SnapshotCache|Submitter|Updater)Subject"
+)
 # Members that one part of simkit offers to another. Nothing is promised of them.
 INTERNAL = {
+    "Event": {"first_text", "reword"},
     "Finding": {"broke_at_last_event", "ends_search", "history", "sources"},
+    "FolderAdapter": {"root"},
     "MachineLedger": {"calls"},
-    "MachineWorkload": {"cloud_init", "first_boot_script", "follow_script", "in_container"},
     "PipelineStep": {"command", "failure", "is_due"},
+    "RetryPolicy": {"call", "delay_s", "run"},
     "Sim": {"network"},
+    "StagedWeights": {"applied", "direct_from", "failed", "released"},
     "TaskAdd": {"add", "log", "page", "search"},
+    "TaskRequest": {"label"},
+    "TrackedMachine": {"is_settled", "spec_digest"},
+    "TrackedResource": {"resend"},
+    "Vendor": {"assumed", "assumptions"},
+    "WhatIfCase": {"curve_s", "timeline"},
     "WhatIfResult": {"definition", "parsed_goals"},
+    "WhatIfTrace": {"curve_s"},
 }
 # What the manual and the scenarios use of the fakes that `sim.truth(port)` gives.
 TRUTH = {
     CommandPort: ["script"],
     EndpointPort: ["bill_usd", "live", "usd_per_hour"],
     MachinePort: ["bill_usd", "live", "usd_per_hour"],
-    PodPort: ["bill_usd", "live"],
-    TaskPort: ["depth"],
+    PodPort: ["bill_usd", "capabilities", "live"],
+    TaskPort: ["capabilities", "depth"],
 }
 # The keys below these are the user's or the run's.
-FREE_KEYS = {"faults_fired", "marks", "params", "dropped", "columns", "env", "options", "labels"}
+FREE_KEYS = {"faults_fired", "marks", "coverage", "params", "dropped", "columns", "recorded"}
+FREE_KEYS |= {"env", "options", "labels", "annotations", "limits", "requests"}
+# The keys below these are the metrics of a what-if's kind, which have lines of their own.
+BY_METRIC = {"metrics", "differences"}
 CONTROL_BODIES = {"/faults": {"fault": "error", "at": "machines.get"}, "/advance": {"seconds": 1}}
-ONE_CLAUSE = "machines.create.returns-what-was-asked"
-READS_THE_SIZES = """
-import http.client, os
-link = http.client.HTTPConnection(os.environ["SIMKIT_URL"].removeprefix("http://"))
-link.request("GET", "/digitalocean/v2/sizes", headers={"authorization": "Bearer any"})
-link.getresponse().read()
-"""
+MAKES_A_DROPLET_EACH_TIME = PRELUDE + "create()"
 
 
 def public_names():
@@ -105,7 +134,10 @@ def _members(kind):
     for owner in kind.__mro__:
         if owner.__module__.startswith("simkit"):
             names.update(vars(owner), inspect.get_annotations(owner), _set_on_instances(owner))
-    names = {name for name in names - INTERNAL.get(kind.__name__, set()) if name[0] != "_"}
+    internal = {name for owner in kind.__mro__ for name in INTERNAL.get(owner.__name__, ())}
+    names = {name for name in names - internal if name[0] != "_"}
+    if OPAQUE.fullmatch(kind.__name__):
+        names = set()
     names |= {name for name in ("__aenter__", "__await__", "__call__") if name in dir(kind)}
     return {name + _member_signature(kind, name) for name in names}
 
@@ -151,10 +183,10 @@ def option_lines():
 def keys_of(value, path=""):
     if isinstance(value, list):
         return {key for item in value for key in keys_of(item, f"{path}[]")}
-    # A what-if's differences have the keys of its metrics.
-    if not isinstance(value, dict) or path.rpartition(".")[2] in {*FREE_KEYS, "differences"}:
+    last = path.rpartition(".")[2]
+    if not isinstance(value, dict) or last in FREE_KEYS:
         return set()
-    paths = {f"{path}.{key}": inner for key, inner in value.items()}
+    paths = {f"{path}.{'*' if last in BY_METRIC else key}": inner for key, inner in value.items()}
     return set(paths).union(*(keys_of(inner, path) for path, inner in paths.items()))
 
 
@@ -172,12 +204,14 @@ def reports():
             return json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
 
         checked = as_process("check", NAIVE, "--runs", "30", "--jobs", "1")
-        certify = ("certify", "digitalocean", "--only", ONE_CLAUSE, "--out", folder)
-        probed = (sys.executable, "-S", "-c", READS_THE_SIZES)
+        certify = ("certify", own("OnePage"), "--only", PAGES, "--out", folder)
+        probed = Invocation("digitalocean", (sys.executable, "-S", "-c", MAKES_A_DROPLET_EACH_TIME))
+        twice = tokens.encode(tokens.Replay(probed, TWICE_OVER, "default"))
+        probe = ("probe", "--vendor", probed.vendor, "--replay", twice, "--", *probed.command)
         return {
             "check": checked,
             "replay": as_process("replay", checked["scenarios"][0]["failures"][0]["token"]),
-            "probe": as_process("probe", "--vendor", "digitalocean", "--", *probed),
+            "probe": as_process(*probe),
             "certify": here(*certify),
             "certify --dry-run": here(*certify, "--dry-run"),
             "whatif": json.loads(run_whatif(SAMPLES / "whatif/whatif-v1.toml").to_json()),
@@ -188,12 +222,33 @@ def reports():
 def report_lines():
     for command, report in reports().items():
         yield from (f"json {command}: {key}" for key in sorted(keys_of(report)))
+    # A suite's name has its line under `simkit check`.
+    for topic in reports()["list"].keys() - {"format", "suites"}:
+        yield from (f"name in {topic}: {entry['name']}" for entry in reports()["list"][topic])
+    for kind in KINDS.values():
+        yield from (f"metric of {kind.name}: {name}" for name in kind.metrics)
+
+
+def file_lines():
+    shapes = {"certify config": Config, "model": Model, "tool.simkit": Settings}
+    shapes |= {f"whatif {kind.name}": kind.spec for kind in KINDS.values()}
+    for name, shape in shapes.items():
+        yield from (f"toml {name}: {key}" for key in _keys_of_shape(shape))
+
+
+def _keys_of_shape(shape, path=""):
+    for each in shapes_of(shape):
+        if typing.get_origin(each) in (list, tuple):
+            yield from _keys_of_shape(typing.get_args(each)[0], f"{path}[]")
+        for name, inner in fields_of(each).items():
+            yield from list(_keys_of_shape(inner, f"{path}.{name}")) or [f"{path}.{name}"]
 
 
 def server_lines():
     with Server() as server, httpx.Client(trust_env=False, timeout=120) as client:
         yield from server.run(_truth_lines)
         server.run(_fill)
+        client.get(f"{server.url}/digitalocean/v2/droplets", headers={"authorization": "Bearer a"})
         refusal = client.get(f"{server.url}/_simkit/which").json()["error"]
         for method, path in re.findall(r"(GET|POST) (/_simkit[/\w]*)", refusal):
             body = CONTROL_BODIES.get(path.removeprefix("/_simkit"))
@@ -214,10 +269,17 @@ def _fill(world):
     world.services.truth(EndpointPort).create(EndpointConfig("llm", "image"))
     world.services.truth(MachinePort).create(MachineSpec("trainer", "gpu-h100x1-80gb", "image"))
     world.services.truth(TaskPort).add_as_stranger()
+    world.services.truth(PodPort).create(Pod("default", "runner", PodSpec("image")))
+    registry = world.services.truth(WeightRegistryPort)
+    registry.register_worker("rank", "generator", "policy", 3600)
+    registry.create_version(WeightVersion("v1", "policy", "checkpoint", uri="s3://b/v1"))
+    registry.set_state("v1", "ready")
+    registry.lease("v1", "rank", 3600)
 
 
 def surface(*, inherited=True):
-    return [*python_lines(inherited=inherited), *option_lines(), *server_lines(), *report_lines()]
+    others = (option_lines, file_lines, server_lines, report_lines)
+    return [*python_lines(inherited=inherited), *(line for lines in others for line in lines())]
 
 
 def promised():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import simkit
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.faults import ALL
 
 ROOT = Path(__file__).parent.parent

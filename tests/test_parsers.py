@@ -18,7 +18,6 @@ from simkit.certify.baseline import failed_ids
 from simkit.certify.config import load_config
 from simkit.cli.settings import resolve
 from simkit.core import (
-    CandidateFileError,
     FileStore,
     MachineLedger,
     ResourceError,
@@ -28,12 +27,20 @@ from simkit.core import (
     Submitter,
     SubmitterSettings,
     WeightUpdateError,
-    load_candidates,
 )
+from simkit.core.runners.runner import read_runner
+from simkit.core.submitter import CandidateFileError, load_candidates
 from simkit.core.weights import WeightIndex
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.faults.kinds import Selection
-from simkit.ports import EndpointCapabilities, MachineCapabilities, StateError, WeightVersion
+from simkit.ports import (
+    EndpointCapabilities,
+    MachineCapabilities,
+    Pod,
+    PodSpec,
+    StateError,
+    WeightVersion,
+)
 from simkit.report.baseline import Baseline
 from simkit.search import token
 from simkit.toml_files import read_toml
@@ -83,9 +90,11 @@ FILES = [
     ("model-v1.toml", "", load_model, InputError),
     ("resources-v1.json", "", read_resources, ResourceError),
     ("settings-v1.toml", "pyproject.toml", lambda path: resolve("nightly"), InputError),
+    ("certify/baseline-v1.toml", "", Baseline, InputError),
     ("certify/certificate-v1.json", "", failed_ids, InputError),
     ("certify/config-v1.toml", "", load_config, InputError),
     ("certify/ledger-v1.jsonl", "", read_ledger, InputError),
+    ("certify/report-v1.json", "", failed_ids, InputError),
     ("submitter/candidates.csv", "", read_keys, CandidateFileError),
     ("submitter/candidates.json", "", read_keys, CandidateFileError),
     ("submitter/candidates.md", "", read_keys, CandidateFileError),
@@ -95,6 +104,7 @@ FILES = [
     ("weights-v1/v1/index.json", "", read_weight_index, WeightUpdateError),
     ("whatif/whatif-v1.toml", "", lambda path: load_plan(path, {}), InputError),
 ]
+VERSIONED = [row for row in FILES if re.match("(?!model|settings|certify/ledger).*-v1", row[0])]
 
 
 def survives(sample, read, error_type, naming=""):
@@ -129,6 +139,35 @@ def test_any_file(sample, name, read, error_type, tmp_path, monkeypatch):
     # An error in a what-if may be in the trace that it names, which is in the same folder.
     naming = str(tmp_path) if "whatif" in sample else path.name
     survives((SAMPLES / sample).read_bytes(), save_and_read, error_type, naming)
+
+
+@pytest.mark.parametrize(
+    ("sample", "name", "read", "error_type"), VERSIONED, ids=[row[0] for row in VERSIONED]
+)
+def test_a_newer_file_is_refused_as_such_whatever_else_it_holds(
+    sample, name, read, error_type, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / (name or Path(sample).name)
+    if path.suffix == ".toml":
+        newer = "[tool.simkit]\n" * (name == "pyproject.toml") + "novel = 1\nformat = 2\n"
+    else:
+        keys = re.findall(r'"(\w+)":', (SAMPLES / sample).read_text())
+        newer = json.dumps(dict.fromkeys(["novel", *keys], False) | {"format": 2})
+    path.write_text(newer)
+    with pytest.raises(error_type, match=rf"{path.name}.* format 2\b.* reads 1"):
+        read(path)
+    assert path.read_text() == newer
+
+
+@pytest.mark.parametrize("sample", ["token-v1.txt", "probe-token-v1.txt"])
+def test_a_newer_token_is_refused_as_such(sample):
+    with pytest.raises(InputError, match=r"format 2\b.* reads 1"):
+        token.decode((SAMPLES / sample).read_text().replace("sk1_", "sk2_", 1))
+
+
+def test_the_failed_clauses_of_a_report_of_version_1_are_found():
+    assert failed_ids(SAMPLES / "certify/report-v1.json") == ["machines.list.every-page"]
 
 
 @pytest.mark.parametrize(
@@ -171,6 +210,20 @@ def test_any_runner_pool_resource():
     spec |= {"env": {"MODE": "ci"}, "resourceLimits": {"cpu": 2}, "idleTimeoutSeconds": 60}
     resource = {"metadata": {"name": "gpu", "namespace": "ci"}, "spec": spec}
     survives(json.dumps(resource, indent=1).encode(), read, RunnerError)
+
+
+def test_any_annotations_on_a_runners_pod():
+    stored = json.loads((SAMPLES / "runner-pod-v1.json").read_text())
+
+    def read(data):
+        pairs = (line.partition("=") for line in data.decode(errors="replace").split("\n"))
+        annotations = {key: value for key, _, value in pairs}
+        read_runner(Pod(spec=PodSpec("image"), **stored | {"annotations": annotations}), "")
+
+    lines = "\n".join(f"{key}={value}" for key, value in stored["annotations"].items())
+    survives(lines.encode(), read, RunnerError, stored["name"])
+    with pytest.raises(RunnerError, match=r"format 2\b.* reads 1"):
+        read(b"simkit/format=2")
 
 
 def test_the_settings_of_version_1_keep_their_meaning(tmp_path, monkeypatch):

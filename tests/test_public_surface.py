@@ -20,9 +20,19 @@ def test_no_public_name_signature_flag_route_or_key_has_gone():
     assert broken(promised(), public_surface.surface()) == []
 
 
-def test_the_report_of_version_1_has_no_key_that_todays_lacks():
-    old = json.loads((SAMPLES / "report-v1.json").read_text())
-    assert keys_of(old) - keys_of(public_surface.reports()["check"]) == set()
+def test_nothing_is_exported_without_being_promised():
+    listed = {line.partition("(")[0] for line in promised()}
+    assert [path for path, _ in public_names() if path not in listed] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "folder"), [("check", ""), ("certify", "certify"), ("whatif", "whatif")]
+)
+def test_the_report_of_version_1_has_no_key_that_todays_lacks(command, folder):
+    old = json.loads((SAMPLES / folder / "report-v1.json").read_text())
+    today = public_surface.reports()[command]
+    assert old["format"] == today["format"] == 1
+    assert keys_of(old) - keys_of(today) == set()
 
 
 @pytest.mark.parametrize(

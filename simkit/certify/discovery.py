@@ -19,7 +19,7 @@ from simkit.certify.config import Config, ResourceConfig
 from simkit.certify.contracts import contract_of
 from simkit.certify.targets import Target, served
 from simkit.errors import InputError, suggestion
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.faults.link import operations_of
 from simkit.ports import EndpointPort
 from simkit.search.loading import load

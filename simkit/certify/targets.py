@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simkit.certify.config import Config, ResourceConfig, TargetConfig
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.wire import Vendor
 from simkit.wire.server import Server
 

@@ -22,7 +22,7 @@ from simkit.cli.output import Output
 from simkit.cli.settings import Settings
 from simkit.data import SCENARIOS
 from simkit.errors import InputError, suggestion
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.report.baseline import Baseline
 from simkit.search import api, loading
 from simkit.suites import SUITES, scenarios, stock_name

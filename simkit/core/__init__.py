@@ -35,12 +35,10 @@ from simkit.core.runners import (
     RunnerSettings,
 )
 from simkit.core.submitter import (
-    CandidateFileError,
     SubmitCandidate,
     SubmitDecision,
     Submitter,
     SubmitterSettings,
-    load_candidates,
 )
 from simkit.core.weights import (
     StagedWeights,
@@ -53,7 +51,6 @@ from simkit.core.weights import (
 )
 
 __all__ = [
-    "CandidateFileError",
     "FileStore",
     "GitPushPipeline",
     "MachineLedger",
@@ -95,7 +92,6 @@ __all__ = [
     "WeightSettings",
     "WeightUpdateError",
     "WeightUpdater",
-    "load_candidates",
     "pack_weights",
     "weights_digest",
 ]

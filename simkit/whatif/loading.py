@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from simkit.data import MODELS, SCENARIOS
 from simkit.errors import InputError, suggestion
-from simkit.fakes import Model, load_model
+from simkit.fakes.model import Model, load_model
 from simkit.toml_files import convert, key_of, merged, read_toml, spelled_right
 from simkit.whatif import settings
 from simkit.whatif.goals import Goal, metric_named, parse_goal

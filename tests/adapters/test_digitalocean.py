@@ -13,7 +13,7 @@ from simkit.adapters import (
     AmdDeveloperCloudAdapter,
     DigitalOceanAdapter,
 )
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.ports import (
     MachinePort,
     MachineSpec,

@@ -14,7 +14,7 @@ from simkit.certify.fake_port import FakePort
 from simkit.certify.plan import make_plan
 from simkit.certify.setting import Request, Setting
 from simkit.certify.targets import Target
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.ports import EndpointPort, MachinePort, PodPort
 
 ROOT = Path(__file__).parents[2]

@@ -21,8 +21,8 @@ from simkit.core import (
     SubprocessRunner,
     SyncPipeline,
 )
-from simkit.fakes import load_model
 from simkit.fakes.machines import FakeMachines
+from simkit.fakes.model import load_model
 from simkit.ports import MachineSpec
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses sh")

@@ -14,8 +14,8 @@ import pytest
 
 from simkit.core import FileStore, ResourceError, ResourceManager, RetryPolicy
 from simkit.core.resources import drift
-from simkit.fakes import load_model
 from simkit.fakes.endpoints import FakeEndpoints
+from simkit.fakes.model import load_model
 from simkit.ports import EndpointConfig, EndpointPort, Unauthorized
 from tests.outcomes import passes
 

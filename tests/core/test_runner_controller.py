@@ -11,7 +11,7 @@ from msgspec.structs import replace as edit
 
 from simkit.core import RunnerController, RunnerError, RunnerJob, RunnerPool, RunnerSettings
 from simkit.core.runners import specs
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
 from simkit.ports import InvalidRequest, PodPort, Unauthorized
 from tests.outcomes import passes

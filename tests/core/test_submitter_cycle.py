@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from simkit.core import FileStore, RetryPolicy, SubmitCandidate, Submitter, SubmitterSettings
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.tasks.queue import FakeTasks
 from simkit.ports import (
     MalformedTaskReply,

@@ -9,8 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simkit.core import CandidateFileError, SubmitCandidate, load_candidates
-from simkit.core.submitter import candidate_files
+from simkit.core.submitter import (
+    CandidateFileError,
+    SubmitCandidate,
+    candidate_files,
+    load_candidates,
+)
 from simkit.core.submitter.keys import model_key
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "submitter"

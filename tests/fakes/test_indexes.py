@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as edit
 
-from simkit.fakes import load_model
 from simkit.fakes.endpoints import FakeEndpoints, GpuType
 from simkit.fakes.machines import FakeMachines
+from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
 from simkit.fakes.pods.rules import gpus_of
 from simkit.faults import Fault

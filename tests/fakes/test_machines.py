@@ -6,11 +6,11 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from simkit.fakes import load_model
 from simkit.fakes.commands import CommandScript, FakeCommands
 from simkit.fakes.commands.remote import RemotePrograms
 from simkit.fakes.endpoints import GpuType
 from simkit.fakes.machines import FakeMachines
+from simkit.fakes.model import load_model
 from simkit.faults import Fault
 from simkit.ports import (
     Command,

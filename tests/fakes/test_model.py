@@ -4,7 +4,7 @@ import pytest
 
 import simkit
 from simkit.data import MODELS
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "model-v1.toml"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as edit
 
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
 from simkit.faults import Fault
 from simkit.ports import (

@@ -1,7 +1,7 @@
 import pytest
 
 import simkit
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.ports import Snapshot, SnapshotPort
 from simkit.subjects import SnapshotCacheSubject
 from tests.stock import scenarios

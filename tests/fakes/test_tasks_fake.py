@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.tasks.queue import FakeTasks
 from simkit.faults import Fault
 from simkit.ports import (

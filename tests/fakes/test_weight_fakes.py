@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import simkit
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.weights import FakeEngines, FakeObjectStorage, FakeWeightRegistry
 from simkit.faults import Fault
 from simkit.ports import (

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from simkit.core import RunnerJob, RunnerPool
-from simkit.fakes import load_model
 from simkit.fakes.endpoints import FakeEndpoints
+from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
 from simkit.faults import Fault
 from simkit.invariants import OneLivePerName

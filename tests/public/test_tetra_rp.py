@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import pytest
 
 from simkit.data import SCENARIOS
-from simkit.fakes import load_model
 from simkit.fakes.endpoints import FakeEndpoints
+from simkit.fakes.model import load_model
 from simkit.ports import EndpointConfig, OutcomeUnknown
 from simkit.search.loading import load
 

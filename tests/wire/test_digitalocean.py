@@ -7,7 +7,7 @@ import httpx
 import msgspec
 import pytest
 
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.faults.kinds import Fault, Injection
 from simkit.ports import MachinePort
 from simkit.wire.digitalocean.rate_limit import RequestLog

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import simkit
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.tasks.queue import FakeTasks
 from simkit.ports import TaskPort
 from simkit.wire.server import Server

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from simkit.certify.config import ResourceConfig
 from simkit.certify.targets import Target, served
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 
 
 def target(scratch: Path) -> AbstractContextManager[Target]:

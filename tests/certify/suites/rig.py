@@ -15,7 +15,7 @@ from simkit.certify.ledger import FORMAT, Header, Ledger, new_prefix
 from simkit.certify.suites import clauses
 from simkit.certify.targets import Target
 from simkit.certify.trial import Trial
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.fakes.registry import FAKES
 from simkit.fakes.world import World
 from simkit.faults.link import operations_of

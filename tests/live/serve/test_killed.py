@@ -5,7 +5,7 @@ import subprocess
 import time
 from random import Random
 
-from simkit.fakes import load_model
+from simkit.fakes.model import load_model
 from simkit.faults import Fault
 from simkit.ports import MachinePort, MachineSpec
 from simkit.wire.server import Server
