@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote
 
+SHOWN_CHARACTERS = 300  # Of an error or an exchange.
+SHORTEST_SECRET = 8  # Anything shorter turns up by chance.
 _KEPT_EXCHANGES = 50
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import builtins
-import math
 import time
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import httpx
 import msgspec
 
-from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.base import AdapterSettings
 from simkit.adapters.http import HttpAdapter
+from simkit.adapters.options import Delay, read_options
 from simkit.ports import (
     InvalidRequest,
     Machine,
@@ -27,6 +27,7 @@ from simkit.ports import (
     RateLimited,
     Unavailable,
 )
+from simkit.ports.operations import MAX_PAGES
 
 T = TypeVar("T")
 _Status = Literal["booting", "active", "off", "failed"]
@@ -38,21 +39,14 @@ _BY_MESSAGE: dict[str, type[PortError]] = {
     "size is not available": NoCapacity,
     "pending event": Unavailable,
 }
-_MAX_PAGES = 10_000
 _LISTING_TRIES = 3
 
 
-class _Options(msgspec.Struct, forbid_unknown_fields=True):
-    page_size: int = 200
+class _Options(msgspec.Struct, frozen=True):
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=200)] = 200
     # The vendor states neither. Users report a few seconds before a listing shows a new droplet.
-    visibility_delay_s: float = 10.0
-    late_apply_s: float = 30.0
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.page_size <= 200:
-            raise ValueError("page_size must be from 1 to 200")
-        if not all(0 <= s < math.inf for s in (self.visibility_delay_s, self.late_apply_s)):
-            raise ValueError("a delay must be 0 or more")
+    visibility_delay_s: Delay = 10.0
+    late_apply_s: Delay = 30.0
 
 
 class _Address(msgspec.Struct):
@@ -122,10 +116,7 @@ class DigitalOceanAdapter(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        try:
-            self._options = options = msgspec.convert(dict(self.settings.options), _Options)
-        except msgspec.ValidationError as error:
-            raise AdapterError(f"the options of the {self.name} adapter: {error}") from None
+        self._options = options = read_options(self.name, self.settings, _Options)
         self.visibility_delay_s = options.visibility_delay_s
 
     @property
@@ -179,18 +170,12 @@ class DigitalOceanAdapter(HttpAdapter):
         return super().failure(response, text)
 
     def _decoded(self, response: httpx.Response, shape: type[T]) -> T:
-        def convert(body: object) -> T:
-            try:
-                return msgspec.convert(body, shape)
-            except msgspec.ValidationError as error:
-                raise ValueError(error) from None
-
-        return self.parsed(response, convert)
+        return self.parsed(response, lambda body: msgspec.convert(body, shape))
 
     async def _all(self, kind: str) -> builtins.list[_Droplet]:
         for _ in range(_LISTING_TRIES):
             droplets, totals = [], []
-            for page in range(1, _MAX_PAGES + 1):
+            for page in range(1, MAX_PAGES + 1):
                 params = {"type": kind, "page": page, "per_page": self._options.page_size}
                 reply = self._decoded(
                     await self.request("GET", "/v2/droplets", params=params), _Listing
@@ -200,7 +185,7 @@ class DigitalOceanAdapter(HttpAdapter):
                 if not (reply.links and reply.links.pages.get("next")):
                     break
             else:
-                raise OutcomeUnknown(f"the listing had not ended after {_MAX_PAGES:,} pages")
+                raise OutcomeUnknown(f"the listing had not ended after {MAX_PAGES:,} pages")
             # A droplet that goes while we read moves another onto a page that we have passed.
             if totals == sorted(totals):
                 return droplets

@@ -54,7 +54,7 @@ class FolderAdapter(Adapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        options = read_options(self, _Options)
+        options = read_options(self.name, self.settings, _Options)
         if not options.root:
             raise AdapterError("the folder adapter needs the option root: a folder that exists")
         self.root = Path(options.root).expanduser().absolute()

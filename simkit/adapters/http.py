@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import ssl
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import anyio
 import httpx
+import msgspec
 
-from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.adapters.base import SHOWN_CHARACTERS, Adapter, AdapterError, AdapterSettings
 from simkit.adapters.retry_after import RetryAfter, seconds_in
+from simkit.adapters.transport import fits_a_header, httpx_options
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -23,9 +24,16 @@ from simkit.ports import (
 )
 
 T = TypeVar("T")
+# What reading a reply of the wrong shape can raise.
+UNREADABLE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    msgspec.DecodeError,
+)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
-_SHOWN_CHARACTERS = 300
 
 
 class HttpAdapter(Adapter):
@@ -46,7 +54,7 @@ class HttpAdapter(Adapter):
             is_valid = False
         if not is_valid:
             raise AdapterError(f"the url for {self.name} has no valid host and port")
-        if not (self.token.isascii() and self.token.isprintable()):
+        if not fits_a_header(self.token):
             raise AdapterError(f"the token for {self.name} has characters that no header can hold")
         self._client: httpx.AsyncClient | None = None
         self._retry_after = RetryAfter()
@@ -54,14 +62,8 @@ class HttpAdapter(Adapter):
     def make_client(self) -> httpx.AsyncClient:
         """Override it for other credentials or certificates."""
         headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
-        # A proxy could not reach loopback, and loading the CAs costs more than many requests.
-        is_local = httpx.URL(self.url).host in _LOOPBACK and self.url.startswith("http://")
-        return httpx.AsyncClient(
-            headers=headers,
-            timeout=self.settings.timeout_s,
-            trust_env=not is_local,
-            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_local else True,
-        )
+        options = httpx_options(self.url)
+        return httpx.AsyncClient(headers=headers, timeout=self.settings.timeout_s, **options)
 
     async def request(
         self,
@@ -99,7 +101,7 @@ class HttpAdapter(Adapter):
             # A successful body may repeat a resource's secrets, such as its environment.
             self.exchanges.append(self.redacted(f"{said}: {response.status_code}"))
             return response
-        text = self.redacted(f"{said}: {response.status_code} {response.text}")[:_SHOWN_CHARACTERS]
+        text = self.redacted(f"{said}: {response.status_code} {response.text}")[:SHOWN_CHARACTERS]
         self.exchanges.append(text)
         failure = self.failure(response, text)
         if isinstance(failure, RateLimited):
@@ -124,10 +126,10 @@ class HttpAdapter(Adapter):
         """`convert` of the JSON body. A reply that it cannot read proves nothing about the call."""
         try:
             return convert(response.json())
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except UNREADABLE as error:
             said = f"{response.request.method} {response.request.url.path}"
             text = f"{said}: cannot read the reply: {type(error).__name__} {error}"
-            raise OutcomeUnknown(self.redacted(text)[:_SHOWN_CHARACTERS]) from None
+            raise OutcomeUnknown(self.redacted(text)[:SHOWN_CHARACTERS]) from None
 
     async def aclose(self) -> None:
         if self._client is not None:

@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.adapters.base import SHOWN_CHARACTERS, Adapter, AdapterError, AdapterSettings
 from simkit.adapters.extras import missing_extra
 from simkit.adapters.options import read_options
 from simkit.adapters.retry_after import RetryAfter
+from simkit.adapters.transport import fits_a_header, is_loopback
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -44,8 +45,6 @@ except ImportError:
     raise AdapterError(missing_extra("the modelexpress adapter", "grpc")) from None
 
 _ADDRESS = re.compile(r"(?:(https?|grpcs?)://)?((\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5})/?")
-_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
-_SHOWN_CHARACTERS = 300
 _MAX_TTL_S = 2**32 - 1
 # The rest leave the outcome unknown. UNAVAILABLE is also what a connection cut mid-call gives.
 _REFUSALS: dict[str, type[PortError]] = {
@@ -78,11 +77,11 @@ class ModelExpressAdapter(Adapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        self._options = read_options(self, _Options)
+        self._options = read_options(self.name, self.settings, _Options)
         if not (address := _ADDRESS.fullmatch(self.settings.url or "")):
             raise AdapterError("the modelexpress adapter needs a url: HOST:PORT, or with https://")
         self._address = address
-        if not (self.token.isascii() and self.token.isprintable()):
+        if not fits_a_header(self.token):
             raise AdapterError("the token for modelexpress has characters that no header can hold")
         self._retry_after = RetryAfter()
         self._channel: Any = None
@@ -197,7 +196,7 @@ class ModelExpressAdapter(Adapter):
         scheme, target, host = self._address.groups()
         options = [
             ("grpc.enable_retries", 0),
-            ("grpc.enable_http_proxy", int(host not in _LOOPBACK)),
+            ("grpc.enable_http_proxy", int(not is_loopback(host))),
             # A lease has to be renewed soon after the server is back, not two minutes later.
             ("grpc.max_reconnect_backoff_ms", 2000),
             ("grpc.use_local_subchannel_pool", 1),
@@ -208,7 +207,7 @@ class ModelExpressAdapter(Adapter):
 
     def _failure(self, method: str, error: Any) -> PortError:
         status = error.code().name
-        text = self.redacted(f"{method}: {status} {error.details()}")[:_SHOWN_CHARACTERS]
+        text = self.redacted(f"{method}: {status} {error.details()}")[:SHOWN_CHARACTERS]
         pushback_ms = str(error.trailing_metadata().get(refit.PUSHBACK, ""))
         # Without a pushback it can also mean a reply that was too large, after the effect.
         if status == "RESOURCE_EXHAUSTED" and re.fullmatch(r"[0-9]{1,12}", pushback_ms):

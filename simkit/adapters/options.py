@@ -1,21 +1,22 @@
 """An adapter's own options, checked against a type."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
-from simkit.adapters.base import Adapter, AdapterError
+from simkit.adapters.base import AdapterError, AdapterSettings
 
 T = TypeVar("T", bound=msgspec.Struct)
+Delay = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
 
 
-def read_options(adapter: Adapter, shape: type[T]) -> T:
-    given, known = dict(adapter.settings.options), shape.__struct_fields__
+def read_options(name: str, settings: AdapterSettings, shape: type[T]) -> T:
+    given, known = dict(settings.options), shape.__struct_fields__
     if others := sorted(given.keys() - set(known)):
         raise AdapterError(
-            f"the {adapter.name} adapter has no option {others[0]!r}. It has: {', '.join(known)}"
+            f"the {name} adapter has no option {others[0]!r}. It has: {', '.join(known)}"
         )
     try:
         return msgspec.convert(given, shape)
     except msgspec.ValidationError as error:
-        raise AdapterError(f"an option of the {adapter.name} adapter is wrong: {error}") from None
+        raise AdapterError(f"an option of the {name} adapter is wrong: {error}") from None

@@ -2,6 +2,7 @@
 
 import math
 import time
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from simkit.ports import RateLimited
@@ -28,7 +29,9 @@ def seconds_in(header: str) -> float:
         seconds = float(header)
     except ValueError:
         try:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
+            date = parsedate_to_datetime(header)
+        except (ValueError, OverflowError):
             return _DEFAULT_RETRY_AFTER_S
+        # One of HTTP's three forms names no zone, and all are in UTC.
+        seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     return max(seconds, 0.0) if math.isfinite(seconds) else _DEFAULT_RETRY_AFTER_S

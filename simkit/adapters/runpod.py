@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
-from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.base import SHORTEST_SECRET, AdapterSettings
 from simkit.adapters.http import HttpAdapter
+from simkit.adapters.options import Delay, read_options
 from simkit.ports import (
     Endpoint,
     EndpointCapabilities,
@@ -47,16 +48,14 @@ _UNSET: dict[str, Any] = {
 _OPTIONS = (*_UNSET, "disk", "scaling")
 _DEFAULT_IDLE_TIMEOUT_S = 5
 _PAGE_SIZE = 1000
-# A reply may quote the environment. Blanking out a value as short as "1" would only garble it.
-_SHORTEST_SECRET = 8
 _NO_CAPACITY = re.compile(r"instances? (currently )?available|no capacity", re.IGNORECASE)
 
 
-class _Bounds(msgspec.Struct, forbid_unknown_fields=True):
+class _Bounds(msgspec.Struct, frozen=True):
     """RunPod states neither, so these are cautious guesses."""
 
-    visibility_delay_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 10.0
-    late_apply_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 30.0
+    visibility_delay_s: Delay = 10.0
+    late_apply_s: Delay = 30.0
 
 
 class RunPodAdapter(HttpAdapter):
@@ -72,10 +71,7 @@ class RunPodAdapter(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        try:
-            self._bounds = msgspec.convert(dict(self.settings.options), _Bounds)
-        except msgspec.ValidationError as error:
-            raise AdapterError(f"the options of the runpod adapter: {error}") from None
+        self._bounds = read_options(self.name, self.settings, _Bounds)
         self.visibility_delay_s = self._bounds.visibility_delay_s
         self._all_pools: tuple[str, ...] = ()
         self._kinds: dict[str, str] = {}  # By id. An endpoint's kind never changes.
@@ -135,7 +131,8 @@ class RunPodAdapter(HttpAdapter):
             raise InvalidRequest(f"RunPod's kinds of endpoint are {' and '.join(_TYPES)}")
         if unknown := sorted(set(config.options) - set(_OPTIONS)):
             raise InvalidRequest(f"no option {unknown[0]!r}; RunPod has {', '.join(_OPTIONS)}")
-        self.secrets.update(v for v in config.env.values() if len(v) >= _SHORTEST_SECRET)
+        # A reply may quote the environment.
+        self.secrets.update(v for v in config.env.values() if len(v) >= SHORTEST_SECRET)
         if not config.gpus and not self._all_pools:
             self._all_pools = await self._read_first("/catalog/gpus", _pools)
         workers = {"min": config.workers_min, "max": config.workers_max}

@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 
-from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
+from simkit.adapters.base import SHOWN_CHARACTERS, Adapter, AdapterError, AdapterSettings
 from simkit.adapters.extras import missing_extra
 from simkit.adapters.options import read_options
 from simkit.adapters.retry_after import RetryAfter, seconds_in
+from simkit.adapters.transport import fits_a_header, is_loopback
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -30,8 +31,6 @@ from simkit.ports.weights import ObjectStoragePort, WeightBytes, WeightConflict,
 
 T = TypeVar("T")
 MAX_OBJECT_BYTES = 5 * 2**30  # S3's limit for one PUT.
-_SHOWN_CHARACTERS = 300
-_LOOPBACK = re.compile(r"https?://(127\.0\.0\.1|localhost|\[::1\])([:/]|$)")
 _BY_CODE: dict[str, type[PortError]] = {
     "ConditionalRequestConflict": Unavailable,  # Another write to the key was under way.
     "ExpiredToken": Unauthorized,
@@ -73,7 +72,7 @@ class S3Adapter(Adapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        options = read_options(self, _Options)
+        options = read_options(self.name, self.settings, _Options)
         keys = self._keys(options) if options.credentials == "keys" else {}
         self.secrets.update(keys.values())
         self._retry_after = RetryAfter()
@@ -141,7 +140,7 @@ class S3Adapter(Adapter):
         if is_from_environment and environ.get("AWS_SESSION_TOKEN"):
             keys["aws_session_token"] = environ["AWS_SESSION_TOKEN"]
         keys = {name: value.strip() for name, value in keys.items()}
-        if not all(value.isascii() and value.isprintable() for value in keys.values()):
+        if not all(map(fits_a_header, keys.values())):
             raise AdapterError("the keys for s3 have characters that no header can hold")
         return keys
 
@@ -159,7 +158,7 @@ class S3Adapter(Adapter):
             failure = type(error)(f"{verb} {uri}: {error}")
         except (BotoCoreError, HTTPError, OSError) as error:
             text = self.redacted(f"{verb} {uri}: {type(error).__name__} {error}")
-            failure = _kind_of_breakage(error)(text[:_SHOWN_CHARACTERS])
+            failure = _kind_of_breakage(error)(text[:SHOWN_CHARACTERS])
         else:
             self.exchanges.append(f"{verb} {uri}: done")
             return result
@@ -172,7 +171,7 @@ class S3Adapter(Adapter):
         kind = _BY_CODE.get(code) or _BY_STATUS.get(status)
         # A message about credentials may quote ones that the default chain found.
         message = "" if kind is Unauthorized else error.get("Message") or ""
-        text = self.redacted(f"{said}: {status} {code} {message}".strip())[:_SHOWN_CHARACTERS]
+        text = self.redacted(f"{said}: {status} {code} {message}".strip())[:SHOWN_CHARACTERS]
         if status == 429 or code == "SlowDown":
             wait_s = seconds_in(about.get("HTTPHeaders", {}).get("retry-after", ""))
             return self._retry_after.begin(RateLimited(text, wait_s))
@@ -208,9 +207,12 @@ def _make_client(settings: AdapterSettings, region: str, keys: dict[str, str]) -
         raise AdapterError(missing_extra("the s3 adapter", "s3")) from None
     if settings.url is not None and not settings.url.startswith(("http://", "https://")):
         raise AdapterError("the s3 adapter needs a url that begins with http(s)://, or none")
-    is_local = _LOOPBACK.match(settings.url or "")
+    try:
+        is_local = is_loopback(urlsplit(settings.url or "").hostname or "")
+    except ValueError:
+        raise AdapterError("the url for s3 has no valid host") from None
     config = botocore.config.Config(
-        proxies={} if is_local else None,  # A proxy could not reach it.
+        proxies={} if is_local else None,
         retries={"total_max_attempts": 1, "mode": "standard"},
         connect_timeout=settings.timeout_s,
         read_timeout=settings.timeout_s,

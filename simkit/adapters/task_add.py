@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from simkit.adapters.base import AdapterSettings
+from simkit.adapters.base import SHOWN_CHARACTERS, AdapterSettings
 from simkit.adapters.http import HttpAdapter
-from simkit.adapters.options import read_options
+from simkit.adapters.options import Delay, read_options
+from simkit.adapters.transport import fits_a_header
 from simkit.ports import InvalidRequest, PortError, Rejected, Unauthorized
 from simkit.ports.tasks import (
     MalformedTaskReply,
@@ -24,17 +25,15 @@ from simkit.ports.tasks import (
 )
 
 T = TypeVar("T")
-_Seconds = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _DOCUMENTED_CODES = (40100, 40101, 40400, 50000, 50001)
-_SHOWN_CHARACTERS = 300
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s\"]+(?=@)|(?<=\?)[^\s\"]+")
 
 
 class _Options(msgspec.Struct, frozen=True):
     # The platform publishes neither delay, so these are cautious.
-    visibility_delay_s: _Seconds = 30
-    late_apply_s: _Seconds = 60
+    visibility_delay_s: Delay = 30
+    late_apply_s: Delay = 60
     page_size: Annotated[int, msgspec.Meta(ge=1)] = 50
 
 
@@ -77,7 +76,7 @@ class TaskAddAdapter(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        self._options = options = read_options(self, _Options)
+        self._options = options = read_options(self.name, self.settings, _Options)
         self.visibility_delay_s = options.visibility_delay_s
         self.capabilities = TaskCapabilities(options.visibility_delay_s, options.late_apply_s)
 
@@ -156,14 +155,14 @@ class TaskAddAdapter(HttpAdapter):
 
     async def _data(self, method: str, path: str, token: str, **content: Any) -> Any:
         token = token.strip() or self.token
-        if not (token.isascii() and token.isprintable()):
+        if not fits_a_header(token):
             raise Unauthorized("the token has characters that no header can hold")
         self.secrets.add(token)
         response = await self.request(method, path, headers={"Xc-Token": token}, **content)
         if (envelope := _envelope(response)) is None:
             raise MalformedTaskReply("json")
         if envelope.code != 0:
-            message = self.redacted(str(envelope.message))[:_SHOWN_CHARACTERS]
+            message = self.redacted(str(envelope.message))[:SHOWN_CHARACTERS]
             self.exchanges.append(f"{method} {path}: code {envelope.code} {message}")
             raise TaskApiError.from_reply(response.status_code, envelope.code, message)
         return envelope.data

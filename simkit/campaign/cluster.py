@@ -14,8 +14,10 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
+from simkit.adapters.extras import missing_extra
 from simkit.campaign import bundle
 from simkit.campaign.local import require_same
 from simkit.campaign.session import Batch
@@ -25,6 +27,7 @@ from simkit.errors import InputError, KitError
 CONNECT_S = 10.0
 WORKERS_S = 60.0
 _POLL_S = 1.0
+_LOST = "the connection to the cluster was lost"
 # What a seed gives depends on these.
 _SAME_EVERYWHERE = ("fleet-simkit", "hypothesis", "numpy")
 
@@ -35,8 +38,7 @@ def connected(address: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        how = "pip install '.[dask]', in a clone of simkit"
-        raise InputError(f"--cluster needs the dask extra: {how}") from None
+        raise InputError(missing_extra("--cluster", "dask")) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         # A client that is given a malformed address hangs as it is collected.
@@ -103,8 +105,8 @@ class ClusterPool:
             distributed.wait(list(self._tasks), _POLL_S, return_when="FIRST_COMPLETED")
         except TimeoutError:
             self._count_threads()
-        except distributed.client.FuturesCancelledError:
-            raise InputError("the connection to the cluster was lost") from None
+        except CancelledError:
+            raise InputError(_LOST) from None
         yield from self._finished()
 
     def interrupt(self) -> Iterator[tuple[Task, Message]]:
@@ -136,8 +138,8 @@ def _result(future: Any) -> Message:
         message: Message = future.result()
     except distributed.KilledWorker:
         return ("ended", "unknown")
-    except distributed.client.FutureCancelledError:
-        raise InputError("the connection to the cluster was lost") from None
+    except CancelledError:
+        raise InputError(_LOST) from None
     return message
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from simkit.adapters import Adapter
+from simkit.adapters.base import SHORTEST_SECRET, SHOWN_CHARACTERS
 from simkit.certify.budget import Budget, CapReached
 from simkit.certify.clause import Contract, Skipped
 from simkit.certify.config import Deadlines
@@ -20,11 +21,7 @@ from simkit.certify.ledger import Entry, Ledger
 from simkit.faults.link import operations_of
 from simkit.ports import NotFound, RateLimited, Rejected, Unavailable
 
-__all__ = ["SHORTEST_SECRET", "CapReached", "Forbidden", "Guard"]
-
-SHORTEST_SECRET = 8  # Anything shorter turns up by chance.
 _KEPT_CALLS = 30
-_SHOWN_CHARACTERS = 300
 
 
 class Forbidden(Exception):
@@ -220,7 +217,7 @@ class Guard:
             self._own_ids.update((r.id, asked[r.place]) for r in new if r.place in asked)
 
     def _note(self, text: str) -> None:
-        self.calls.append(self._adapter.redacted(text)[:_SHOWN_CHARACTERS])
+        self.calls.append(self._adapter.redacted(text)[:SHOWN_CHARACTERS])
         if len(self._adapter.token) >= SHORTEST_SECRET and self._adapter.token in text:
             self.leaks.append(self.calls[-1])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ import httpx
 from msgspec import structs
 
 from simkit.adapters import Adapter
+from simkit.adapters.transport import is_loopback
 from simkit.certify import ledger
 from simkit.certify.config import Caps, Config, load_config
 from simkit.certify.discovery import build, find_adapter, simulated_target, token_for
@@ -121,8 +121,7 @@ def named(setting: Setting, adapter: Adapter, *, may_ask: bool) -> Setting:
 def _is_simkit_serve(address: str) -> bool:
     try:
         url = urlsplit(address if "://" in address else f"grpc://{address}")
-        host = "127.0.0.1" if url.hostname == "localhost" else url.hostname or ""
-        if url.scheme not in ("http", "grpc") or not ipaddress.ip_address(host).is_loopback:
+        if url.scheme not in ("http", "grpc") or not is_loopback(url.hostname or ""):
             return False
         if url.scheme == "grpc":
             return is_served_at(url.netloc, _ASK_S)

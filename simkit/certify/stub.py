@@ -14,11 +14,12 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from simkit.adapters.transport import httpx_options
 from simkit.wire.connection import Connection
 from simkit.wire.gateway import Receiver
 from simkit.wire.messages import Request, Response
+from simkit.wire.server import HOST
 
-HOST = "127.0.0.1"
 # What the adapter is given as its token. A request that missed the stub could do nothing with it.
 CANARY = "canary-7d1e4b9a06c3f2e8"
 Answer = Callable[[Request], Response | Literal["drop", "hang"]]
@@ -97,7 +98,7 @@ class Stub:
         query = request.query_string.replace(CANARY, self._token)
         url = self._upstream._replace(path=request.path, query=query).geturl()
         try:
-            reply = httpx.get(url, headers=headers, timeout=self._timeout_s)
+            reply = httpx.get(url, headers=headers, timeout=self._timeout_s, **httpx_options(url))
         except httpx.HTTPError:
             return Response(502)
         kind = reply.headers.get("content-type", "application/octet-stream")

@@ -8,7 +8,7 @@ from simkit.ports.errors import OutcomeUnknown
 
 T = TypeVar("T")
 Effect = Literal["read", "list", "write", "create"]
-_MAX_PAGES = 10_000
+MAX_PAGES = 10_000
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ async def read_all(read_page: Callable[[str | None], Awaitable[Page[T]]]) -> lis
     """The items on every page of a listing."""
     items: list[T] = []
     cursor = None
-    for _ in range(_MAX_PAGES):
+    for _ in range(MAX_PAGES):
         page = await read_page(cursor)
         items += page.items
         if (cursor := page.next_cursor) is None:
             return items
-    raise OutcomeUnknown(f"the listing had not ended after {_MAX_PAGES:,} pages")
+    raise OutcomeUnknown(f"the listing had not ended after {MAX_PAGES:,} pages")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
+from simkit.adapters.base import SHORTEST_SECRET
 from simkit.fakes.model import LoadedModel
 from simkit.kernel.history import Event
 from simkit.probe import sockets
@@ -26,7 +27,6 @@ Ending = Literal["exit", "quiet", "killed", "timeout", "misdirected"]
 _POLL_S = 0.02
 # A daemon that has not been round its loop is given this many times --quiet-for.
 _PATIENCE = 5
-_SHORTEST_SECRET = 8
 
 
 class Interrupted(Exception):
@@ -50,7 +50,7 @@ class Setup:
     def redacted(self, text: str) -> str:
         """Without the values that --env NAME passed on."""
         for name, value in self.settings.items():
-            if name in self.invocation.env and len(value) >= _SHORTEST_SECRET:
+            if name in self.invocation.env and len(value) >= SHORTEST_SECRET:
                 text = text.replace(value, f"<{name}>")
         return text
 

@@ -129,7 +129,10 @@ def test_the_hourly_limit_is_waited_out(server):
     assert adapter(server).failure(reply, "").retry_after_s == pytest.approx(900, abs=60)
 
 
-@pytest.mark.parametrize("options", [{"page_size": 0}, {"pagesize": 2}, {"late_apply_s": -1}])
-def test_a_bad_option_is_refused(server, options):
-    with pytest.raises(AdapterError, match="options of the digitalocean adapter"):
-        adapter(server, **options)
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("page_size", 0), ("pagesize", 2), ("late_apply_s", -1), ("late_apply_s", float("nan"))],
+)
+def test_a_bad_option_is_refused(server, name, value):
+    with pytest.raises(AdapterError, match=f"the digitalocean adapter.*{name}"):
+        adapter(server, **{name: value})

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from simkit.adapters import AdapterError, AdapterSettings, KubernetesAdapter
-from simkit.adapters.kubernetes.access import read_options
+from simkit.adapters.kubernetes.access import Options
 from simkit.adapters.kubernetes.documents import pod_document, read_spec
+from simkit.adapters.options import read_options
 from simkit.certify.config import load_config
 from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PodSpec
 from simkit.ports.pods import Pod
@@ -52,7 +53,7 @@ def kubeconfig(folder, url, user):
         (AdapterSettings(), "exactly one of"),
         (AdapterSettings("http://127.0.0.1", options={"in_cluster": True}), "exactly one of"),
         (AdapterSettings("http://127.0.0.1", options={"context": "x"}), "needs the option"),
-        (AdapterSettings("http://127.0.0.1", options={"page": 2}), "unknown field `page`"),
+        (AdapterSettings("http://127.0.0.1", options={"page": 2}), "has no option 'page'"),
         (AdapterSettings("https://127.0.0.1", options={"ca_file": "absent"}), "CA from absent"),
         (AdapterSettings(options={"in_cluster": True}), "this is no pod"),
         (AdapterSettings(options={"kubeconfig": "absent"}), "absent is not a file"),
@@ -164,4 +165,6 @@ def test_the_config_in_the_manual_loads(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/vendors/kubernetes.md").read_text()
     (tmp_path / "cluster.toml").write_text(manual.split("```toml\n")[1].split("```")[0])
     options = load_config(tmp_path / "cluster.toml").target.options
-    assert read_options(AdapterSettings(options=options)).context == "staging"
+    assert (
+        read_options("kubernetes", AdapterSettings(options=options), Options).context == "staging"
+    )

@@ -11,22 +11,23 @@ import msgspec
 import yaml
 
 from simkit.adapters.base import AdapterError, AdapterSettings
+from simkit.adapters.extras import missing_extra
+from simkit.adapters.options import Delay
 from simkit.text_files import UnreadableText, read_text
 
 _MAX_KUBECONFIG_BYTES = 2**22
 ACCESS_OPTIONS = ("kubeconfig", "context", "in_cluster", "ca_file")
-_Seconds = Annotated[float, msgspec.Meta(ge=0, le=3600)]
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Options(msgspec.Struct, frozen=True):
     kubeconfig: str | None = None
     context: str | None = None
     in_cluster: bool = False
     service_account_dir: str = "/var/run/secrets/kubernetes.io/serviceaccount"
     ca_file: str | None = None
     page_size: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 500
-    visibility_delay_s: _Seconds = 2.0
-    late_apply_s: _Seconds = 60.0  # The API server's own limit on a request, unless it is changed.
+    visibility_delay_s: Delay = 2.0
+    late_apply_s: Delay = 60.0  # The API server's own limit on a request, unless it is changed.
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,6 @@ class Access:
     authorization: Callable[[], str | None] | None = None
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
-
-
-def read_options(settings: AdapterSettings) -> Options:
-    try:
-        return msgspec.convert(dict(settings.options), Options)
-    except msgspec.ValidationError as error:
-        known = ", ".join(Options.__struct_fields__)
-        raise AdapterError(f"kubernetes options: {error}. The options are: {known}") from None
 
 
 def find_access(settings: AdapterSettings, options: Options) -> Access:
@@ -88,9 +81,7 @@ def _from_kubeconfig(path: str, context: str | None) -> Access:
     try:
         from kubernetes import client, config
     except ImportError:
-        raise AdapterError(
-            "reading a kubeconfig needs an extra; in simkit's folder: pip install '.[kubernetes]'"
-        ) from None
+        raise AdapterError(missing_extra("reading a kubeconfig", "kubernetes")) from None
     if not (file := Path(os.path.expanduser(path))).is_file():
         raise AdapterError(f"the kubeconfig {path} is not a file")
     loader: Callable[..., Any] = config.kube_config.KubeConfigLoader

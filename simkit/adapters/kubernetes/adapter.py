@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import httpx
 
 from simkit.adapters.base import AdapterError, AdapterSettings
-from simkit.adapters.http import HttpAdapter
-from simkit.adapters.kubernetes.access import ACCESS_OPTIONS, Access, find_access, read_options
+from simkit.adapters.http import UNREADABLE, HttpAdapter
+from simkit.adapters.kubernetes.access import ACCESS_OPTIONS, Access, Options, find_access
 from simkit.adapters.kubernetes.documents import (
     LEASE_API,
     Document,
@@ -23,6 +23,8 @@ from simkit.adapters.kubernetes.documents import (
     read_lease,
     read_pod,
 )
+from simkit.adapters.options import read_options
+from simkit.adapters.transport import fits_a_header, httpx_options
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -65,7 +67,7 @@ class KubernetesAdapter(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         settings = settings or AdapterSettings()
-        self._options = options = read_options(settings)
+        self._options = options = read_options(self.name, settings, Options)
         self._access = find_access(settings, options)
         super().__init__(replace(settings, url=self._access.url))
         self.settings = settings  # As given, so that a twin can be made from them.
@@ -82,9 +84,9 @@ class KubernetesAdapter(HttpAdapter):
     def make_client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(
             auth=_Credentials(self._access, self.token, self.secrets),
-            verify=self._access.tls,
             proxy=self._access.proxy,
             timeout=self.settings.timeout_s,
+            **httpx_options(self.url, self._access.tls),
         )
 
     async def create(self, pod: Pod) -> Pod:
@@ -238,7 +240,7 @@ class _Stream:
             if kind != "BOOKMARK":
                 self.events.append(PodEvent(kind, read_pod(document)))
             self.version = document["metadata"]["resourceVersion"]
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except UNREADABLE:
             self.is_garbled = True
         return self.is_garbled or self.version == self._goal
 
@@ -253,7 +255,7 @@ class _Credentials(httpx.Auth):
         self, request: httpx.Request
     ) -> AsyncGenerator[httpx.Request, httpx.Response]:
         if header := await self._header():
-            if not (header.isascii() and header.isprintable()):
+            if not fits_a_header(header):
                 raise Unauthorized("the cluster's token has characters that no header can hold")
             self._secrets.add(header.partition(" ")[2])
             request.headers["authorization"] = header

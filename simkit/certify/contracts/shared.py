@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
 
 from simkit.adapters import Adapter
+from simkit.adapters.base import SHORTEST_SECRET
 from simkit.certify.clause import (
     Broken,
     Clause,
@@ -23,8 +24,7 @@ from simkit.certify.clause import (
     Sample,
     text_of,
 )
-from simkit.certify.guard import SHORTEST_SECRET
-from simkit.certify.stub import CANARY, HOST, Answer, Stub
+from simkit.certify.stub import CANARY, Answer, Stub
 from simkit.certify.trial import Trial, expect
 from simkit.ports import (
     NotFound,
@@ -35,6 +35,7 @@ from simkit.ports import (
     Unavailable,
 )
 from simkit.wire.messages import Request, Response
+from simkit.wire.server import HOST
 
 _RETRY_AFTER_S = 2
 _SHORT_TIMEOUTS_S = (0.3, 3.0)
