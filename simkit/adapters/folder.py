@@ -16,6 +16,7 @@ import msgspec
 
 from simkit.adapters.base import Adapter, AdapterError, AdapterSettings
 from simkit.adapters.options import read_options
+from simkit.folders import sync_folder
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -118,7 +119,7 @@ class FolderAdapter(Adapter):
                 draft.unlink()
         try:
             for folder in path.relative_to(self.root).parents:
-                _sync(self.root / folder)
+                sync_folder(self.root / folder)
         except OSError as error:
             raise OutcomeUnknown(f"written, but not synced: {error.strerror}") from None
 
@@ -164,12 +165,3 @@ class FolderAdapter(Adapter):
 
 def _draft_prefix(path: Path) -> str:
     return f".draft-{hashlib.sha256(path.name.encode()).hexdigest()[:16]}-"
-
-
-def _sync(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

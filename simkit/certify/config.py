@@ -9,12 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from simkit.errors import InputError
+from simkit.fakes.capacity import Price
 from simkit.faults.kinds import Seconds
 from simkit.toml_files import convert, read_toml, spelled_right
 
 FORMAT = 1
 _Span = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
-_Usd = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
 
@@ -32,7 +32,7 @@ class ResourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     image: _Text | None = None
     region: _Text | None = None
     namespace: _Text = "default"
-    usd_per_hour: _Usd | None = None
+    usd_per_hour: Price | None = None
     minimum_billed_s: Seconds = 0.0
     page_size: _Count = 2  # The clause on paging makes one more than this.
     options: dict[str, Any] = {}  # For the contract.
@@ -67,7 +67,7 @@ class Caps(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     resources: _Count = 6  # Alive at once.
     creates: _Count = 200  # In all.
     time_s: _Span = 1800.0  # Cleanup comes on top.
-    usd: _Usd = 10.0
+    usd: Price = 10.0
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

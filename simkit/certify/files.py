@@ -12,9 +12,11 @@ import msgspec
 from simkit.certify.results import Certificate, ClauseResult, cleanup_result, report, verdict
 from simkit.errors import InputError
 from simkit.report import markdown
+from simkit.report.junit import xml_bytes
 from simkit.report.page import render_page
-from simkit.report.terminal import HOURS_PER_MONTH, printable
+from simkit.report.terminal import printable
 from simkit.report.timeline import Lanes
+from simkit.report.units import HOURS_PER_MONTH
 
 _TEMPLATE = Path(__file__).with_name("certificate.html")
 _TITLES = {"pass": "No new failure", "fail": "Failed", "inconclusive": "Inconclusive"}
@@ -111,8 +113,7 @@ def to_junit(certificates: Sequence[Certificate]) -> bytes:
     root = ElementTree.Element("testsuites")
     for certificate in certificates:
         _add_suite(root, certificate)
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+    return xml_bytes(root)
 
 
 def _tag(clause: ClauseResult) -> str | None:

@@ -51,7 +51,6 @@ class Guard:
         self.calls: deque[str] = deque(maxlen=_KEPT_CALLS)  # The latest, redacted.
         # The first cap that refused a call, even if the caller swallowed the refusal.
         self.cap_reached: CapReached | None = None
-        self.allows_faults = not self.keeper.permanent
         self.leaks: list[str] = []  # Replies and errors that showed the token, redacted.
         self.closed = False
         self.removed_places: set[tuple[str, str, str]] = set()

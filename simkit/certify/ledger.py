@@ -13,6 +13,7 @@ import msgspec
 
 from simkit.certify.keeper import PREFIX, Resource
 from simkit.errors import InputError
+from simkit.folders import sync_folder
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
@@ -85,9 +86,7 @@ class Ledger:
                 raise
             finally:
                 draft.unlink()
-            folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            sync_folder(path.parent)
         except OSError as error:
             if os.path.lexists(path):
                 raise InputError(f"{path} exists, and a ledger is never overwritten") from None

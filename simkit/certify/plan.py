@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import importlib
-import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -40,8 +38,10 @@ def clauses_of(protocol: Any, *, suites: bool = True) -> list[Clause]:
     """The port's own clauses, those that all ports share, and then the suites' scenarios."""
     contract = contract_of(protocol)
     clauses = [*contract.clauses, *shared_clauses(contract)]
-    if suites and importlib.util.find_spec("simkit.certify.suites"):
-        clauses += importlib.import_module("simkit.certify.suites").clauses(protocol)
+    if suites:
+        from simkit.certify.suites import clauses as scenario_clauses  # It loads the whole search.
+
+        clauses += scenario_clauses(protocol)
     return clauses
 
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
+from simkit.report.results import worst
 from simkit.search.outcome import Finding, Verdict
 
 FORMAT = 1
 Status = Literal["passed", "failed", "inconclusive", "skipped", "not-applicable"]
-STATUSES: tuple[Status, ...] = ("passed", "failed", "inconclusive", "skipped", "not-applicable")
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class ClauseResult(msgspec.Struct, frozen=True):
@@ -73,7 +74,7 @@ class Certificate(msgspec.Struct, frozen=True):
 
     @property
     def verdict(self) -> Verdict:
-        return "fail" if self.left else _worst([clause.verdict for clause in self.clauses])
+        return "fail" if self.left else worst({clause.verdict for clause in self.clauses})
 
     def as_json(self) -> dict[str, Any]:
         head = {"format": FORMAT, "verdict": self.verdict, "standing": self.standing}
@@ -88,7 +89,7 @@ class Certificate(msgspec.Struct, frozen=True):
 
 
 def verdict(certificates: Sequence[Certificate]) -> Verdict:
-    return _worst([certificate.verdict for certificate in certificates])
+    return worst({certificate.verdict for certificate in certificates})
 
 
 def report(certificates: Sequence[Certificate]) -> dict[str, Any]:
@@ -124,7 +125,3 @@ def _as_scenario(clause: ClauseResult) -> dict[str, Any]:
         "digest": "",
         "failures": [failure | {"command": clause.command}] * (clause.verdict == "fail"),
     }
-
-
-def _worst(verdicts: Sequence[Verdict]) -> Verdict:
-    return "fail" if "fail" in verdicts else "pass" if set(verdicts) == {"pass"} else "inconclusive"

@@ -38,8 +38,12 @@ class Steps(RuleBasedStateMachine):
         self.steps: list[Step] = []
 
     @property
+    def creates(self) -> int:
+        return sum(step[0] == "create" for step in self.steps)
+
+    @property
     def may_create(self) -> bool:
-        return sum(step[0] == "create" for step in self.steps) < MOST_CREATES
+        return self.creates < MOST_CREATES
 
 
 class Side:

@@ -60,8 +60,6 @@ class Session:
             )
             for protocol in adapter.ports
         }
-        for guard in self.guards.values():
-            guard.allows_faults |= not live
         self.stopped = ""  # Why no further clause will be tried.
         self.cleanups: list[Cleanup] = []
         self._adapter = adapter

@@ -13,6 +13,7 @@ from simkit.wire import Vendor
 from simkit.wire.server import Server
 
 TIME_SCALE = 50.0
+_TOKEN = "simulated-token-5f0c9a"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def served(
     path: str = "",
     model: str = "default",
     options: Mapping[str, Any] | None = None,
-    token: str = "simulated-token-5f0c9a",
+    token: str = _TOKEN,
 ) -> Iterator[Target]:
     """A built-in vendor by name, or a `Vendor` class, on a loopback server of its own."""
     name = vendor if isinstance(vendor, str) else vendor.name
@@ -44,11 +45,18 @@ def served(
     prices = {it.name: it.usd_per_hour for it in (*world.endpoints.gpus, *world.machines.sizes)}
     with Server(world, vendors=vendors, time_scale=TIME_SCALE) as server:
         target = TargetConfig(f"{server.url}/{name}{path}", options=dict(options or {}))
-        description = f"simkit's fake of the {name} protocol"
-
-        def skip(seconds: float) -> None:
-            server.run(lambda world: world.skip(seconds))
-
         config = Config(target=target, resource=resource)
         price = prices.get(resource.size or "", 0.0)
-        yield Target(config, description, token, TIME_SCALE, server, skip, price)
+        yield on_server(server, name, config, token, price)
+
+
+def on_server(
+    server: Server, name: str, config: Config, token: str = _TOKEN, usd_per_hour: float = 0.0
+) -> Target:
+    """`server` runs at TIME_SCALE, and speaks the protocol of that name."""
+
+    def skip(seconds: float) -> None:
+        server.run(lambda world: world.skip(seconds))
+
+    description = f"simkit's fake of the {name} protocol"
+    return Target(config, description, token, TIME_SCALE, server, skip, usd_per_hour)

@@ -15,6 +15,7 @@ from types import MappingProxyType
 
 import filelock
 
+from simkit.folders import sync_folder
 from simkit.ports import StateError
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
@@ -75,7 +76,7 @@ class FileStore:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(aside, self._path)
-            _sync_folder(self._path.parent)
+            sync_folder(self._path.parent)
         except OSError as error:
             raise StateError(f"cannot write {self}: {error.strerror}") from error
 
@@ -150,13 +151,3 @@ async def _take_file_lock(path: Path, timeout_s: float) -> _Hold:
         os.close(fd)
         raise
     return _Hold(release)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make the rename durable. Windows cannot open a folder, and does not need to."""
-    if os.name == "posix":
-        fd = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from simkit.fakes.capacity import Price
 from simkit.fakes.indexes import Groups, Roll
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault, Seconds
@@ -30,7 +31,7 @@ _RESTARTS_WORKERS = ("image", "gpus", "gpu_count", "env")
 
 class GpuType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(min_length=1)]
-    usd_per_hour: Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+    usd_per_hour: Price
     available: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 

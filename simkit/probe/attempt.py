@@ -21,7 +21,7 @@ from simkit.probe.proxy import RefusingProxy
 from simkit.probe.resources import Resource, World, are_alike
 from simkit.probe.workspace import Scratch, Workspace
 from simkit.wire.server import Server
-from simkit.wire.vendor import Vendor
+from simkit.wire.vendor import Vendor, paths_by_url
 
 Ending = Literal["exit", "quiet", "killed", "timeout", "misdirected"]
 _POLL_S = 0.02
@@ -44,8 +44,7 @@ class Setup:
 
     @property
     def vendor_hosts(self) -> set[str | None]:
-        urls = self.vendor.urls
-        return {urlsplit(url).hostname for url in ([urls] if isinstance(urls, str) else urls)}
+        return {urlsplit(url).hostname for url in paths_by_url(self.vendor)}
 
     def redacted(self, text: str) -> str:
         """Without the values that --env NAME passed on."""

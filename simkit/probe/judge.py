@@ -11,6 +11,7 @@ from simkit.kernel.history import Event
 from simkit.probe import resources
 from simkit.probe.attempt import Record, Stage
 from simkit.probe.resources import Resource, World
+from simkit.report.units import counted
 
 MEANINGS = {
     "one-live-per-name": "No name is left with more resources than a clean run gives it.",
@@ -120,7 +121,7 @@ class Judge:
         runs = sum(stage.runs for stage in stages)
         left = "One run leaves" if runs == 1 else f"{runs} runs leave"
         message = (
-            f"{left} {_counted(world)}, where a clean run leaves {_counted(self._clean)}: "
+            f"{left} {_inventory(world)}, where a clean run leaves {_inventory(self._clean)}: "
             f"{'; '.join(filter(None, parts))}."
         )
         if twins and (delay_s := self._hidden_for_s(stages[-1].history, world, twins[0])):
@@ -203,6 +204,6 @@ def _are(found: Sequence[Resource], one: str, several: str) -> str:
     return f"{_named(found)} {f'is {one}' if len(found) == 1 else f'are {several}'}"
 
 
-def _counted(world: World) -> str:
+def _inventory(world: World) -> str:
     counts = resources.kinds(world).items()
-    return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts) or "nothing"
+    return " and ".join(counted(count, kind) for kind, count in counts) or "nothing"

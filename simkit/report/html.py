@@ -6,8 +6,9 @@ from pathlib import Path
 from simkit.report.coverage import coverage_rows
 from simkit.report.page import render_page
 from simkit.report.results import ScenarioResult, findings_by_cause, verdict
-from simkit.report.terminal import HOURS_PER_MONTH, headline
+from simkit.report.terminal import headline
 from simkit.report.timeline import Lanes
+from simkit.report.units import HOURS_PER_MONTH
 
 _TEMPLATE = Path(__file__).parent / "templates" / "report.html"
 _TITLES = {"pass": "No rule was broken", "inconclusive": "Inconclusive"}

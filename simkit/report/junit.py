@@ -31,5 +31,9 @@ def to_junit(results: Sequence[ScenarioResult]) -> bytes:
             message = ", ".join(found.id for found in result.outcome.failures) or "inconclusive"
             problem = ElementTree.SubElement(case, tag, message=printable(message))
             problem.text = plain_failure_text(result)
+    return xml_bytes(root)
+
+
+def xml_bytes(root: ElementTree.Element) -> bytes:
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -45,7 +45,11 @@ class ScenarioResult:
 
 
 def verdict(results: Sequence[ScenarioResult]) -> Verdict:
-    verdicts = {result.outcome.verdict for result in results}
+    return worst({result.outcome.verdict for result in results})
+
+
+def worst(verdicts: Set[Verdict]) -> Verdict:
+    """Having no verdict at all is no pass."""
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
 
 

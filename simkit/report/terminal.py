@@ -7,21 +7,17 @@ from rich.text import Text
 
 from simkit.report.coverage import coverage_rows
 from simkit.report.results import ScenarioResult, distinct_findings, findings_by_cause, verdict
+from simkit.report.units import HOURS_PER_MONTH, counted
 from simkit.search.outcome import Finding
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _MARKERS = {"fault": ("!", "yellow"), "log": (">", "cyan")}
-HOURS_PER_MONTH = 730
 
 
 def printable(text: str) -> str:
     """With escape sequences, which could redraw a terminal or break XML, spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool = False) -> Text:
@@ -41,7 +37,7 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool
     text.append("\n")
     events = finding.history if whole and finding.history else finding.events
     if finding.events_omitted and events is finding.events:
-        line(f"({_count(finding.events_omitted, 'earlier event')} left out)", "dim")
+        line(f"({counted(finding.events_omitted, 'earlier event')} left out)", "dim")
     width = max((len(event.actor) for event in events), default=0)
     for event in events:
         marker, style = _MARKERS.get(event.kind, (" ", ""))
@@ -63,11 +59,11 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool
 
 def scenario_line(result: ScenarioResult) -> Text:
     outcome = result.outcome
-    details = [_count(outcome.runs, "run")]
+    details = [counted(outcome.runs, "run")]
     if fired := sum(outcome.faults_fired.values()):
-        details.append(_count(fired, "fault"))
+        details.append(counted(fired, "fault"))
     if outcome.failures:
-        details.append(_count(len(outcome.failures), "finding"))
+        details.append(counted(len(outcome.failures), "finding"))
     if result.accepted:
         details.append(f"{len(result.accepted):,} accepted")
     text = Text.assemble(
@@ -83,11 +79,11 @@ def scenario_line(result: ScenarioResult) -> Text:
 def headline(results: Sequence[ScenarioResult]) -> str:
     findings, causes = len(distinct_findings(results)), len(findings_by_cause(results))
     runs = sum(result.outcome.runs for result in results)
-    found = _count(findings, "finding") if findings else ""
+    found = counted(findings, "finding") if findings else ""
     if causes < findings:
-        found += f" with {_count(causes, 'cause')}"
-    totals = f"{found}{' in ' * bool(found)}{_count(runs, 'run')}"
-    totals += f" of {_count(len(results), 'scenario')}"
+        found += f" with {counted(causes, 'cause')}"
+    totals = f"{found}{' in ' * bool(found)}{counted(runs, 'run')}"
+    totals += f" of {counted(len(results), 'scenario')}"
     if accepted := {finding.id for result in results for finding in result.accepted}:
         totals += f", and {len(accepted):,} accepted by the baseline"
     return f"{verdict(results).upper()}: {totals}"
@@ -127,5 +123,5 @@ def plain_failure_text(result: ScenarioResult) -> str:
     outcome = result.outcome
     parts = [finding_text(finding).plain for finding in outcome.failures]
     if outcome.verdict == "inconclusive" and result.error is None:
-        parts.append(f"INCONCLUSIVE after {_count(outcome.runs, 'run')}")
+        parts.append(f"INCONCLUSIVE after {counted(outcome.runs, 'run')}")
     return "\n".join([*parts, *map(printable, outcome.notes)])

@@ -78,10 +78,8 @@ class WhatIfResult:
         """whatif.json, whatif.csv and whatif.html."""
         renderers = {"json": self.to_json, "csv": self.to_csv, "html": self.to_html}
         for suffix, render in renderers.items():
-            path, data = (
-                Path(folder, f"whatif.{suffix}"),
-                render().encode(errors="backslashreplace"),
-            )
+            path = Path(folder, f"whatif.{suffix}")
+            data = render().encode(errors="backslashreplace")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)

@@ -6,17 +6,15 @@ a lost reply must also be able to cut the connection.
 
 from __future__ import annotations
 
-import http
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
 import h11
 
 from simkit.wire.gateway import Breakage, Flight, Receiver
-from simkit.wire.messages import MAX_BODY_BYTES, Request, Response
+from simkit.wire.messages import MAX_BODY_BYTES, REASON_PHRASES, WITHOUT_A_BODY, Request, Response
 
 MAX_HEAD_BYTES = 2**16
-_REASONS = {status.value: status.phrase for status in http.HTTPStatus}
 # Takes a whole request. It returns the flight, or None if it has answered already.
 Dispatch = Callable[[Request, Receiver], Flight | None]
 
@@ -61,11 +59,11 @@ class Connection:
 
     def head(self, response: Response) -> None:
         headers = list(response.headers.items())
-        if response.stream is None and response.status not in (204, 304):
+        if response.stream is None and response.status not in WITHOUT_A_BODY:
             headers.append(("content-length", str(len(response.body))))
-        reason = _REASONS.get(response.status, "")
+        reason = REASON_PHRASES.get(response.status, "")
         self._send(h11.Response(status_code=response.status, headers=headers, reason=reason))
-        if response.status not in (204, 304):
+        if response.status not in WITHOUT_A_BODY:
             self.chunk(response.body)
 
     def chunk(self, data: bytes) -> None:

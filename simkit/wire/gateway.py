@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, Protocol
@@ -16,7 +16,7 @@ from simkit.faults.exchange import Exchange
 from simkit.kernel.wallclock import START
 from simkit.ports import PortError
 from simkit.wire.messages import MAX_BODY_BYTES, HttpError, Request, Response, Unsupported
-from simkit.wire.vendor import Pause, PortCall, Vendor
+from simkit.wire.vendor import Pause, PortCall, Vendor, paths_by_url
 
 # "refused": the connection never opened. "reset": it closed before the response was whole.
 Breakage = Literal["refused", "reset"]
@@ -87,11 +87,11 @@ class Gateway:
 
     def base_urls(self) -> list[tuple[str, str, str]]:
         """Each real base URL, longest first, with its vendor and the routes' path for it."""
-        found = []
-        for name, vendor in self._classes.items():
-            urls = (vendor.urls,) if isinstance(vendor.urls, str) else vendor.urls
-            paths = urls if isinstance(urls, Mapping) else dict.fromkeys(urls, "")
-            found += [(url.rstrip("/"), name, path) for url, path in paths.items()]
+        found = [
+            (url.rstrip("/"), name, path)
+            for name, vendor in self._classes.items()
+            for url, path in paths_by_url(vendor).items()
+        ]
         return sorted(found, key=lambda entry: -len(entry[0]))
 
     def by_url(self, request: Request) -> tuple[Vendor, Request] | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
+from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -13,6 +15,8 @@ import msgspec
 T = TypeVar("T")
 MAX_BODY_BYTES = 2**20
 MAX_JSON_DEPTH = 64
+REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+WITHOUT_A_BODY = (204, 304)
 
 
 class HttpError(Exception):
@@ -75,6 +79,11 @@ class Response:
     ) -> Response:
         body = json.dumps(value, separators=(",", ":")).encode()
         return cls(status, body, {"content-type": "application/json", **(headers or {})})
+
+
+def timestamp(moment: datetime) -> str:
+    """A time in UTC, as the vendors' bodies give it."""
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _is_deeper(value: object, levels: int) -> bool:

@@ -20,7 +20,7 @@ from simkit.ports.tasks import (
     TaskPort,
     TaskRequest,
 )
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Request, Response, Unsupported, timestamp
 from simkit.wire.vendor import Vendor, route
 
 _EVERY_TASK = 10**9
@@ -156,7 +156,7 @@ class TaskAdd(Vendor):
         return page
 
     def _timestamp(self, at_s: float) -> str:
-        return self.date_at(at_s).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return timestamp(self.date_at(at_s))
 
     def _truth_of(self, task: QueuedTask) -> TaskTruth:
         fake: FakeTasks = self.truth(TaskPort)

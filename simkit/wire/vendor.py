@@ -171,6 +171,12 @@ class Vendor:
         return response
 
 
+def paths_by_url(vendor: type[Vendor]) -> Mapping[str, str]:
+    """Its `urls` in their fullest form. A lone URL is what a missing comma leaves of a tuple."""
+    urls = (vendor.urls,) if isinstance(vendor.urls, str) else vendor.urls
+    return urls if isinstance(urls, Mapping) else dict.fromkeys(urls, "")
+
+
 @functools.cache
 def _routes(vendor: type) -> list[tuple[str, re.Pattern[str], str]]:
     """Literal paths come before those with parameters. An override keeps its parent's route."""

@@ -58,7 +58,7 @@ class VersionSteps(Steps):
         self.steps.append(("return_lease", which, holder))
 
     def _create(self, kind: str | int) -> int:
-        number = sum(step[0] == "create" for step in self.steps)
+        number = self.creates
         self.steps.append(("create", number, kind))
         return number
 

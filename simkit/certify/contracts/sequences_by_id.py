@@ -43,7 +43,7 @@ class ResourceSteps(Steps):
         self.steps.append(("remove", which))
 
     def _create(self) -> int:
-        number = sum(step[0] == "create" for step in self.steps)
+        number = self.creates
         self.steps.append(("create", number))
         return number
 

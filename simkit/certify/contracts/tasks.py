@@ -166,7 +166,7 @@ class TaskSteps(Steps):
     @precondition(lambda self: self.may_create)
     @rule()
     def create(self) -> None:
-        self.steps.append(("create", sum(step[0] == "create" for step in self.steps)))
+        self.steps.append(("create", self.creates))
 
     @rule(which=st.none() | st.integers(0, MOST_CREATES - 1), size=st.none() | st.integers(1, 3))
     def find(self, which: int | None, size: int | None) -> None:

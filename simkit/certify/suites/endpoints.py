@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from simkit.certify.suites.line import Line
 from simkit.certify.suites.timings import price_of
-from simkit.certify.suites.view import Observed, View, every_page
+from simkit.certify.suites.view import Calls, Observed, View, every_page
 from simkit.core.resources.drift import drifted_fields
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
@@ -83,7 +82,7 @@ class ObservedEndpoints(Observed, View[Endpoint]):
                 return f"image of {endpoint} changed on the server", endpoint.id
         return None
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         return [("delete", (endpoint.id,), {}) for endpoint in self.known()]
 
     def key(self, item: Endpoint) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from simkit.certify.suites.line import Line
 from simkit.certify.suites.timings import price_of
-from simkit.certify.suites.view import Observed, View, every_page
+from simkit.certify.suites.view import Calls, Observed, View, every_page
 from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
@@ -111,7 +111,7 @@ class ObservedMachines(Observed, View[Machine]):
                 return f"{machine.id} is destroyed by someone else", machine.id
         return None
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         return [("destroy", (machine.id,), {}) for machine in self.known()]
 
     def key(self, item: Machine) -> str:

@@ -19,6 +19,7 @@ from simkit.fakes.model import LoadedModel
 from simkit.fakes.world import World
 from simkit.kernel.choices import Choices
 from simkit.kernel.run import Machine
+from simkit.report.units import counted
 from simkit.search import runner, story
 from simkit.search.api import Declaration
 from simkit.search.planner import Planner
@@ -135,7 +136,7 @@ class _Player:
         # An unaimed fault names no call. One at another port never came near the adapter.
         struck = {str(strike) for run in self._passed for strike in run.strikes}
         faults = [name for name in struck if "@" not in name or f"@{self._port}" in name]
-        runs = f"{len(self._passed)} run{'s' * (len(self._passed) > 1)}"
+        runs = counted(len(self._passed), "run")
         return f"{runs}, with {', '.join(sorted(faults)) or 'no faults'}"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from simkit.certify.suites.line import Line
 from simkit.certify.suites.timings import price_of
-from simkit.certify.suites.view import Observed, View, every_page
+from simkit.certify.suites.view import Calls, Observed, View, every_page
 from simkit.fakes.indexes import GroupsOf, Members
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
@@ -109,7 +109,7 @@ class ObservedPods(Observed, View[Pod]):
                 return f"{pod.namespace}/{pod.name} is removed by someone else", pod.name
         return None
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         for name in self._asked:
             yield "delete", (self._namespace, name), {"grace_s": 0}
         for name in self._leases:

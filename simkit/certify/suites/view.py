@@ -11,6 +11,7 @@ from simkit.certify.suites.line import Line
 from simkit.faults.backend import Backend
 
 T = TypeVar("T")
+Calls = Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]  # Each a method, with its arguments.
 # Rules ask after every event, and a paid account has a rate limit.
 _FRESH_S = 1.0
 
@@ -20,7 +21,7 @@ class Observed(Backend):
 
     line: Line
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         """The calls that remove what the run has left."""
         return ()
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from simkit.certify.suites.line import Line
-from simkit.certify.suites.view import Observed
+from simkit.certify.suites.view import Calls, Observed
 from simkit.fakes.weights.wire import Wire
 from simkit.fakes.world import World
 from simkit.faults.backend import Choose
@@ -60,7 +59,7 @@ class ObservedStorage(Observed):
     ) -> tuple[str, object] | None:
         return self._wire.arm(choose)
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         return [("delete", (self._real(uri),), {}) for uri in self.objects]
 
     def _real(self, uri: str) -> str:
@@ -141,7 +140,7 @@ class ObservedRegistry(Observed):
         self.return_lease(lease.version_id, lease.worker_id)
         return f"expires the lease of {lease.worker_id} on {lease.version_id} early", lease
 
-    def leftovers(self) -> Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    def leftovers(self) -> Calls:
         # The guard's own sweep retires the versions, which these would hold up.
         return [("return_lease", self._real(*key), {}) for key in self._leases]
 

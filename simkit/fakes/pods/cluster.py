@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 
 from simkit.fakes.indexes import GroupsOf, Members
@@ -53,7 +52,6 @@ class FakePods(Backend):
         self._store = PodStore(model.history_limit)
         self._nodes = Nodes(model, self._store)
         self.leases = Leases(now)
-        self._lag_s = 0.0
         self._reorders = False
 
     def live(self) -> tuple[Pod, ...]:
@@ -229,14 +227,6 @@ class FakePods(Backend):
         resource_version: str | None = None,
     ) -> None:
         self.leases.delete((namespace, name), uid, resource_version)
-
-    @contextmanager
-    def lagging(self, seconds: float) -> Iterator[None]:
-        self._lag_s, usual_s = seconds, self._lag_s
-        try:
-            yield
-        finally:
-            self._lag_s = usual_s
 
     def disturb(
         self, fault: Fault, choose: Choose, target: str | None

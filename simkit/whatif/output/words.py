@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from simkit.report.units import counted
 from simkit.whatif.kind import Unit
 from simkit.whatif.results import WhatIfCase, WhatIfResult, WhatIfTrace
 from simkit.whatif.statistics import Estimate
@@ -122,7 +123,7 @@ def method(result: WhatIfResult) -> str:
     warmups_s = sorted({case.warmup_s for case in result.cases})
     lengths = " to ".join(dict.fromkeys(amount(s, "s") for s in (warmups_s[0], warmups_s[-1])))
     warmup = f"a warm-up of {lengths} is not measured" if warmups_s[-1] else "no warm-up"
-    text = f"{_count(result.replications, 'replication')} from seed {result.seed}; {warmup}."
+    text = f"{counted(result.replications, 'replication')} from seed {result.seed}; {warmup}."
     if any(each.low is not None for case in result.cases for each in case.metrics.values()):
         return f"{text} ± is a 95% interval across replications."
     return f"{text} Nothing varied, so there are no intervals." if result.replications > 1 else text
@@ -132,15 +133,11 @@ def reading(trace: WhatIfTrace) -> list[str]:
     columns = ", ".join(f"{role} from {name}" for role, name in trace.columns.items())
     dropped = "; ".join(f"{why}: {count:,}" for why, count in trace.dropped.items())
     return [
-        f"{trace.file} ({trace.format}): {_count(trace.jobs, 'job')} "
-        f"from {_count(trace.rows, 'row')}.",
+        f"{trace.file} ({trace.format}): {counted(trace.jobs, 'job')} "
+        f"from {counted(trace.rows, 'row')}.",
         f"Columns: {columns}.",
-        f"Dropped {_count(trace.rows - trace.jobs, 'row')}{f' ({dropped})' * bool(dropped)}.",
+        f"Dropped {counted(trace.rows - trace.jobs, 'row')}{f' ({dropped})' * bool(dropped)}.",
     ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def grids(result: WhatIfResult) -> list[Grid]:

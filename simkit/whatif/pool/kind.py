@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from simkit.report.units import HOURS_PER_MONTH
 from simkit.whatif.kind import (
     CURVE_PERCENTS,
     MAX_MARKS,
@@ -22,7 +23,7 @@ from simkit.whatif.statistics import Floats, mean_of, nearest_rank
 from simkit.whatif.streams import Streams
 from simkit.whatif.workloads.jobs import Jobs
 
-_MONTH_S = 730 * 3600
+_MONTH_S = HOURS_PER_MONTH * 3600
 # A pool that starts empty takes about this many mean durations to fill.
 _FILLING_DURATIONS = 3
 _METRICS = {

@@ -67,11 +67,8 @@ class Submitters:
 
     def _repeat(self, state: _State, offset_s: float) -> Steps[None]:
         """As under cron. A cycle that overruns skips the ticks it missed."""
-        env, interval_s, arrival_s = (
-            self._env,
-            self._spec.submitter.interval_s,
-            self._jobs.arrival_s,
-        )
+        env, arrival_s = self._env, self._jobs.arrival_s
+        interval_s = self._spec.submitter.interval_s
         tick = -math.inf
         while state.todo or state.lock.count or state.arrived < len(arrival_s):
             is_idle = not state.todo and not state.lock.count

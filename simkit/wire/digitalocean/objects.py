@@ -10,6 +10,7 @@ from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import Rental
 from simkit.ports import Machine
 from simkit.wire.digitalocean.parsing import Order
+from simkit.wire.messages import timestamp
 
 Json = dict[str, Any]
 # No source gives the status after a failed create. "archive" is the one that is left.
@@ -45,10 +46,6 @@ class Action:
 
 def is_gpu(slug: str) -> bool:
     return slug.startswith("gpu-")
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def size_json(slug: str, model: MachinesModel) -> Json:

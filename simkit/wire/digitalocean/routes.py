@@ -32,7 +32,7 @@ from simkit.wire.digitalocean.parsing import (
     read_query,
 )
 from simkit.wire.digitalocean.rate_limit import PER_HOUR, RequestLog
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Request, Response, Unsupported, timestamp
 from simkit.wire.vendor import Site, Vendor, route
 
 _ERROR_IDS = {
@@ -242,13 +242,13 @@ class DigitalOcean(Vendor):
 
     def _action(self, action: Action, *, is_new: bool = False) -> Json:
         status = "in-progress" if is_new else action.status(self.now)
-        ended = None if status == "in-progress" else objects.timestamp(self.date_at(action.ends_s))
+        ended = None if status == "in-progress" else timestamp(self.date_at(action.ends_s))
         region = action.rental.seen(self.now).region
         return {
             "id": action.id,
             "status": status,
             "type": action.type,
-            "started_at": objects.timestamp(self.date_at(action.started_s)),
+            "started_at": timestamp(self.date_at(action.started_s)),
             "completed_at": ended,
             "resource_id": action.rental.number,
             "resource_type": "droplet",

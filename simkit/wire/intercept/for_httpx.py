@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import http
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
@@ -31,10 +30,9 @@ from simkit.kernel.strand import Strand
 from simkit.wire.gateway import Breakage, Flight
 from simkit.wire.intercept.for_http_client import refusal
 from simkit.wire.intercept.network import Client, origin_of
-from simkit.wire.messages import Request, Response
+from simkit.wire.messages import REASON_PHRASES, WITHOUT_A_BODY, Request, Response
 
 T = TypeVar("T")
-_REASONS = {status.value: status.phrase.encode() for status in http.HTTPStatus}
 _RETRY_BACKOFF_S = 0.5
 _NO_RESPONSE = "Server disconnected without sending a response."
 _CUT_SHORT = "peer closed connection without sending complete message body"
@@ -134,7 +132,7 @@ class _Call(httpx.SyncByteStream, httpx.AsyncByteStream):
 
     def chunk(self, data: bytes) -> None:
         assert self._head is not None
-        if data and self._request.method != "HEAD" and self._head.status not in (204, 304):
+        if data and self._request.method != "HEAD" and self._head.status not in WITHOUT_A_BODY:
             self._chunks.append(data)
         _wake(self._wakers)
 
@@ -207,9 +205,10 @@ class _Call(httpx.SyncByteStream, httpx.AsyncByteStream):
         headers = dict(head.headers)
         if head.stream is not None:
             headers["transfer-encoding"] = "chunked"
-        elif head.status not in (204, 304):
+        elif head.status not in WITHOUT_A_BODY:
             headers["content-length"] = str(len(head.body))
-        extensions = {"http_version": b"HTTP/1.1", "reason_phrase": _REASONS.get(head.status, b"")}
+        reason = REASON_PHRASES.get(head.status, "").encode()
+        extensions = {"http_version": b"HTTP/1.1", "reason_phrase": reason}
         return httpx.Response(head.status, headers=headers, stream=self, extensions=extensions)
 
 

@@ -19,7 +19,7 @@ from simkit.kernel.history import Violation
 from simkit.wire.builtin import builtin_vendors
 from simkit.wire.gateway import Flight, Gateway, Receiver
 from simkit.wire.messages import Request, Response, Unsupported
-from simkit.wire.vendor import Vendor
+from simkit.wire.vendor import Vendor, paths_by_url
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -90,7 +90,7 @@ class Network:
             raise InputError(f"sim.vendor takes a subclass of simkit.wire.Vendor, not {vendor!r}")
         if not getattr(vendor, "name", "") or not vendor.urls:
             raise InputError(f"the vendor {vendor.__name__} must set `name` and `urls`")
-        for url in (vendor.urls,) if isinstance(vendor.urls, str) else vendor.urls:
+        for url in paths_by_url(vendor):
             if url.rstrip("/") != _canonical(url):
                 raise InputError(f"in {vendor.__name__}.urls, write {url!r} as {_canonical(url)!r}")
         present = (known for known in self._gateway.in_use if type(known) is vendor)

@@ -9,7 +9,7 @@ from simkit.ports.pods import Pod, PodPort
 from simkit.wire.kubernetes.bodies import pruned
 from simkit.wire.kubernetes.pod_specs import SentSpec, quality_of_service, with_defaults
 from simkit.wire.kubernetes.status import LEASE, POD, Kind
-from simkit.wire.messages import Request
+from simkit.wire.messages import Request, timestamp
 from simkit.wire.vendor import Vendor
 
 _CONTAINER_STATES: dict[str, Document] = {
@@ -27,7 +27,7 @@ class Views(Vendor):
         return cluster
 
     def timestamp(self, at_s: float) -> str:
-        return self.date_at(at_s).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return timestamp(self.date_at(at_s))
 
     def pod_view(self, pod: Pod) -> Document:
         if isinstance(pod.spec, SentSpec):

@@ -7,6 +7,7 @@ whole endpoint behind. That includes its inline template, whose id follows from 
 from simkit.fakes.endpoints import FakeEndpoints
 from simkit.faults.exchange import OnArrival
 from simkit.ports import Endpoint, EndpointConfig, EndpointPort, InvalidRequest, NotFound, read_all
+from simkit.wire.messages import timestamp
 from simkit.wire.runpod.catalog import CPU, Catalog
 from simkit.wire.runpod.records import USER_ID, Record, Records, picked, referred_to, split
 from simkit.wire.vendor import Vendor
@@ -77,7 +78,7 @@ class Endpoints:
             "templateId": _template_id(endpoint),
             "networkVolumeId": next(iter(record["networkVolumeIds"]), None),
             "version": self.truth.releases(endpoint.id),
-            "createdAt": created.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "createdAt": timestamp(created),
             "workersStandby": record["workersMax"],
             "status": endpoint.status,
         }

@@ -1,0 +1,7 @@
+"""Counts and periods, as every report gives them."""
+
+HOURS_PER_MONTH = 730
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
