@@ -78,6 +78,13 @@ def _advice(text: str, error: ValueError) -> str:
     return ""
 
 
+def require_format(content: dict[str, Any], known: int, origin: str) -> None:
+    """Call it before any key is checked: a later format may have keys that this one lacks."""
+    for key, version in content.items():
+        if key_of(key) == "format" and type(version) in (int, float) and version != known:
+            raise InputError(f"{origin} has format {version}; this simkit reads {known}")
+
+
 def convert(content: dict[str, Any], shape: type[T], origin: str) -> T:
     try:
         return msgspec.convert(content, shape, str_keys=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from simkit.errors import InputError
 from simkit.fakes.capacity import Price
 from simkit.faults.kinds import Seconds
-from simkit.toml_files import convert, read_toml, spelled_right
+from simkit.toml_files import convert, read_toml, require_format, spelled_right
 
 FORMAT = 1
 _Span = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
@@ -82,8 +82,7 @@ def load_config(path: Path) -> Config:
     content = read_toml(path)
     if not content:
         raise InputError(f"{path} sets nothing")
-    if type(version := content.get("format")) is int and version != FORMAT:
-        raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
+    require_format(content, FORMAT, str(path))
     if isinstance(target := content.get("target"), dict) and "token" in map(str.lower, target):
         raise InputError(
             f"{path}: target.token: keep the token in an environment variable, "

@@ -22,7 +22,7 @@ from simkit.fakes.tasks.model import TasksModel
 from simkit.fakes.weights.model import WeightsModel
 from simkit.faults.kinds import Bounds
 from simkit.faults.link import Latency
-from simkit.toml_files import convert, merged, read_toml, spelled_right
+from simkit.toml_files import convert, merged, read_toml, require_format, spelled_right
 
 FORMAT = 1
 # Together these give every key its default.
@@ -93,7 +93,6 @@ def _base() -> dict[str, Any]:
 
 
 def _build(content: dict[str, Any], origin: str) -> Model:
+    require_format(content, FORMAT, origin)
     content = spelled_right(content, Model, origin)
-    if type(version := content.get("format")) is int and version != FORMAT:
-        raise InputError(f"{origin} has format {version}; this simkit reads {FORMAT}")
     return convert(merged(_base(), content), Model, origin)

@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from simkit.data import MODELS, SCENARIOS
 from simkit.errors import InputError, suggestion
 from simkit.fakes.model import Model, load_model
-from simkit.toml_files import convert, key_of, merged, read_toml, spelled_right
+from simkit.toml_files import convert, key_of, merged, read_toml, require_format, spelled_right
 from simkit.whatif import settings
 from simkit.whatif.goals import Goal, metric_named, parse_goal
 from simkit.whatif.kind import Kind
@@ -37,7 +37,7 @@ _SHARED_KEYS = ("kind", "format", "title", "replications", "seed", "goal", "mini
 
 class _Preset(Section, frozen=True):
     workload: Workload
-    format: Literal[1] = 1
+    format: int = FORMAT
     description: str = ""
 
 
@@ -122,6 +122,7 @@ class _Loader:
     def __init__(self, path: Path, origin: str, overrides: Mapping[str, Any]) -> None:
         self._path, self._origin = path, origin
         content = read_toml(path)
+        require_format(content, FORMAT, origin)
         vary = _popped(content, "vary") or {}
         self._kind = self._kind_of(content)
         self._content = spelled_right(content, self._kind.spec, origin) | {"kind": self._kind.name}
@@ -161,9 +162,6 @@ class _Loader:
         return Plan(title, self._kind, cases, replications, *self._aims(first), warnings)
 
     def _kind_of(self, content: dict[str, Any]) -> Kind:
-        version = _popped(content, "format")
-        if version not in (None, FORMAT):
-            raise InputError(f"{self._origin} has format {version!r}; this simkit reads {FORMAT}")
         if (written := _popped(content, "kind")) is None:
             raise InputError(f"{self._origin}: it must start with kind = one of {', '.join(KINDS)}")
         if (name := key_of(str(written)).replace("_", "-")) not in KINDS:
@@ -219,7 +217,9 @@ class _Loader:
         if name not in names and "." not in name and os.sep not in name:
             raise InputError(f"{self._origin}: unknown preset {name!r}. {suggestion(name, names)}")
         path = _PRESETS / f"{name}.toml" if name in names else Path(name)
-        preset = spelled_right(read_toml(path), _Preset, str(path))
+        preset = read_toml(path)
+        require_format(preset, FORMAT, str(path))
+        preset = spelled_right(preset, _Preset, str(path))
         convert(preset, _Preset, str(path))
         result: dict[str, Any] = content | {"workload": {}}
         for section, folder in ((preset["workload"], path.parent), (content["workload"], Path())):

@@ -45,6 +45,7 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path, encoding, line_end):
         ("[latency]\ntypical_s = 9", "between fastest_s and slowest_s"),
         ("endpoints = 3", "Expected a table"),
         ("format = 2", "format 2"),
+        ("Format = 2\n[a_later_section]", "format 2"),
         ("format = '1'", "format: Expected a whole number, got text"),
         ("", "sets nothing"),
         ("a = " + "[" * 5000, "nested too deeply"),

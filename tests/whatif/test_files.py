@@ -87,6 +87,17 @@ def test_a_mistake_is_named(saved, old, new, cause):
         load_plan(saved(TEXT.replace(old, new)))
 
 
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [('format = "1"', "format: Expected a whole number"), ("format = 2\nnew = 1", "reads 1")],
+)
+def test_the_format_of_a_preset_is_checked(tmp_path, start, cause):
+    preset = tmp_path / "busy.toml"
+    preset.write_text(f"{start}\n[workload]\narrivals_per_hour = 1\nmean_duration_s = 1")
+    with pytest.raises(InputError, match=f"busy.toml.*{cause}"):
+        load_plan(SAMPLE, {"workload.preset": preset})
+
+
 def test_settings_fix_vary_and_displace_keys():
     assert params("pool.size=5") == [{}]
     assert params("pool.size=4,5") == params("vary.pool.size=[4, 5]")

@@ -191,3 +191,11 @@ def test_any_body_gets_an_answer_that_is_no_server_error(api):
         body = GPU | {field: draw.choice(values) for field in draw.sample(fields, 2)}
         path = draw.choice(["/droplets", "/droplets", "/droplets/1/actions"])
         assert api.post(path, json=body).status_code in (202, 400, 422)
+
+
+def test_a_machine_that_another_vendor_made_is_listed_at_its_price(api):
+    pod = {"name": "theirs", "imageName": "x", "gpuTypeIds": ["NVIDIA L4"], "gpuCount": 2}
+    made = api.post(f"{api.server.url}/runpod/v1/pods", json=pod).json()
+    api.skip(60)
+    (droplet,) = api.get("/droplets").json()["droplets"]
+    assert (droplet["name"], droplet["size"]["price_hourly"]) == ("theirs", made["costPerHr"])

@@ -113,6 +113,7 @@ def test_a_change_on_the_server_says_what_it_struck(client):
         ({"fault": "kill", "at": "machines.create"}, "cannot strike machines.create"),
         ({"fault": "lost-reply", "at": "machines.get"}, "cannot strike machines.get"),
         ({"fault": "error"}, "say where"),
+        ({"fault": "boot-failure", "target": "m-1"}, "one of: failed, stuck"),
         ({"fault": "outage", "at": "machines.get", "seconds": -1}, "seconds"),
         ({"fault": "error", "where": "machines.get"}, "where"),
     ],

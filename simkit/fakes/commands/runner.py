@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
+from simkit.errors import InputError
 from simkit.fakes.machines.rental import Rental
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault
@@ -130,7 +131,7 @@ class FakeCommands(Backend):
         self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:
         if target is not None and target not in _SABOTAGE:
-            raise ValueError(f"the target of a command failure is one of: {', '.join(_SABOTAGE)}")
+            raise InputError(f"the target of a command failure is one of: {', '.join(_SABOTAGE)}")
         self.next_sabotage = target or [*_SABOTAGE][choose(len(_SABOTAGE))]
         return _SABOTAGE[self.next_sabotage], None
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from simkit.errors import InputError
 from simkit.fakes.endpoints import GpuType
 from simkit.fakes.indexes import Roll
 from simkit.fakes.machines.model import MachinesModel
@@ -134,7 +135,7 @@ class FakeMachines(Backend):
 
     def _spoil_a_boot(self, choose: Choose, target: str | None) -> tuple[str, object] | None:
         if target is not None and target not in TROUBLES:
-            raise ValueError(f"the target of a boot failure is one of: {', '.join(TROUBLES)}")
+            raise InputError(f"the target of a boot failure is one of: {', '.join(TROUBLES)}")
         trouble = target or [*TROUBLES][choose(len(TROUBLES))]
         booting = [r for r in self._live.values() if self._now() < r.booted_s and not r.trouble]
         if booting and target is None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from ipaddress import IPv4Address
 from typing import Any
 
+from simkit.fakes.endpoints import GpuType
 from simkit.fakes.machines.model import MachinesModel
 from simkit.fakes.machines.rental import Rental
 from simkit.ports import Machine
@@ -48,10 +49,9 @@ def is_gpu(slug: str) -> bool:
     return slug.startswith("gpu-")
 
 
-def size_json(slug: str, model: MachinesModel) -> Json:
+def size_json(size: GpuType, model: MachinesModel) -> Json:
     """Only the price and the stock are modelled. The hardware is estimated from the slug."""
-    size = next(size for size in model.sizes if size.name == slug)
-    vcpus, memory_gb, extra = 1, 1, {}
+    slug, vcpus, memory_gb, extra = size.name, 1, 1, {}
     if gpu := _GPU_SLUG.match(slug):
         count, maker = int(gpu[2]), "amd" if gpu[1].startswith("mi") else "nvidia"
         vram = {"amount": int(gpu[3]), "unit": "gib"}
@@ -81,7 +81,10 @@ def region_json(slug: str, model: MachinesModel) -> Json:
 
 def droplet_json(machine: Machine, rental: Rental, order: Order | None, created: datetime) -> Json:
     """`order` is None for a machine that was not made through this protocol."""
-    size, image = size_json(machine.size, rental.model), rental.spec.image
+    # Another vendor's protocol may have offered a size that the model lacks.
+    known = (size for size in rental.model.sizes if size.name == machine.size)
+    size = size_json(next(known, GpuType(machine.size, rental.usd_per_hour)), rental.model)
+    image = rental.spec.image
     is_id = order is not None and isinstance(order.image, int)
     # Only a first boot is "new": a droplet that is being powered on is "off" until it is up.
     is_restarting = machine.status == "booting" and bool(rental.switched_s)

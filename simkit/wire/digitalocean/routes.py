@@ -214,8 +214,8 @@ class DigitalOcean(Vendor):
     @route("GET", "/v2/sizes")
     def list_sizes(self, request: Request) -> Json:
         model = self.model.machines
-        slugs = [size.name for size in model.sizes if not size.name.endswith("-devcloud")]
-        return Paging.of(request).cut("sizes", [objects.size_json(slug, model) for slug in slugs])
+        sizes = [size for size in model.sizes if not size.name.endswith("-devcloud")]
+        return Paging.of(request).cut("sizes", [objects.size_json(size, model) for size in sizes])
 
     def _tagged(self, request: Request) -> list[Machine]:
         if not (tag := read_query(request, "tag_name").get("tag_name")):

@@ -63,7 +63,7 @@ class Layout:
             try:
                 if value is not None or _may_be_null(known.shape):
                     record[known.name] = known.inward(msgspec.convert(value, known.shape))
-            except ValueError as error:
+            except (ValueError, msgspec.ValidationError) as error:
                 raise InvalidRequest(f"{path}: {error}") from None
         return record
 
