@@ -13,7 +13,7 @@ import msgspec
 from simkit.errors import InputError
 from simkit.report.results import ScenarioResult
 from simkit.text_files import read_text
-from simkit.toml_files import MAX_BYTES, convert, key_of, read_toml, spelled_right
+from simkit.toml_files import MAX_BYTES, convert, read_toml, require_format, spelled_right
 
 FORMAT = 1
 _HEADER = f"""# What does not fail simkit: each finding's or clause's id, and why it is accepted.
@@ -68,10 +68,7 @@ class Baseline:
 
 def _read(path: Path) -> _File:
     content = read_toml(path)
-    # The version comes first, because a newer file has keys that would pass for mistakes.
-    for key, version in content.items():
-        if key_of(key) == "format" and type(version) is int and version != FORMAT:
-            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
+    require_format(content, FORMAT, str(path))
     return convert(spelled_right(content, _File, str(path)), _File, str(path))
 
 
