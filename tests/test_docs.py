@@ -19,7 +19,14 @@ def test_the_scenario_and_the_invariant_in_the_manual_work():
     names = {"__name__": __name__}
     exec("\n".join(blocks("docs/scenarios.md", "python")), names)
     assert simkit.explore(names["test_two_deployers_make_one_endpoint"]).verdict == "pass"
-    assert names["NoDeletes"].name == "no-deletes"
+
+    async def deletes(sim):
+        sim.check(names["NoDeletes"]())
+        cloud = sim.port(names["EndpointPort"])
+        await cloud.delete((await cloud.create(names["EndpointConfig"]("llm", "vllm:1"))).id)
+
+    failure = simkit.explore(deletes, runs=1).failure
+    assert (failure.invariant, failure.message) == ("no-deletes", "scenario deleted ep-1")
 
 
 def test_the_http_scenarios_in_the_manual_work():
@@ -39,7 +46,24 @@ def test_every_fault_is_documented():
     assert [fault for fault in ALL if f"`{fault}`" not in text] == []
 
 
+def links(page):
+    """Each link within the repository, as (file, heading)."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, heading) for file, heading in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, heading in links(page):
+        assert file.exists()
+        assert not heading or heading in anchors(file), file
+
+
+def test_the_readme_links_to_every_page():
+    linked = {file for file, _ in links(PAGES[0])}
+    assert [page for page in PAGES[1:] if page.resolve() not in linked] == []
