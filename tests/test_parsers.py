@@ -104,7 +104,7 @@ FILES = [
     ("weights-v1/v1/index.json", "", read_weight_index, WeightUpdateError),
     ("whatif/whatif-v1.toml", "", lambda path: load_plan(path, {}), InputError),
 ]
-VERSIONED = [row for row in FILES if re.match("(?!settings|certify/ledger).*-v1", row[0])]
+VERSIONED = [row for row in FILES if "-v1" in row[0]]
 
 
 def survives(sample, read, error_type, naming=""):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,6 @@ from simkit.errors import InputError
 from simkit.text_files import UnreadableText, read_text
 
 MAX_BYTES = 16 * 2**20
-_ID = re.compile(r"[\w.-]+[./][\w./-]+")
 
 
 class _Clause(msgspec.Struct):
@@ -42,10 +40,6 @@ def failed_ids(path: Path) -> list[str]:
         text = read_text(path, MAX_BYTES)
     except UnreadableText as error:
         raise InputError(str(error)) from None
-    return _from_json(text, path) if text.lstrip().startswith("{") else _from_lines(text, path)
-
-
-def _from_json(text: str, path: Path) -> list[str]:
     try:
         if (version := msgspec.json.decode(text, type=_Header).format) != FORMAT:
             raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
@@ -56,13 +50,3 @@ def _from_json(text: str, path: Path) -> list[str]:
         raise InputError(f"{path} was not written by `simkit certify`")
     parts = [results, *(results.certificates or ())]
     return [c.id for part in parts for c in part.clauses or () if c.status == "failed"]
-
-
-def _from_lines(text: str, path: Path) -> list[str]:
-    ids = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        if word := line.partition("#")[0].strip():
-            if len(word) > 200 or not _ID.fullmatch(word):
-                raise InputError(f"{path}: line {number}: {word[:80]!r} is not a clause's id")
-            ids.append(word)
-    return ids

@@ -26,10 +26,13 @@ def new_prefix() -> str:
     return f"sk-{secrets.token_hex(4)}-"
 
 
-class Header(msgspec.Struct, frozen=True):
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Header(_Versioned, frozen=True):
     """No token and no options: `simkit cleanup` reads those where the run did."""
 
-    format: int
     prefix: str
     adapter: str
     url: str | None = None
@@ -165,11 +168,11 @@ def _parse(data: bytes, path: Path) -> tuple[Header, list[_Line]]:
     first, *rest = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
     unreadable = (msgspec.DecodeError, UnicodeError, RecursionError)
     try:
+        if (version := msgspec.json.decode(first, type=_Versioned).format) != FORMAT:
+            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
         header = msgspec.json.decode(first, type=Header)
     except unreadable as error:
         raise InputError(f"{path} is not a ledger: line 1: {error}") from None
-    if header.format != FORMAT:
-        raise InputError(f"{path} has format {header.format}; this simkit reads {FORMAT}")
     if not PREFIX.fullmatch(header.prefix):
         raise InputError(f"{path}: line 1: {header.prefix!r} is not the prefix of a run")
     lines = []

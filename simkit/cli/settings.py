@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from simkit.errors import InputError, suggestion
-from simkit.toml_files import convert, read_toml, spelled_right
+from simkit.toml_files import convert, read_toml, require_format, spelled_right
 
+FORMAT = 1
 PROJECT_FILE = Path("pyproject.toml")
 MAX_JOBS = 256
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -18,6 +19,7 @@ _PROFILES: dict[str, dict[str, Any]] = {"quick": {}, "nightly": {"time": "30m", 
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: Annotated[int, msgspec.Meta(ge=FORMAT, le=FORMAT)] = FORMAT
     targets: list[str] = []
     subject: str | None = None
     model: str | None = None
@@ -74,6 +76,7 @@ def _project_table() -> dict[str, Any]:
     table = tools.get("simkit", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise InputError(f"{PROJECT_FILE}: tool.simkit must be a table")
+    require_format(table, FORMAT, f"{PROJECT_FILE}, [tool.simkit]")
     return table
 
 

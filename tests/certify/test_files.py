@@ -1,4 +1,4 @@
-"""The config, the ledger, the baseline and the certificate, as files."""
+"""The config, the ledger and the certificate, as files."""
 
 import json
 from xml.etree import ElementTree
@@ -91,12 +91,6 @@ def test_a_ledger_that_names_something_without_its_prefix_is_refused(tmp_path):
         (tmp_path / "ledger").write_text(text.replace(old, new))
         with pytest.raises(InputError, match=cause):
             read_ledger(tmp_path / "ledger")
-
-
-def test_a_baseline_may_be_a_list_with_comments(tmp_path):
-    text = "# known\r\nmachines.list.every-page  # no cursor yet\r\n\r\nlock-safety/restart\r\n"
-    (tmp_path / "known").write_text(text, encoding="utf-16", newline="")
-    assert failed_ids(tmp_path / "known") == ["machines.list.every-page", "lock-safety/restart"]
 
 
 def test_what_an_adapter_says_stays_text_in_the_page_and_the_xml():
