@@ -59,7 +59,7 @@ class Deadlines(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cleanup_s: _Span = 300.0
     poll_s: _Span = 2.0
     # These two take the place of what the adapter declares.
-    visibility_s: Seconds | None = None
+    visibility_delay_s: Seconds | None = None
     late_apply_s: Seconds | None = None
 
 

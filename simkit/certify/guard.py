@@ -64,7 +64,7 @@ class Guard:
         self._checked_ids: set[str] = set()
         declared = getattr(self.unguarded, "capabilities", None)
         self.visibility_s: float = _given(
-            deadlines.visibility_s,
+            deadlines.visibility_delay_s,
             max(adapter.visibility_delay_s, getattr(declared, "visibility_delay_s", 0.0)),
         )
         self.late_apply_s: float = _given(

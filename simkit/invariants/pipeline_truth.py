@@ -116,7 +116,7 @@ class StatusTruthful(RunRule):
                 shortfall = shortfall or (f"step {step.label} never ran" if due else None)
                 continue
             if due is False or shortfall:
-                why = shortfall or f"{step.only_if} did not give {step.exit_codes[0]}"
+                why = shortfall or f"{step.only_if} did not give {step.only_if_codes[0]}"
                 self.fail(f"{job.name} ran step {step.label} although {why}")
             child = self._commands.children.get(calls[step.label].result)
             codes[step.label] = self._exit_code(step, child)
@@ -166,7 +166,7 @@ def _is_due(step: PipelineStep, codes: dict[str, int | None]) -> bool | None:
         return True
     if step.only_if not in codes:
         return False
-    return None if codes[step.only_if] is None else codes[step.only_if] in step.exit_codes
+    return None if codes[step.only_if] is None else codes[step.only_if] in step.only_if_codes
 
 
 def _is_garbled(child: Child | None) -> bool:

@@ -29,7 +29,7 @@ size = "{SIZE}"
 image = "linux"
 usd_per_hour = 3.6
 [deadlines]
-visibility_s = 0.05
+visibility_delay_s = 0.05
 late_apply_s = 0.05
 poll_s = 0.01
 cleanup_s = 2

@@ -62,7 +62,7 @@ async def test_predicates_allowed_failures_and_capture():
     report, events = await finished(
         [
             sh("probe", "echo out; echo err >&2; exit 3", allow_failure=True, capture=True),
-            sh("if-3", "true", only_if="probe", exit_codes=(1, 3)),
+            sh("if-3", "true", only_if="probe", only_if_codes=(1, 3)),
             sh("if-0", "true", only_if="probe"),
             sh("after-skipped", "true", only_if="if-0"),
         ]

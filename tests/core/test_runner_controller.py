@@ -133,7 +133,7 @@ async def test_status_is_cached_until_it_is_old_or_this_controller_writes(sim):
     await asyncio.gather(*(controller.status(KEY) for _ in range(20)))
     assert len(calls(sim, "pods.list")) == listings
     await controller.schedule_job(KEY, "one")
-    assert (await controller.status(KEY)).utilization_percent == 50
+    assert (await controller.status(KEY)).utilisation_percent == 50
     sim.inject("server-delete")
     assert (await controller.status(KEY)).phase == "Active"
     await asyncio.sleep(200)

@@ -77,7 +77,7 @@ def test_a_bad_job_is_refused(job, reason):
         RunnerJob(*job)
 
 
-@pytest.mark.parametrize("change", [{"renew_s": 0}, {"max_pause_s": -1}])
+@pytest.mark.parametrize("change", [{"renew_s": 0}, {"pause_s": -1}])
 def test_bad_settings_are_refused(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         RunnerSettings(**change)
@@ -174,4 +174,4 @@ def test_scaling_stays_within_the_limits_for_every_small_pool():
 )
 def test_status_and_capacity(census, expected):
     status = PoolLimits(warm=2, max=8).status(census)
-    assert (status.phase, status.scaling, status.available, status.utilization_percent) == expected
+    assert (status.phase, status.scaling, status.available, status.utilisation_percent) == expected

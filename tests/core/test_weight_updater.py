@@ -191,7 +191,7 @@ async def test_one_version_is_staged_at_a_time(rig):
     await updater.stage("v1")
     with pytest.raises(WeightUpdateError, match="release v1 before staging v2"):
         await updater.stage("v2")
-    await updater.close()
+    await updater.aclose()
 
 
 async def test_the_version_being_served_needs_no_work(rig):
@@ -271,9 +271,9 @@ async def test_closing_takes_every_step_and_reports_the_first_error(rig):
     await updater.stage("v2")
     rig.scripts["withdraw"] = [EngineError("first")]
     with pytest.raises(WeightUpdateError, match="cannot finish closing: first"):
-        await updater.close()
+        await updater.aclose()
     assert rig.is_clean()
-    await updater.close()
+    await updater.aclose()
     assert rig.engines.running["a"].offer is None
     with pytest.raises(WeightUpdateError, match="closed"):
         await updater.stage("v2")

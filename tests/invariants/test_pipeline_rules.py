@@ -68,7 +68,7 @@ class Threaded(PipelineSubject):
         def work(run):
             codes = {}
             for step in job.steps:
-                if step.only_if is None or codes.get(step.only_if) in step.exit_codes:
+                if step.only_if is None or codes.get(step.only_if) in step.only_if_codes:
                     codes[step.label] = self.execute(run, step.argv, step.timeout_s)
                     if codes[step.label] and not step.allow_failure:
                         raise RuntimeError

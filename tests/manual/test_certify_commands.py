@@ -20,7 +20,7 @@ from tests.test_docs import ROOT
 
 GUIDE = "docs/certify.md"
 KUBERNETES = "docs/vendors/kubernetes.md"
-BRIEF_DEADLINES = "[deadlines]\nvisibility_s = 0.05\nlate_apply_s = 0.05\npoll_s = 0.01\n"
+BRIEF_DEADLINES = "[deadlines]\nvisibility_delay_s = 0.05\nlate_apply_s = 0.05\npoll_s = 0.01\n"
 
 
 def certify(block, folder, **variables):

@@ -79,7 +79,7 @@ class GitPushPipeline:
             self._git("check-branch", ["check-ref-format", f"refs/heads/{self.branch}"]),
             self._git("probe-git", is_repository, allow_failure=True),
             # Any answer but "it is one" leads to an init, which does a repository no harm.
-            self._git("init", init, only_if="probe-git", exit_codes=_FAILURES),
+            self._git("init", init, only_if="probe-git", only_if_codes=_FAILURES),
             self._git("probe-origin", origin, allow_failure=True, capture=True),
         ]
 
@@ -102,7 +102,7 @@ class GitPushPipeline:
         create = [*repo, "create", self.repo, visibility]
         return [
             self._step("probe-repo", [*repo, "view", self.repo, "--json=name"], allow_failure=True),
-            self._step("create-repo", create, only_if="probe-repo", exit_codes=(1,)),
+            self._step("create-repo", create, only_if="probe-repo", only_if_codes=(1,)),
         ]
 
     def _push_steps(self) -> list[PipelineStep]:
@@ -115,12 +115,12 @@ class GitPushPipeline:
             self._git("add", ["add", "--all"]),
             self._git("probe-staged", ["diff", "--cached", "--quiet"], allow_failure=True),
             # Any answer but "nothing is staged" leads to a commit, which fails if git is unwell.
-            self._git("commit", commit, only_if="probe-staged", exit_codes=_FAILURES),
+            self._git("commit", commit, only_if="probe-staged", only_if_codes=_FAILURES),
             self._git("push", [*push, *target], allow_failure=self.force),
         ]
         if self.force:
             forced = [*push, "--force-with-lease", *target]
-            steps.append(self._git("force-push", forced, only_if="push", exit_codes=_FAILURES))
+            steps.append(self._git("force-push", forced, only_if="push", only_if_codes=_FAILURES))
         return [*steps, self._git("head", ["rev-parse", "HEAD"], capture=True)]
 
     def _git(self, label: str, arguments: Sequence[str], **options: Any) -> PipelineStep:

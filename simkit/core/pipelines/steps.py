@@ -24,9 +24,9 @@ class PipelineStep:
     label: str
     argv: tuple[str, ...]
     _: KW_ONLY
-    # Run only if the earlier step of this label ran and gave one of `exit_codes`.
+    # Run only if the earlier step of this label ran and gave one of `only_if_codes`.
     only_if: str | None = None
-    exit_codes: tuple[int, ...] = (0,)
+    only_if_codes: tuple[int, ...] = (0,)
     allow_failure: bool = False
     capture: bool = False
     timeout_s: float = 3600.0
@@ -51,7 +51,7 @@ class PipelineStep:
         return Command(self.argv, self.label, env, self.inherit_env, self.cwd)
 
     def is_due(self, exit_codes: Mapping[str, int]) -> bool:
-        return self.only_if is None or exit_codes.get(self.only_if) in self.exit_codes
+        return self.only_if is None or exit_codes.get(self.only_if) in self.only_if_codes
 
     def failure(self, exit_code: int, *, timed_out: bool) -> PipelineError | None:
         """The error that ends the run, if this outcome does."""

@@ -132,7 +132,7 @@ class RunnerController:
                 raise outcome
 
     async def run(self) -> NoReturn:
-        """Campaign and reconcile until a cancel or an unexpected error, and then `close`."""
+        """Campaign and reconcile until a cancel or an unexpected error, and then `aclose`."""
         if self._leader.resigned:
             raise RuntimeError("this controller is closed and cannot lead again; make a new one")
         settings = self._settings
@@ -141,17 +141,17 @@ class RunnerController:
                 loops.create_task(self._repeat(self._leader.campaign, settings.renew_s))
                 await self._repeat(self._reconcile_if_leading, settings.reconcile_s)
         except asyncio.CancelledError:
-            await self.close()
+            await self.aclose()
             raise
         except ExceptionGroup as errors:
             first = errors.exceptions[0]
         try:
-            await self.close()
+            await self.aclose()
         except Exception:
             _log.exception("the Lease was not handed back, and will lapse")
         raise first
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """Stop writing, let the last write settle, and hand the Lease back. Pods keep running."""
         self._leader.stop_writing()
         await self._snapshots.aclose()

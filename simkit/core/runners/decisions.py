@@ -33,7 +33,7 @@ class PoolStatus:
     terminating: int
     used: int
     available: int
-    utilization_percent: int
+    utilisation_percent: int
 
 
 class PoolLimits(NamedTuple):
@@ -76,5 +76,5 @@ class PoolLimits(NamedTuple):
             census.terminating,
             used=busy,
             available=max(0, self.max - busy),
-            utilization_percent=(200 * busy + self.max) // (2 * self.max),  # A half rounds up.
+            utilisation_percent=(200 * busy + self.max) // (2 * self.max),  # A half rounds up.
         )

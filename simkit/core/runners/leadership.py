@@ -30,7 +30,7 @@ class Leadership:
         self._pods = pods
         self._settings = settings
         cluster = pods.capabilities
-        self._margin_s = settings.max_pause_s + cluster.late_apply_s + cluster.visibility_delay_s
+        self._margin_s = settings.pause_s + cluster.late_apply_s + cluster.visibility_delay_s
         self._duration_s = math.ceil(self._margin_s + _RENEWALS_PER_LEASE * settings.renew_s)
         self._turn = asyncio.Lock()
         self._seen: LeaderLease | None = None

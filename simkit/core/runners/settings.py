@@ -18,7 +18,7 @@ class RunnerSettings:
     renew_s: float = 5.0
     reconcile_s: float = 5.0
     # The longest that the process stalls between checking its Lease and sending a write.
-    max_pause_s: float = 20.0
+    pause_s: float = 20.0
     # How long a place is kept for a job that needs its own pod, after the job last asked.
     reserve_s: float = 120.0
     status_ttl_s: float = 30.0
@@ -30,5 +30,5 @@ class RunnerSettings:
         for name in ("renew_s", "reconcile_s", "reserve_s", "status_ttl_s"):
             if not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be above 0 and finite, not {getattr(self, name)}")
-        if not 0 <= self.max_pause_s < math.inf:
-            raise ValueError(f"max_pause_s must be 0 or more and finite, not {self.max_pause_s}")
+        if not 0 <= self.pause_s < math.inf:
+            raise ValueError(f"pause_s must be 0 or more and finite, not {self.pause_s}")

@@ -142,7 +142,7 @@ class WeightUpdater:
         """Free the staging memory and the leases. Safe to repeat."""
         await to_the_end(self._release(staged))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """Release whatever is staged, and stop offering weights to peers."""
         await to_the_end(self._close())
 
@@ -150,7 +150,7 @@ class WeightUpdater:
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        await (self.close() if error is None else _each(self.close))
+        await (self.aclose() if error is None else _each(self.aclose))
 
     async def _stage(self, staged: StagedWeights) -> None:
         await self._engine.catch_up()

@@ -81,7 +81,7 @@ class PipelineDriver:
                     f"step-{number}",
                     ("fail" if is_endless else step.does, name, f"step-{number}"),
                     only_if=f"step-{number - 1}" if steps and step.only_if is not None else None,
-                    exit_codes=(step.only_if or 0,),
+                    only_if_codes=(step.only_if or 0,),
                     allow_failure=step.allow_failure,
                     timeout_s=_STEP_TIMEOUT_S,
                 )

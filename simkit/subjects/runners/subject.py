@@ -81,7 +81,7 @@ class RunnerControllerSubject(RunnerSubject):
             renew_s=self.period_s,
             reconcile_s=self.period_s,
             reserve_s=3 * self.period_s,
-            max_pause_s=self.sim.model.bounds.pause_s,
+            pause_s=self.sim.model.bounds.pause_s,
         )
 
     async def apply(self, pool: RunnerPool) -> bool:

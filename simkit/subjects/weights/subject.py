@@ -110,4 +110,4 @@ class UpdaterSubject(WeightSubject):
         return self.updater.serving
 
     async def close(self) -> None:
-        await self.updater.close()
+        await self.updater.aclose()
