@@ -31,7 +31,9 @@ class _Results(_Header):
 
 
 def with_failures_accepted(certificate: Certificate) -> Certificate:
-    clauses = (replace(c, known=True) if c.status == "failed" else c for c in certificate.clauses)
+    clauses = (
+        replace(c, accepted=True) if c.status == "failed" else c for c in certificate.clauses
+    )
     return replace(certificate, clauses=tuple(clauses))
 
 

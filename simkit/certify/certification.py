@@ -85,7 +85,7 @@ class Certification:
             result = await self.session.attempt(plan, step)
             command = self._setting.request.command([result.id]) * (result.status == "failed")
             known = result.id in self._known_failures
-            results.append(structs.replace(result, known=known, command=command))
+            results.append(structs.replace(result, accepted=known, command=command))
             self._tell(self._listener.clause_ended, results[-1])
         return results
 

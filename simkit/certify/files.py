@@ -92,7 +92,7 @@ def to_markdown(certificates: Sequence[Certificate]) -> bytes:
     rows = ["| Result | Clause | Note |", "|---|---|---|"]
     for clause in (clause for certificate in certificates for clause in certificate.clauses):
         if clause.status == "failed":
-            parts.append(f"### {code(clause.id)}{' (in the baseline)' * clause.known}\n")
+            parts.append(f"### {code(clause.id)}{' (in the baseline)' * clause.accepted}\n")
             parts.append(block(_lines(clause.text, clause.note, *_cost(clause), clause.command)))
         elif clause.verdict == "inconclusive" and clause.note != "not selected":
             note = code(clause.note.partition("\n")[0]).replace("|", "¦")
@@ -147,6 +147,8 @@ def _add_suite(root: ElementTree.Element, certificate: Certificate) -> None:
             suite, "testcase", classname=group, name=clause.id, time=seconds
         )
         if tag is not None:
-            said = "known failure" if clause.known and clause.status == "failed" else clause.status
+            said = (
+                "known failure" if clause.accepted and clause.status == "failed" else clause.status
+            )
             problem = ElementTree.SubElement(case, tag, message=printable(f"{said}: {clause.note}"))
             problem.text = printable("\n".join([clause.text, *clause.exchange, clause.command]))

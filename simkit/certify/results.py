@@ -25,7 +25,7 @@ class ClauseResult(msgspec.Struct, frozen=True):
     status: Status
     note: str = ""
     exchange: tuple[str, ...] = ()  # For a failure: the last calls and requests, redacted.
-    known: bool = False  # Whether the baseline lists it.
+    accepted: bool = False  # Whether the baseline lists it.
     command: str = ""  # For a failure: what runs it alone.
     seconds: float = 0.0
     finding: Finding | None = None  # For the page. In the other forms, the note tells its story.
@@ -33,7 +33,7 @@ class ClauseResult(msgspec.Struct, frozen=True):
     @property
     def verdict(self) -> Verdict:
         if self.status == "failed":
-            return "pass" if self.known else "fail"
+            return "pass" if self.accepted else "fail"
         return "inconclusive" if self.status in ("inconclusive", "skipped") else "pass"
 
 

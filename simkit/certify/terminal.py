@@ -56,7 +56,7 @@ class Terminal(Listener):
             return
         mark, style = _MARKS[result.status]
         note = "" if result.status == "failed" else result.note.partition("\n")[0]
-        if result.known and result.status in ("failed", "passed"):
+        if result.accepted and result.status in ("failed", "passed"):
             note = "in the baseline" + "; it passes now" * (result.status == "passed")
         line = Text.assemble((f"{mark:5} ", style), result.id)
         self._console.print(line + Text(f"  {printable(note)}", "dim") if note else line)

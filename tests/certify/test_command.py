@@ -172,7 +172,7 @@ def test_a_failure_its_command_only_the_failures_and_a_baseline(server, folder):
     again = live(own("OnePage"), "--failed", "--baseline", BASELINE, "--json")
     (certificate,) = json.loads(again.stdout)["certificates"]
     tried = [c for c in certificate["clauses"] if c["status"] in ("passed", "failed")]
-    assert [(c["id"], c["known"]) for c in tried] == [(PAGES, True)]
+    assert [(c["id"], c["accepted"]) for c in tried] == [(PAGES, True)]
     assert (again.exit_code, certificate["standing"]) == (3, "failed")
     assert shlex.split(certificate["command"]) == shlex.split(failure["command"])
     assert not any(TOKEN in path.read_text() for path in (folder / "reports/latest").iterdir())
@@ -188,7 +188,7 @@ def test_accept_adds_only_what_failed_to_the_file_that_check_uses(server, folder
     accepting = live(*run, "--accept", "--json")
     (certificate,) = json.loads(accepting.stdout)["certificates"]
     assert (accepting.exit_code, certificate["standing"]) == (3, "failed")
-    assert [clause["id"] for clause in certificate["clauses"] if clause["known"]] == [PAGES]
+    assert [clause["id"] for clause in certificate["clauses"] if clause["accepted"]] == [PAGES]
     assert known.read_text() == f'{findings}"{PAGES}" = ""\n'
 
 
