@@ -68,7 +68,8 @@ def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
         finding = original(**given | {"first": None})
         catch = next(it for it in reversed(caught) if it.finding is finding)
         rows.append((names[-1], catch.at_s - began_s, catch))
-        return finding
+        # The rest of the test is about the finding that the hint leads to.
+        pytest.skip("measured")
 
     class Names:
         def pytest_runtest_setup(self, item: pytest.Item) -> None:

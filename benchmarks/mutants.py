@@ -50,6 +50,10 @@ class Mutant(NamedTuple):
     operator: str
     occurrence: int
 
+    @property
+    def place(self) -> str:
+        return f"{self.path.relative_to(CORE)}:{self.line}"
+
 
 def mutants() -> Iterator[Mutant]:
     from cosmic_ray import ast, plugins
@@ -97,6 +101,7 @@ def child(suites: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("places", nargs="*", help="only the sample's mutants at these FILE:LINE")
     parser.add_argument("--sample", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -106,7 +111,9 @@ def main() -> None:
         return child(options.child)
     every = list(mutants())
     Random(options.seed).shuffle(every)
-    sample, fates = every[: options.sample], Counter[str]()
+    wanted = options.places or {mutant.place for mutant in every}
+    sample = [mutant for mutant in every[: options.sample] if mutant.place in wanted]
+    fates = Counter[str]()
     with ThreadPoolExecutor(options.jobs) as pool:
         needed = list({SUITES[mutant.path.parent.name] for mutant in sample})
         originals = dict(zip(needed, pool.map(digests, needed, [None] * len(needed)), strict=True))
@@ -117,11 +124,11 @@ def main() -> None:
         ):
             fate = "killed" if found is None else "same" if found == originals[of] else "survived"
             fates[fate] += 1
-            place = f"{mutant.path.relative_to(CORE)}:{mutant.line}"
-            print(fate, place, mutant.operator, mutant.occurrence, flush=True)
+            print(fate, mutant.place, mutant.operator, mutant.occurrence, flush=True)
     changed = fates["killed"] + fates["survived"]
     print(f"\n{len(sample)} of {len(every)} mutants; {fates['same']} changed no history.")
-    print(f"Of the other {changed}, {fates['killed']} were killed: {fates['killed'] / changed:.0%}")
+    share = fates["killed"] / max(changed, 1)
+    print(f"Of the other {changed}, {fates['killed']} were killed: {share:.0%}")
     return None
 
 

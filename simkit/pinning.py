@@ -27,7 +27,9 @@ def assert_fixed(token: str, folder: str | os.PathLike[str] = ".") -> None:
         done = subprocess.run(
             command, input=token, cwd=folder, env=environ, capture_output=True, text=True
         )
-    said = (done.stdout + done.stderr).strip()
+    # The report went with its folder.
+    lines = (done.stdout + done.stderr).splitlines()
+    said = "\n".join(line for line in lines if out not in line).strip()
     if done.returncode:
         raise {1: AssertionError, 2: InputError, 3: AssertionError}.get(done.returncode, KitError)(
             said

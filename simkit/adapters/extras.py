@@ -2,5 +2,5 @@
 
 
 def missing_extra(who: str, extra: str) -> str:
-    # By path, since the name simkit in the package index is another project's.
-    return f"{who} needs the {extra} extra; in simkit's folder: pip install '.[{extra}]'"
+    # pip keeps the simkit that is installed, whether from a folder or a wheel, and adds to it.
+    return f"{who} needs the {extra} extra: pip install 'fleet-simkit[{extra}]'"

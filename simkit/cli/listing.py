@@ -23,6 +23,7 @@ from simkit.faults.meanings import MEANINGS
 from simkit.invariants import Invariant
 from simkit.kernel.history import KERNEL_RULES
 from simkit.ports.operations import PORT_NAMES
+from simkit.probe.judge import MEANINGS as PROBE_RULES
 from simkit.report.terminal import printable
 from simkit.suites import SUITES, suite_file
 from simkit.toml_files import read_toml
@@ -42,7 +43,7 @@ def _suites() -> Entries:
 
 def _invariants() -> Entries:
     """Two suites may each have a rule of one name, with its own meaning."""
-    rules = set(KERNEL_RULES.items())
+    rules = {*KERNEL_RULES.items(), *PROBE_RULES.items()}
     for found in pkgutil.iter_modules(simkit.invariants.__path__, "simkit.invariants."):
         for rule in vars(importlib.import_module(found.name)).values():
             if isinstance(rule, type) and issubclass(rule, Invariant) and hasattr(rule, "name"):

@@ -35,8 +35,10 @@ class Baseline:
         self.path = path
         self.ids: set[str] = set()
         self._accepts_all = accepts_all
-        if path.exists() or not accepts_all:
+        if path.exists():
             self.ids = set(_read(path).accepted)
+        elif not accepts_all:
+            raise InputError(f"there is no baseline {path}. To start one, add --accept")
 
     def apply(self, result: ScenarioResult) -> ScenarioResult:
         outcome = result.outcome

@@ -17,7 +17,7 @@ _OTHERS = "others"
 _KINDS = {
     "send": "A request leaves",
     "effect": "The service acts on it",
-    "reply": "The reply arrives",
+    "reply": "The call ends",
     "fault": "An injected fault",
     "disk": "A file operation",
     "log": "A line of your log",

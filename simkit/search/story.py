@@ -1,6 +1,7 @@
 """Boils a failing run down to the few events that matter."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,11 @@ MAX_EVENTS = 15
 _MAX_SWALLOWED = 8
 _NEVER_TOLD = ("send", "reply", "stuck")
 _DISK_CHANGES = ("create", "truncate", "write", "rename", "remove", "commit")
+# What a driver sees of a run from outside. The last of them explain a rule that is about them.
+_OBSERVED = ("status", "close", "callback", "logged")
+# A thing that happens this often is a timer or a retry. Any fewer may be the bug itself.
+_ROUTINE_TIMES = 4
+_HAS_A_DIGIT = re.compile(r"\b[0-9a-f]*\d[0-9a-f]*\b")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.
 _COLOUR, _READS, _DISK, _ESSENTIAL = range(4)
 
@@ -23,6 +29,7 @@ class _Line:
     event: Event
     weight: int
     parts: list[str]
+    alike_before: int = 0
 
 
 def _weight(event: Event, struck: bool) -> int | None:
@@ -35,6 +42,8 @@ def _weight(event: Event, struck: bool) -> int | None:
         return _READS if operation == "read" else _DISK
     if event.kind == "effect":
         return _ESSENTIAL if event.data.writes or event.data.error else _READS
+    if event.kind in _OBSERVED:
+        return _DISK
     if event.kind == "request":
         return _COLOUR
     if event.kind == "end":
@@ -74,11 +83,28 @@ def _lines(history: Sequence[Event]) -> list[_Line]:
     return lines
 
 
+def _without_routine(lines: list[_Line]) -> list[_Line]:
+    """Of many lines that differ only in numbers and ids, the first and the last stay."""
+    groups: dict[tuple[str, str, str], list[_Line]] = {}
+    for line in lines:
+        if (event := line.event).kind != "disk":
+            shape = _HAS_A_DIGIT.sub("0", event.text)
+            groups.setdefault((event.actor, event.kind, shape), []).append(line)
+    folded: set[int] = set()
+    for group in groups.values():
+        if len(group) >= _ROUTINE_TIMES:
+            group[-1].alike_before = sum(len(line.parts) for line in group[1:-1])
+            folded.update(map(id, group[1:-1]))
+    return [line for line in lines if id(line) not in folded]
+
+
 def _told(line: _Line) -> StoryLine:
     event, parts = line.event, list(dict.fromkeys(line.parts))
     text = f"{event.text} ({len(line.parts)} times)" if len(line.parts) > 1 else event.text
     if event.kind == "disk":
         text = ", ".join(_without_repeated_paths(parts))
+    if line.alike_before:
+        text += f" (after {line.alike_before} more like it)"
     return timeline.line_of(event, text)
 
 
@@ -94,6 +120,8 @@ def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
 def tell(history: Sequence[Event]) -> tuple[tuple[StoryLine, ...], int]:
     """At most MAX_EVENTS lines, and how many essential ones did not fit."""
     lines = _lines(history)
+    if len(lines) > MAX_EVENTS:
+        lines = _without_routine(lines)
     for weight in (_COLOUR, _READS, _DISK):
         # Oldest first: what happened just before the failure explains it best.
         for line in [line for line in lines if line.weight == weight]:

@@ -8,7 +8,12 @@ from simkit.kernel.history import Event
 from simkit.search.outcome import StoryLine
 
 MAX_HISTORY = 200_000
-_PREFIXES = {"send": "sends: ", "reply": "gets the reply: "}
+
+
+def _worded(event: Event) -> str:
+    if event.kind == "reply":
+        return f"gets {'no' if event.data.abandoned else 'the'} reply: {event.text}"
+    return "sends: " * (event.kind == "send") + event.text
 
 
 def line_of(event: Event, text: str) -> StoryLine:
@@ -24,7 +29,7 @@ def whole(
     """Every event and log line in order, or the last MAX_HISTORY of them."""
     merged = heapq.merge(logs, enumerate(history), key=lambda pair: pair[0])
     events = [event for _, event in merged][-MAX_HISTORY:]
-    return tuple(line_of(event, _PREFIXES.get(event.kind, "") + event.text) for event in events)
+    return tuple(line_of(event, _worded(event)) for event in events)
 
 
 def parting(first: Sequence[Event], second: Sequence[Event]) -> str:
@@ -39,6 +44,4 @@ def parting(first: Sequence[Event], second: Sequence[Event]) -> str:
 def _said(event: Event | None) -> str:
     if event is None:
         return "has ended"
-    return (
-        f'has "{event.actor} {_PREFIXES.get(event.kind, "")}{event.text}" at {event.time_s:.6f} s'
-    )
+    return f'has "{event.actor} {_worded(event)}" at {event.time_s:.6f} s'

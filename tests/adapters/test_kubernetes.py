@@ -121,7 +121,7 @@ async def test_an_exec_plugin_is_asked_again_when_its_token_has_expired(stub, tm
 
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes", None)
-    with pytest.raises(AdapterError, match=r"pip install '\.\[kubernetes\]'"):
+    with pytest.raises(AdapterError, match=r"pip install 'fleet-simkit\[kubernetes\]'"):
         KubernetesAdapter(kubeconfig(tmp_path, "http://127.0.0.1", {}))
 
 

@@ -131,5 +131,8 @@ async def test_keys_come_from_the_environment_or_on_request_from_files(monkeypat
 
 async def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    with refusing() as address, pytest.raises(AdapterError, match=r"pip install '\.\[s3\]'"):
+    with (
+        refusing() as address,
+        pytest.raises(AdapterError, match=r"pip install 'fleet-simkit\[s3\]'"),
+    ):
         adapter(f"http://{address}")

@@ -201,7 +201,7 @@ def test_accept_starts_a_baseline_and_never_forgives_what_is_left(server, folder
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [(["--accept"], "add --baseline FILE"), (["--baseline", "absent.toml"], "cannot read")],
+    [(["--accept"], "add --baseline FILE"), (["--baseline", "absent.toml"], "add --accept")],
 )
 def test_a_missing_baseline_stops_the_run_before_anything_is_sent(server, flags, words):
     result = live(EXAMPLE, *flags)

@@ -54,6 +54,7 @@ def test_the_whole_history_has_log_lines_in_virtual_time(cli, tokens):
         "90.100s > ci debug: attempt 42 test_mine.py:8",
     ]
     assert sum("sends: create endpoint" in line for line in lines) == 2
+    assert sum("gets no reply: create endpoint" in line for line in lines) == 1
     assert result.returncode == 1 and "diverged" not in result.stdout
 
 
@@ -81,5 +82,6 @@ def test_a_pinned_failure_fails_until_it_is_fixed(cli, tmp_path, tokens):
         ).stdout
 
     assert "1 failed" in (said := pinned()) and "2 endpoints named llm are live" in said
+    assert "report.html" not in said
     (tmp_path / "test_mine.py").write_text(DEPLOYER.replace("(41, 42)", "[41]"))
     assert "1 passed" in pinned()

@@ -125,9 +125,14 @@ async def test_the_snapshot_cache(sim):
     assert (names["status"], reads) == ("up", ["acme"])
 
 
+def test_the_cache_subject(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(sample("docs/suites/snapshot-cache.md", "(CacheSubject)"))
+    result = cli("check", "--subject", "mine.py:Mine", "--runs", "25", "--jobs", "1")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize(
-    "suite",
-    ["deploy-pipeline", "lease-cleanup", "queue-threshold", "runner-pool", "snapshot-cache"],
+    "suite", ["deploy-pipeline", "lease-cleanup", "queue-threshold", "runner-pool"]
 )
 def test_a_sketch_of_a_subject_fits_its_base_class(suite):
     module = ast.parse(sample(f"docs/suites/{suite}.md", "from simkit.subjects import"))

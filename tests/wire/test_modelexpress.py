@@ -194,5 +194,5 @@ def test_a_port_that_is_taken_and_a_missing_extra_are_clear_errors(client, monke
     with listen(client.server) as first, pytest.raises(InputError, match="cannot listen"):
         listen(client.server, int(first.address.rpartition(":")[2])).__enter__()
     monkeypatch.setitem(sys.modules, "simkit.wire.modelexpress.listener", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[grpc\]'"):
+    with pytest.raises(InputError, match=r"pip install 'fleet-simkit\[grpc\]'"):
         listen(client.server)
