@@ -53,6 +53,17 @@ class Deploy(Step):
 
 
 @dataclass(frozen=True)
+class DropVariable(Step):
+    """Deploy with one environment variable fewer."""
+
+    name: str = "kiwi"
+
+    async def act(self, sim: simkit.Sim, driver: ResourceDriver) -> None:
+        driver.drop_variable(self.name)
+        await driver.deploy(self.name)
+
+
+@dataclass(frozen=True)
 class Undeploy(Step):
     name: str = "kiwi"
     process: str = "a"

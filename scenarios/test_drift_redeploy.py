@@ -10,6 +10,7 @@ from resource_steps import (
     Aimed,
     Crash,
     Deploy,
+    DropVariable,
     OnServer,
     Restart,
     Step,
@@ -98,6 +99,12 @@ def change_and_repeat(field: str, restart: bool) -> list[Step]:
 )
 async def test_each_field_changes_once(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
+
+
+# Nothing that is left in the config differs from what is live, so only a record can tell.
+@simkit.scenario(runs=2, subject=ManagerSubject, needs="virtual-time")
+async def test_a_dropped_variable_goes(sim: simkit.Sim) -> None:
+    await play(sim, [Deploy(change="env"), DropVariable()])
 
 
 @simkit.scenario(

@@ -227,8 +227,12 @@ class DriftConverges(_RequestRule):
     ) -> None:
         super().__init__(cloud, names, fields)
         self._meddled_s: dict[str | None, float] = {}
+        # By name, those that its last deploy set. Any others on the endpoint may be the vendor's.
+        self._variables: dict[str, Collection[str]] = {}
+        self._is_undisturbed = True
 
     def on_fault(self, event: Event) -> None:
+        self._is_undisturbed = False
         if event.data.fault in _SERVER_EDITS:
             self._meddled_s[self._owner(self._cloud.name_of(event.data.target))] = event.time_s
 
@@ -256,6 +260,12 @@ class DriftConverges(_RequestRule):
             )
         if differing := self._differing(request.argument, live.config):
             self.fail(f"deploying {name} succeeded, but on {live.id}: {'; '.join(differing)}")
+        wanted = request.argument.env
+        left = [key for key in self._variables.get(name, ()) if key not in wanted]
+        left = [key for key in left if key in live.config.env]
+        self._variables[name] = wanted
+        if left and self._is_undisturbed and "env" in self._fields:
+            self.fail(f"{left[0]} was taken out of the env of {name}, and {live.id} still has it")
 
 
 class NoFalseDrift(_RequestRule):

@@ -75,6 +75,11 @@ class ResourceDriver:
         self._configs[name] = replace(config, **{field: new})
         return True
 
+    def drop_variable(self, name: str) -> None:
+        """Take the last of several environment variables out, for later deploys."""
+        if others := list(self._configs[name].env.items())[:-1]:
+            self._configs[name] = replace(self._configs[name], env=dict(others))
+
     async def deploy(self, name: str, process: str = "a") -> bool:
         """Whether the subject returned an id."""
         request = await self._deploy(self._configs[name], process)

@@ -295,6 +295,12 @@ def test_a_field_left_out_of_the_comparison(monkeypatch, field):
     assert field in finding.message
 
 
+def test_only_what_the_config_still_sets_is_compared(monkeypatch):
+    monkeypatch.setattr(drift, "edited_fields", lambda wanted, applied: ())
+    finding = caught(ManagerSubject, DRIFT, "drift-converges", "test_a_dropped_variable_goes")
+    assert "TRACE was taken out of the env of kiwi" in finding.message
+
+
 def test_changes_on_the_server_never_looked_for(monkeypatch):
     drifted = drift.drifted_fields
     monkeypatch.setattr(drift, "drifted_fields", lambda *both: {*drifted(*both)} & {"region"})
