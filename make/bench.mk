@@ -6,6 +6,7 @@ SUBJECTS = scenarios/public
 
 bench: .venv-bench/ready $(VENV)/ready .venv-tetra-0.24.0/ready .venv-modelexpress/ready .venv-runpod-flash/ready
 	.venv-bench/bin/python benchmarks/peers.py
+	$(BIN)/python benchmarks/ablation.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/catching.py
 	.venv-tetra-0.24.0/bin/python benchmarks/catching.py --subject $(SUBJECTS)/tetra_rp_subject.py:TetraSubject

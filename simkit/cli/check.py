@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from simkit.cli.exit_codes import ExitCode
-from simkit.cli.options import Cluster, Json, Model, Subject, finish, pin_hash_seed
+from simkit.cli.options import Cluster, Json, Model, Subject, finish
 
 
 def check(
@@ -59,7 +59,6 @@ def check(
     json: Json = False,
 ) -> None:
     """Search stock suites or your own scenarios for broken rules."""
-    pin_hash_seed(0)
     from simkit.cli import checking
     from simkit.cli.output import Output
     from simkit.cli.settings import resolve

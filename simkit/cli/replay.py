@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from simkit.cli.exit_codes import ExitCode
-from simkit.cli.options import DEFAULT_OUT, Json, Model, Out, Subject, finish, pin_hash_seed
+from simkit.cli.hash_seed import pin_hash_seed
+from simkit.cli.options import DEFAULT_OUT, Json, Model, Out, Subject, finish
 from simkit.errors import InputError
 
 _MAX_TOKEN_CHARACTERS = 2**24

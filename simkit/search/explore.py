@@ -8,6 +8,7 @@ from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
 from simkit.search import story, timeline, token
 from simkit.search.coverage import Coverage
+from simkit.search.frontier import Frontier
 from simkit.search.inputs import Example
 from simkit.search.outcome import Outcome
 from simkit.search.planner import Planner
@@ -24,6 +25,10 @@ _RUNS_PER_EXAMPLE_WITH_FAULTS = 8
 # Of those runs, while the sweep of single faults lasts.
 _SWEPT_PER_EXAMPLE = 4
 _SWEPT_PER_SHARD = RUNS_PER_SHARD // _RUNS_PER_EXAMPLE_WITH_FAULTS * _SWEPT_PER_EXAMPLE
+# While there are leads to follow. The sweep goes first, and the last turn is always a random one.
+_TURNS_FOR_LEADS = range(2, 6)
+# Where there are inputs to draw, breadth comes first: nearly every early run is new in some way.
+_SHARDS_OF_BREADTH = 2
 _SCHEDULES_FOR_SAVED = 8
 _NOT_DETERMINISTIC = (
     "not deterministic: {what}. {parting} Something outlives a run or is outside the simulation: "
@@ -77,6 +82,8 @@ class ShardSearch:
         self._results = Results(marks=dict.fromkeys(job.sometimes, 0))
         self._results.wants_faults = bool(job.faults)
         self._coverage = Coverage(job.faults)
+        self._frontier = Frontier(shard.seed, job.faults, job.model.model.bounds)
+        self._learns = job.faults and (not job.space.names or shard.number >= _SHARDS_OF_BREADTH)
 
     def steps(self) -> Iterator[Results]:
         """Makes the shard's runs, pausing after each."""
@@ -88,6 +95,8 @@ class ShardSearch:
                 return
         for example, trial in self._trials():
             self._count(trial)
+            if self._learns:
+                self._frontier.learn(example, trial)
             if trial.violation is not None:
                 self._investigate(example, trial)
             elif shard.checks_determinism and results.runs == min(_REPEATED_RUN, shard.runs):
@@ -138,6 +147,9 @@ class ShardSearch:
             for turn in range(0 if clean.violation or clean.discarded else repeats - 1):
                 if sweep and turn < _SWEPT_PER_EXAMPLE:
                     trial = runner.run(sweep.pop(0))
+                elif turn in _TURNS_FOR_LEADS and (lead := self._frontier.take()):
+                    yield lead[0], runner.run(lead[1])
+                    continue
                 else:
                     faults = planner.faults(clean, trial) if job.faults else ()
                     case = Case(example.inputs, faults, entropy=planner.entropy())

@@ -73,10 +73,9 @@ class Planner:
         plan = previous.case.faults
         if not 0 < len(plan) < _MAX_FAULTS or self._random.random() >= _EXTEND_CHANCE:
             return self._aim(clean.points, ALL)
-        places = [(point.step, point.operation, point.nth) for point in previous.points]
-        struck = places.index((plan[-1].step, plan[-1].operation, plan[-1].nth))
+        struck = previous.place_of(plan[-1])
         # Mostly soon after the last fault, and from a random subset, so that runs differ in kind.
-        reach = self._random.choice((10, 60, len(places)))
+        reach = self._random.choice((10, 60, len(previous.points)))
         subset = self._random.sample(ALL, len(ALL) // 2)
         for _ in range(self._random.choice((1, 1, 2))):
             plan += self._aim(previous.points[struck + 1 :][:reach], subset)

@@ -75,6 +75,11 @@ class Trial:
     def strikes(self) -> list[Any]:
         return [event.data for event in self.history if event.kind == "fault"]
 
+    def place_of(self, fault: Injection) -> int:
+        """Which of `points` it struck at."""
+        places = [(point.step, point.operation, point.nth) for point in self.points]
+        return places.index((fault.step, fault.operation, fault.nth))
+
     @property
     def processes(self) -> int:
         """A restart is the same process, and an onlooker is none."""

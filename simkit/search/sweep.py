@@ -2,11 +2,19 @@
 
 import itertools
 
-from simkit.faults.kinds import ALL, Bounds, Fault, Injection, Selection
+from simkit.faults.kinds import ALL, Bounds, Fault, Injection, Point, Selection
 from simkit.search.runner import Trial
 
 # A longer sweep would not get past the start of the run, and sampling serves better.
 MAX_SWEPT = 2_000
+
+
+def faults_at(point: Point, selection: Selection, bounds: Bounds) -> list[Injection]:
+    return [
+        Injection(fault, point.step, point.operation, point.nth, bounds.longest_s(fault))
+        for fault in ALL
+        if fault in point.possible and selection.allows(fault, point.operation)
+    ]
 
 
 def single_faults(clean: Trial, selection: Selection, bounds: Bounds) -> list[Injection]:
@@ -14,13 +22,9 @@ def single_faults(clean: Trial, selection: Selection, bounds: Bounds) -> list[In
     pairings: dict[tuple[Fault, str], list[Injection]] = {}
     count = 0
     for point in clean.points if selection else ():
-        for fault in ALL:
-            if fault in point.possible and selection.allows(fault, point.operation):
-                single = Injection(
-                    fault, point.step, point.operation, point.nth, bounds.longest_s(fault)
-                )
-                pairings.setdefault((fault, point.operation), []).append(single)
-                count += 1
+        for single in faults_at(point, selection, bounds):
+            pairings.setdefault((single.fault, point.operation), []).append(single)
+            count += 1
         if count > MAX_SWEPT:
             return []
     turns = itertools.zip_longest(*pairings.values())

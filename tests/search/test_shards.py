@@ -1,12 +1,14 @@
 import asyncio
 from collections import Counter
+from functools import partial
 from random import Random
 
 import pytest
+from hypothesis import strategies as st
 
 import simkit
 from simkit.faults import ALL
-from simkit.ports import EndpointPort, NotFound, PortError
+from simkit.ports import EndpointConfig, EndpointPort, NotFound, OutcomeUnknown, PortError
 from simkit.search.shards import MAX_SHARDS_AT_ONCE, RUNS_PER_SHARD, Budget, Results, Tally
 
 
@@ -51,6 +53,29 @@ def test_each_single_fault_is_tried_at_each_call():
     assert set(outcome.coverage["endpoints.get"]) < set(ALL)
     assert outcome.coverage["endpoints.get"]["late-reply"] >= 40
     assert outcome.coverage["endpoints.create"] == {}
+
+
+@pytest.mark.parametrize("inputs", [None, st.just([])])
+def test_faults_follow_the_code_into_its_recovery(inputs):
+    config = EndpointConfig("llm", "image")
+
+    async def client(cloud):
+        fallbacks = [cloud.list, partial(cloud.create, config), partial(cloud.delete, "ep-0")]
+        for call in (partial(cloud.update, "ep-0", config), *fallbacks, partial(cloud.get, "ep-0")):
+            try:
+                return await call()
+            except OutcomeUnknown:
+                continue
+            except PortError:
+                return None
+        raise AssertionError("five calls in a row had no answer")
+
+    @simkit.scenario(faults=["error", "refused", "late-reply", "rate-limit"], steps=inputs)
+    async def scenario(sim, steps=()):
+        await client(sim.port(EndpointPort))
+
+    outcome = simkit.explore(scenario, runs=80 if inputs is None else 480, shrink=False)
+    assert outcome.failure.needs.startswith("5 faults")
 
 
 @pytest.mark.parametrize("seed", range(3))
