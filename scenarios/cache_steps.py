@@ -36,6 +36,7 @@ class Stage:
             "none": 0,
             "mid-fetch": model.latency.slowest_s + model.snapshots.fetch_s / 2,
             "fetch": fetch_s,
+            "nearly-stale": 0.7 * subject.ttl_s,
             "stale": subject.ttl_s + 1,
             "late-reply": model.bounds.late_reply_s / 3 + fetch_s,
             "backoff": (subject.fetch_timeout_s or 0) + subject.backoff_s + fetch_s,

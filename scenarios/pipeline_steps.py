@@ -5,7 +5,7 @@ Any list of steps is valid, and so is any step with a field at its default.
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import simkit
@@ -46,6 +46,7 @@ class Provision(Step):
     # What the user does at once if the run does not succeed. A crash is always recovered from.
     run_again: bool = False
     process: str = "a"
+    new_image: bool = False  # The user asks for another image when running it again.
 
     async def take(self, team: Team) -> str | None:
         driver, job = team.driver, team.driver.provision_job(self.until, self.keep)
@@ -56,6 +57,8 @@ class Provision(Step):
             team.sim.inject(kind, at=at)
         status = await driver.run(job, self.process, self.cancel_after_s)
         if self.run_again and status != "succeeded":
+            if self.new_image:
+                job = replace(job, spec=replace(job.spec, image=f"{job.spec.image}-2"))
             await driver.run(job, self.process)
         elif status == "killed":
             await driver.recover(self.process)

@@ -159,6 +159,8 @@ async def test_each_ending(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
+# The create's reply is lost, and the cloud is then down for longer than most controllers retry.
+IN_DOUBT = ("lost-reply@machines.create", "outage@machines.list")
 # The faults by which machines have most often been lost. No seed should miss them.
 LOSSES = (
     Provision(faults=("lost-reply@machines.create",)),
@@ -167,6 +169,9 @@ LOSSES = (
     Provision(faults=(CRASH,), run_again=True),
     Provision(faults=(CRASH, "empty-list@machines.list")),
     Provision(faults=("error@machines.destroy",), trouble="failed"),
+    Provision(faults=IN_DOUBT),
+    Meanwhile(Provision(faults=IN_DOUBT, keep=True), Restart(), after_s=40.0),
+    Provision(faults=(CRASH,), run_again=True, new_image=True),
 )
 
 

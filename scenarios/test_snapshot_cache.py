@@ -69,6 +69,19 @@ async def test_entries_age(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
+# No fault, so that nothing excuses a read that fails. Each kind of read meets each age.
+OWN_LIMITS: list[list[Step]] = [
+    [Wait(then="lull"), Get(), Wait(then=age), Get(limits=limits)]
+    for age in ("nearly-stale", "expired")
+    for limits in LIMITS
+]
+
+
+@simkit.scenario(runs=4, subject=SnapshotCacheSubject, steps=in_any_order(OWN_LIMITS))
+async def test_reads_bring_their_own_limits(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
 class Traffic(RuleBasedStateMachine):
     """Writes a list of steps. It knows only which organisation it last read."""
 

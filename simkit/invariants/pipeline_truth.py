@@ -150,6 +150,11 @@ class StatusTruthful(RunRule):
         return [rental for rental in self._cloud.rentals.values() if job.name in rental.spec.name]
 
     def _lack(self, rental: Rental, job: ProvisionJob, now_s: float) -> str | None:
+        image, earlier = rental.spec.image, (a.job for a in self._attempts[job.name])
+        # A controller may have names of its own for images, so only an earlier run's is wrong.
+        asked_before = any(isinstance(e, ProvisionJob) and e.spec.image == image for e in earlier)
+        if asked_before and image != job.spec.image:
+            return f"{rental.id} has an earlier run's image, {image}, and not {job.spec.image}"
         until_s = min(now_s, rental.destroyed_s) + 1e-3
         why = f"{rental.id} {TROUBLES[rental.trouble]}" if rental.trouble else None
         if rental.addressed_s > until_s:

@@ -85,11 +85,13 @@ def test_the_holder_learns_of_a_refused_renewal():
     passes(scenario, runs=5)
 
 
-def test_a_late_return_cannot_end_the_next_lease():
+@pytest.mark.parametrize("returns", [1, 2], ids=["abandoned", "applied and released"])
+def test_a_late_return_cannot_end_the_next_lease(returns):
     async def scenario(sim):
         leases, registry = await leased(sim)
         sim.inject("late-request", at="registry.return_lease", seconds=15)
-        await leases.return_all()
+        for _ in range(returns):
+            await leases.return_all()
         await leases.take("v1")
         for _ in range(40):
             assert registry.is_leased("v1", "a")

@@ -15,6 +15,7 @@ from tests.stock import caught
 RACES = "test_writes_overtake_fetches"
 CROWDS = "test_readers_arrive_together"
 AGES = "test_entries_age"
+OWN_LIMITS = "test_reads_bring_their_own_limits"
 
 
 def expect(invariant, first, words, subject=SnapshotCacheSubject):
@@ -223,6 +224,24 @@ def test_the_limits_of_one_call_are_ignored():
             return await self.cache.get(org)
 
     expect("staleness-bounded", AGES, "The stale limit is", Deaf)
+
+
+def test_a_calls_ttl_is_heeded_and_its_stale_limit_is_not():
+    class HalfDeaf(SnapshotCacheSubject):
+        async def get_within(self, org, ttl_s, stale_s):
+            return await self.cache.get(org, ttl_s=ttl_s)
+
+    expect("staleness-bounded", OWN_LIMITS, "The stale limit is 15 s", HalfDeaf)
+
+
+def test_a_read_that_will_take_nothing_cached_is_refused():
+    class Fussy(SnapshotCacheSubject):
+        async def get_within(self, org, ttl_s, stale_s):
+            if not ttl_s:
+                raise ValueError("the TTL must be positive")
+            return await super().get_within(org, ttl_s, stale_s)
+
+    expect("staleness-bounded", OWN_LIMITS, "with no fault at all", Fussy)
 
 
 def test_a_hung_refresh_blocks_the_next():

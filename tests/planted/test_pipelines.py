@@ -13,6 +13,7 @@ from simkit.core.pipelines.events import EventStream
 from simkit.core.pipelines.log_file import LogFile
 from simkit.core.pipelines.machine_calls import MachineCalls
 from simkit.core.pipelines.output import Lines
+from simkit.core.pipelines.steps import PipelineError
 from simkit.ports import CommandNotStarted, PortError
 from simkit.subjects import RegistrySubject
 from tests.stock import caught
@@ -115,6 +116,37 @@ def test_a_restarted_run_launches_a_second_machine(wrap):
         return await real(self, claim, spec, keep)
 
     expect("no-billing-leak", "again made", LOSSES)
+
+
+def test_a_dead_runs_machine_is_taken_over_whatever_it_was_made_from(wrap):
+    @wrap(MachineLedger, "_make_way")
+    async def make_way(real, self, left):
+        if left.state == "provisioning":
+            self.claim.record = left
+        else:
+            await real(self, left)
+
+    @wrap(MachineLedger, "_acquire")
+    def acquire(real, self, claim, spec, keep):
+        self.claim = claim
+        return real(self, claim, spec, keep)
+
+    expect("status-truthful", "has an earlier run's image", LOSSES)
+
+
+@pytest.mark.parametrize("remembers", [False, True], ids=["everywhere", "on disk"])
+def test_a_create_in_doubt_is_struck_off_when_the_retries_run_out(wrap, remembers):
+    @wrap(MachineLedger, "_create")
+    async def create(real, self, claim, intent, spec):
+        try:
+            return await real(self, claim, intent, spec)
+        except PipelineError:
+            await self._forget(intent)
+            # If the run remembers it, the machine is lost only if the process then dies.
+            claim.record = claim.record if remembers else None
+            raise
+
+    assert "outage@machines.list" in expect("no-billing-leak", "still billed", LOSSES).id
 
 
 def test_a_record_is_dropped_while_its_machine_is_not_yet_listed(monkeypatch):
