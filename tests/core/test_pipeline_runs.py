@@ -293,8 +293,17 @@ async def test_mistakes_in_steps_are_refused_before_anything_runs():
         registry().start([sh("a", "true"), sh("a", "true")])
     with pytest.raises(ValueError, match="argv must list"):
         PipelineStep("a", "ls -l")
-    with pytest.raises(ValueError, match="timeout_s"):
-        sh("a", "true", timeout_s=float("nan"))
+    for timeout_s in (float("nan"), float("inf"), 0):
+        with pytest.raises(ValueError, match="timeout_s"):
+            sh("a", "true", timeout_s=timeout_s)
+
+
+@pytest.mark.parametrize("limit", ["events_kept", "ended_runs_kept"])
+async def test_a_registry_must_keep_at_least_one_of_each(limit):
+    async with registry(**{limit: 1}) as runs:
+        assert (await runs.wait(runs.start([]))).status == "succeeded"
+    with pytest.raises(ValueError, match="at least 1"):
+        registry(**{limit: 0})
 
 
 async def test_a_callback_cannot_start_a_run_that_outlives_the_registry(caplog):

@@ -268,6 +268,16 @@ async def test_shutdown_in_the_middle_of_a_renewal_still_hands_the_lease_back(si
     assert sim.truth(PodPort).get_lease("default", "simkit-runners").holder == ""
 
 
+@simulated
+async def test_a_standby_shuts_down_without_touching_the_lease(sim):
+    leader, standby = controller_for(sim), controller_for(sim)
+    await leader.reconcile()
+    assert await reason_of(standby.reconcile()) == "not-leader"
+    held = sim.truth(PodPort).get_lease("default", "simkit-runners")
+    await standby.aclose()
+    assert held.holder and sim.truth(PodPort).get_lease("default", "simkit-runners") == held
+
+
 @pytest.mark.parametrize("fault", ["lost-reply", "late-request", "late-reply", "error", "refused"])
 @pytest.mark.parametrize("warm", [0, 2])
 def test_a_failed_write_gives_the_job_one_runner(fault, warm):

@@ -46,7 +46,7 @@ def resource(name="gpu", **spec):
         (resource(gpus=1, resourceLimits={"nvidia.com/gpu": 2}), "invalid-spec"),
         (resource(env=["A=1"]), "invalid-spec"),
         (resource(env={"A": None}), "invalid-spec"),
-        (resource(idleTimeoutSeconds=float("nan")), "invalid-spec"),
+        *((resource(idleTimeoutSeconds=s), "invalid-spec") for s in (float("nan"), -1, "60", True)),
     ],
 )
 def test_a_bad_pool_is_refused_for_the_first_reason(given, reason):
@@ -169,6 +169,7 @@ def test_scaling_stays_within_the_limits_for_every_small_pool():
         (PoolCensus(), ("Empty", "ScalingUp", 8, 0)),
         (PoolCensus(idle=1, terminating=1), ("Idle", "Stable", 8, 0)),
         (PoolCensus(busy=1), ("Active", "ScalingUp", 7, 13)),
+        (PoolCensus(busy=8), ("Active", "Stable", 0, 100)),
         (PoolCensus(busy=10), ("Active", "ScalingDown", 0, 125)),
     ],
 )
