@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+_SHA256 = hashlib.sha256()
+
 
 @dataclass(slots=True, eq=False)
 class Event:
@@ -63,4 +65,11 @@ def broken(invariant: str, message: str) -> Violation:
 def digest(events: Iterable[Event], choices: object) -> str:
     lines = [f"{e.time_s:.6f}|{e.actor}|{e.kind}|{e.first_text or e.text}" for e in events]
     lines.append(repr(choices))
-    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]
+    return short_hash("\n".join(lines))
+
+
+def short_hash(text: str) -> str:
+    # OpenSSL takes longer to set up a new one than to copy one.
+    sha256 = _SHA256.copy()
+    sha256.update(text.encode(errors="replace"))
+    return sha256.hexdigest()[:16]

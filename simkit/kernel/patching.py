@@ -13,6 +13,9 @@ from typing import Any
 
 from simkit.kernel.context import local, real_world
 
+# As `id`, which is audited, and so costs a call into simkit's hook.
+_address = object.__hash__
+
 
 def foreign_modules() -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and globals of each loaded module that is neither Python's nor simkit's."""
@@ -54,7 +57,7 @@ class Patches:
 
     def replace(self, owner: object, name: str, value: object) -> None:
         """Like `set`, and `follow_aliases` will do the same wherever the name was imported."""
-        self._replacements.setdefault(id(getattr(owner, name)), value)
+        self._replacements.setdefault(_address(getattr(owner, name)), value)
         self.captured.setdefault(getattr(owner, name), value)
         self.set(owner, name, value)
 
@@ -77,10 +80,12 @@ class Patches:
 
     def follow_aliases(self) -> None:
         for _, namespace in foreign_modules():
+            if self._replacements.keys().isdisjoint(map(_address, list(namespace.values()))):
+                continue
             for name, value in list(namespace.items()):
-                if id(value) in self._replacements:
+                if _address(value) in self._replacements:
                     self.on_undo(functools.partial(namespace.__setitem__, name, value))
-                    namespace[name] = self._replacements[id(value)]
+                    namespace[name] = self._replacements[_address(value)]
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)

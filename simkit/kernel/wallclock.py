@@ -71,6 +71,11 @@ def _loaded_attributes(module: object) -> list[tuple[str, Any]]:
     return list(getattr(module, "__dict__", {}).items())
 
 
+def _attributes_hash(module: object) -> tuple[int, int]:
+    """freezegun's own sorts every name in every module, at the start of each search."""
+    return object.__hash__(module), hash(tuple(getattr(module, "__dict__", ())))
+
+
 def _use_utc(patches: Patches) -> None:
     zone = os.environ.get("TZ")
     patches.on_undo(time.tzset)
@@ -92,6 +97,7 @@ def install(patches: Patches) -> None:
     for fake_class in (api.FakeDatetime, api.FakeDate):
         patches.set(fake_class, "_tz_offset", staticmethod(datetime.timedelta))
     patches.set(api, "_get_module_attributes", _loaded_attributes)
+    patches.set(api, "_get_module_attributes_hash", _attributes_hash)
     freezer.start()
     patches.on_undo(freezer.stop)
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]

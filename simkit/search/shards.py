@@ -11,6 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from simkit.errors import InputError
+from simkit.kernel.history import short_hash
 from simkit.search.outcome import Finding, Outcome
 
 RUNS_PER_SHARD = 200
@@ -66,7 +67,7 @@ class Results:
         return any(found.ends_search for found in self.findings.values())
 
     def extend_digest(self, digest: str) -> None:
-        self.digest = hashlib.sha256(f"{self.digest}{digest}".encode()).hexdigest()[:16]
+        self.digest = short_hash(self.digest + digest)
 
     def add(self, later: Results) -> None:
         self.runs += later.runs
