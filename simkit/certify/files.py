@@ -148,7 +148,9 @@ def _add_suite(root: ElementTree.Element, certificate: Certificate) -> None:
         )
         if tag is not None:
             said = (
-                "known failure" if clause.accepted and clause.status == "failed" else clause.status
+                "accepted failure"
+                if clause.accepted and clause.status == "failed"
+                else clause.status
             )
             problem = ElementTree.SubElement(case, tag, message=printable(f"{said}: {clause.note}"))
             problem.text = printable("\n".join([clause.text, *clause.exchange, clause.command]))

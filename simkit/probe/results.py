@@ -37,7 +37,7 @@ def _finding(setup: Setup, judgement: Judgement) -> Finding:
     assert breach is not None and judgement.id is not None
     history = breach.stages[-1].history
     last = Event(history[-1].time_s, "probe", "violation", f"{breach.invariant} is broken")
-    events, omitted = tell([*history, last])
+    events, omitted = tell([*history, last], breach.message)
     assumed = record.assumed if breach.invariant == "one-live-per-name" else None
     return Finding(
         judgement.id,

@@ -19,7 +19,8 @@ _DISK_CHANGES = ("create", "truncate", "write", "rename", "remove", "commit")
 _OBSERVED = ("status", "close", "callback", "logged")
 # A thing that happens this often is a timer or a retry. Any fewer may be the bug itself.
 _ROUTINE_TIMES = 4
-_HAS_A_DIGIT = re.compile(r"\b[0-9a-f]*\d[0-9a-f]*\b")
+_NEVER_FOLDED = ("disk", "fault", "process")
+_WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.
 _COLOUR, _READS, _DISK, _ESSENTIAL = range(4)
 
@@ -83,16 +84,20 @@ def _lines(history: Sequence[Event]) -> list[_Line]:
     return lines
 
 
-def _without_routine(lines: list[_Line]) -> list[_Line]:
-    """Of many lines that differ only in numbers and ids, the first and the last stay."""
+def _fold_routine(lines: list[_Line], weight: int, message: str) -> list[_Line]:
+    """Of many lines that differ only in numbers and ids, the first and the last stay.
+
+    The commonest go first, until the story fits. An id that `message` names sets a line apart.
+    """
+    named = set(_WORD_WITH_A_DIGIT.findall(message))
     groups: dict[tuple[str, str, str], list[_Line]] = {}
     for line in lines:
-        if (event := line.event).kind != "disk":
-            shape = _HAS_A_DIGIT.sub("0", event.text)
+        if line.weight == weight and (event := line.event).kind not in _NEVER_FOLDED:
+            shape = _WORD_WITH_A_DIGIT.sub(lambda it: it[0] * (it[0] in named), event.text)
             groups.setdefault((event.actor, event.kind, shape), []).append(line)
     folded: set[int] = set()
-    for group in groups.values():
-        if len(group) >= _ROUTINE_TIMES:
+    for group in sorted(groups.values(), key=len, reverse=True):
+        if len(group) >= _ROUTINE_TIMES and len(lines) - len(folded) > MAX_EVENTS:
             group[-1].alike_before = sum(len(line.parts) for line in group[1:-1])
             folded.update(map(id, group[1:-1]))
     return [line for line in lines if id(line) not in folded]
@@ -117,16 +122,16 @@ def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
         previous = source
 
 
-def tell(history: Sequence[Event]) -> tuple[tuple[StoryLine, ...], int]:
+def tell(history: Sequence[Event], message: str) -> tuple[tuple[StoryLine, ...], int]:
     """At most MAX_EVENTS lines, and how many essential ones did not fit."""
     lines = _lines(history)
-    if len(lines) > MAX_EVENTS:
-        lines = _without_routine(lines)
     for weight in (_COLOUR, _READS, _DISK):
+        lines = _fold_routine(lines, weight, message)
         # Oldest first: what happened just before the failure explains it best.
         for line in [line for line in lines if line.weight == weight]:
             if len(lines) > MAX_EVENTS:
                 lines.remove(line)
+    lines = _fold_routine(lines, _ESSENTIAL, message)
     omitted = max(0, len(lines) - MAX_EVENTS)
     for line in sorted(lines[:-1], key=lambda line: line.event.kind == "fault")[:omitted]:
         lines.remove(line)
@@ -180,7 +185,7 @@ def finding(job: Job, trial: Trial) -> Finding:
         case.entropy,
         trial.digest,
     )
-    events, omitted = tell(trial.history)
+    events, omitted = tell(trial.history, violation.message)
     return Finding(
         trial.id,
         violation.invariant,

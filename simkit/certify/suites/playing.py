@@ -143,5 +143,6 @@ class _Player:
 def _account(run: runner.Trial) -> str:
     assert run.violation is not None
     lines = [f"{run.violation.invariant}: {run.violation.message}"]
-    lines += (f"{e.time_s:9.2f} s  {e.actor} {e.text}" for e in story.tell(run.history)[0])
+    told, _ = story.tell(run.history, run.violation.message)
+    lines += (f"{line.time_s:9.2f} s  {line.actor} {line.text}" for line in told)
     return "\n".join(lines)
