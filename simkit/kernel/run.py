@@ -220,7 +220,8 @@ def _unwind(kernel: Kernel) -> None:
     for process in kernel.incarnations:
         # The first strand goes last: it unwinds the tasks of every loop in the process.
         for strand in reversed(process.strands):
-            if strand is not kernel.main and not strand.finished:
+            # A task can swallow the kill, and its strand then parks again in the event loop.
+            while strand is not kernel.main and not strand.finished:
                 kernel.unwind_parked(strand)
     for process in kernel.incarnations:
         process.unwind_tasks(kernel.main)

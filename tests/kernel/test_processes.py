@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import simkit
+from simkit.ports import EndpointPort, PortError
 from tests.outcomes import fails, passes
 
 
@@ -256,3 +257,25 @@ def test_a_process_does_not_see_the_command_line_that_started_the_search():
 
     passes(scenario, runs=2)
     assert sys.argv is before
+
+
+def test_no_thread_outlives_a_search_wherever_its_process_was_struck():
+    async def deploy(cloud):
+        with contextlib.suppress(PortError, OSError):
+            await cloud.list()
+            Path("in-a-task").write_text("x")
+            await asyncio.to_thread(Path("in-a-thread").write_text, "x")
+
+    async def scenario(sim):
+        for _ in range(2):
+            sim.spawn(deploy, sim.port(EndpointPort))
+
+    before = set(sys._current_frames())
+    outcome = simkit.explore(scenario, runs=60, faults=["kill", "power-failure", "cancel"])
+    assert outcome.verdict == "pass" and outcome.faults_fired["kill"]
+    # A thread that has handed the baton on may need a moment to end.
+    for _ in range(500):
+        if not (left := set(sys._current_frames()) - before):
+            break
+        time.sleep(0.01)
+    assert not left
