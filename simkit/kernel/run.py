@@ -28,6 +28,7 @@ from simkit.kernel import (
     threads,
     wallclock,
 )
+from simkit.kernel.affinity import Affinity
 from simkit.kernel.choices import Choices
 from simkit.kernel.context import Killed, local
 from simkit.kernel.patching import Patches
@@ -81,6 +82,8 @@ class Machine:
             patches.on_undo(lambda: numpy_random.set_state(numpy_state))
         self._watchdog = Watchdog()
         self._watchdog.install(patches)
+        self._affinity = Affinity()
+        self._affinity.install(patches)
         report = sys.unraisablehook
         patches.set(sys, "unraisablehook", lambda lost: _from_the_dead(lost) or report(lost))
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
@@ -100,6 +103,7 @@ class Machine:
     ) -> Kernel:
         """Run the coroutine function that `prepare` returns. The kernel holds what happened."""
         self._patches.catch_up()
+        self._affinity.review()
         kernel = Kernel(self._root, choices, entropy)
         kernel.tracer = Tracer(kernel) if traced else None
         scenario = prepare(kernel)

@@ -31,6 +31,7 @@ class Real:
     """freezegun replaces these wherever they are module globals, but not on a class."""
 
     monotonic = time.monotonic
+    process_time = time.process_time
     time = time.time
 
 
