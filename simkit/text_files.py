@@ -1,8 +1,10 @@
-"""Reads a text file that a person saved, in whichever encoding their editor chose."""
+"""Text files that a person saved, in whichever encoding their editor chose."""
 
 import codecs
 import json
+import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,19 @@ def read_text(path: Path, max_bytes: int) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UnreadableText(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """If the write fails, as on a full disk, the old content stays. So do a link and the mode."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def as_if_typed(text: str) -> str:

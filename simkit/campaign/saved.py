@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import msgspec
 
 from simkit.errors import InputError
 from simkit.report.results import ScenarioResult
-from simkit.text_files import UnreadableText, read_text
+from simkit.text_files import UnreadableText, read_text, write_whole
 
 FILE_NAME = "failures.json"
 FORMAT = 1
@@ -61,10 +60,9 @@ class SavedFailures:
         ]
         if failures == self._failures:
             return
-        draft = self._path.with_name(f"{FILE_NAME}.{os.getpid()}")
         try:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(_File(FORMAT, failures))))
-            draft.replace(self._path)
+            document = msgspec.json.encode(_File(FORMAT, failures))
+            write_whole(self._path, msgspec.json.format(document))
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
 

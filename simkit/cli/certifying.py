@@ -40,9 +40,7 @@ class Options:
 def certify(request: Request, options: Options) -> ExitCode:
     stdout = sys.stdout
     terminal = Terminal(sys.stderr if options.json_only else stdout, live=request.live)
-    if options.accept and options.baseline is None:
-        raise InputError("--accept needs a file to write to: add --baseline FILE")
-    baseline = Baseline(options.baseline, accepts_all=options.accept) if options.baseline else None
+    baseline = Baseline.from_flags(options.baseline, accept=options.accept)
     if options.ledger and files.is_report(options.ledger):
         raise InputError(f"--ledger: a report could overwrite {options.ledger}; use another name")
     if options.failed:

@@ -12,7 +12,7 @@ import msgspec
 
 from simkit.errors import InputError
 from simkit.report.results import ScenarioResult
-from simkit.text_files import read_text
+from simkit.text_files import read_text, write_whole
 from simkit.toml_files import MAX_BYTES, convert, read_toml, require_format, spelled_right
 
 FORMAT = 1
@@ -40,6 +40,12 @@ class Baseline:
         elif not accepts_all:
             raise InputError(f"there is no baseline {path}. To start one, add --accept")
 
+    @classmethod
+    def from_flags(cls, file: str | Path | None, *, accept: bool) -> Baseline | None:
+        if accept and file is None:
+            raise InputError("--accept needs a file to write to: add --baseline FILE")
+        return None if file is None else cls(Path(file), accepts_all=accept)
+
     def apply(self, result: ScenarioResult) -> ScenarioResult:
         outcome = result.outcome
         known = tuple(it for it in outcome.failures if self._accepts_all or it.id in self.ids)
@@ -63,7 +69,7 @@ class Baseline:
         if text is None:
             raise InputError(f"cannot add to {self.path}: it must end with the table [accepted]")
         try:
-            self.path.write_text(text, encoding="utf-8")
+            write_whole(self.path, text.encode())
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None
 
