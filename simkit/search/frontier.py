@@ -9,7 +9,7 @@ from random import Random
 from simkit.faults.kinds import Bounds, Selection
 from simkit.search.inputs import Example
 from simkit.search.runner import Case, Trial
-from simkit.search.sweep import faults_at
+from simkit.search.sweep import injections_at
 
 _OPERATIONS_IN_A_STATE = 3
 _PLACES_PER_RUN = 2
@@ -36,7 +36,7 @@ class Frontier:
             return
         struck = trial.place_of(case.faults[-1])
         for at in [at for at in first_at.values() if at > struck][:_PLACES_PER_RUN][::-1]:
-            faults = faults_at(trial.points[at], self._selection, self._bounds)
+            faults = injections_at(trial.points[at], self._selection, self._bounds)
             self._random.shuffle(faults)
             self._leads += [(example, replace(case, faults=(*case.faults, it))) for it in faults]
 

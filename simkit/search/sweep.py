@@ -9,7 +9,7 @@ from simkit.search.runner import Trial
 MAX_SWEPT = 2_000
 
 
-def faults_at(point: Point, selection: Selection, bounds: Bounds) -> list[Injection]:
+def injections_at(point: Point, selection: Selection, bounds: Bounds) -> list[Injection]:
     return [
         Injection(fault, point.step, point.operation, point.nth, bounds.longest_s(fault))
         for fault in ALL
@@ -22,7 +22,7 @@ def single_faults(clean: Trial, selection: Selection, bounds: Bounds) -> list[In
     pairings: dict[tuple[Fault, str], list[Injection]] = {}
     count = 0
     for point in clean.points if selection else ():
-        for single in faults_at(point, selection, bounds):
+        for single in injections_at(point, selection, bounds):
             pairings.setdefault((single.fault, point.operation), []).append(single)
             count += 1
         if count > MAX_SWEPT:
