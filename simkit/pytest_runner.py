@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
+from simkit.data import portable_path
 from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
 from simkit.report.results import ScenarioResult
 from simkit.report.terminal import plain_failure_text
-from simkit.search import loading
 from simkit.search import token as tokens
 from simkit.search.api import Declaration, declaration_of, load_subject
 from simkit.search.explore import Budget, Search
@@ -48,7 +48,7 @@ def scenario_name(item: pytest.Item) -> str:
     for suite in SUITES:
         if item.path == suite_file(suite):
             return stock_name(suite, inside)
-    return f"{loading.portable_path(item.path)}::{inside}"
+    return f"{portable_path(item.path)}::{inside}"
 
 
 def select_for_replay(config: pytest.Config, items: list[pytest.Item], token: str) -> None:

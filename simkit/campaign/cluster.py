@@ -19,8 +19,8 @@ from typing import Any
 
 from simkit.adapters.extras import missing_extra
 from simkit.campaign import bundle
+from simkit.campaign.batch import Batch
 from simkit.campaign.local import require_same
-from simkit.campaign.session import Batch
 from simkit.campaign.worker import Message, Scenarios, Task, Worker
 from simkit.errors import InputError, KitError
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from simkit.campaign.session import Batch, Listener, interrupted
+from simkit.campaign.batch import Batch, Listener, interrupted
 from simkit.campaign.worker import Message, Scenarios, Task
 from simkit.errors import KitError
 from simkit.kernel.wallclock import Real

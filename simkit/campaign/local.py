@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import wait
 from typing import Any
 
-from simkit.campaign.session import Batch
+from simkit.campaign.batch import Batch
 from simkit.campaign.worker import Message, Scenarios, Task, Worker
 from simkit.errors import InputError, KitError
 

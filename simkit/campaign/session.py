@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import Any
 
 import pytest
 
-from simkit.data import SCENARIOS
+from simkit.campaign.batch import Batch, Listener, Tail, interrupted
+from simkit.data import SCENARIOS, actual_path
 from simkit.errors import InputError, KitError
 from simkit.pytest_plugin import is_scenario
 from simkit.pytest_runner import CAMPAIGN, Campaign, scenario_name
 from simkit.report.results import ScenarioResult
-from simkit.search import loading
-from simkit.search.outcome import Outcome, Verdict
 from simkit.suites import suite_file
 
 # Nothing of the user's reaches a stock suite: no config file, conftest.py, addopts or plugin.
@@ -26,47 +23,6 @@ _STOCK_OPTIONS = (
     *("-c", os.devnull, "--rootdir", str(SCENARIOS), "--noconftest", "--disable-plugin-autoload"),
     *("-p", "simkit.pytest_plugin", "-p", "no:logging", "-p", "no:warnings"),
 )
-_OUTPUT_KEPT = 20_000
-
-
-class Tail(io.StringIO):
-    """Thousands of runs can print a great deal, and only pytest's last words are of use."""
-
-    def write(self, text: str) -> int:
-        if self.tell() > 2 * _OUTPUT_KEPT:
-            kept = self.getvalue()[-_OUTPUT_KEPT:]
-            self.truncate(self.seek(0))
-            super().write(kept)
-        return super().write(text)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Files that share one pytest configuration: the stock suites, or the user's."""
-
-    paths: Sequence[str]  # For a stock batch, "suite" or "suite/scenario".
-    options: Sequence[str]
-    stock: bool
-    seconds: float | None = None
-    saved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Tokens, by scenario.
-    debug: bool = False
-    hash_seed: str = field(default_factory=lambda: os.environ.get("PYTHONHASHSEED") or "0")
-
-
-class Listener(Protocol):
-    def progress(self, name: str, done: int, total: int | None, findings: int) -> None: ...
-
-    def add(self, result: ScenarioResult, position: int) -> None: ...
-
-
-def plugin_options(**values: object) -> list[str]:
-    return [f"--simkit-{name}={value}" for name, value in values.items() if value is not None]
-
-
-def interrupted(name: str, so_far: Outcome, seconds: float = 0.0) -> ScenarioResult:
-    verdict: Verdict = "fail" if so_far.failures else "inconclusive"
-    outcome = replace(so_far, verdict=verdict, notes=("interrupted",))
-    return ScenarioResult(name, outcome, round(seconds, 3))
 
 
 class Collector:
@@ -197,7 +153,7 @@ def _stock_id(target: str) -> str:
 
 def _found(target: str) -> str:
     path, separator, inside = target.partition("::")
-    return loading.actual_path(path) + separator + inside
+    return actual_path(path) + separator + inside
 
 
 class _OneProcess:

@@ -1,4 +1,7 @@
-"""What `check` does."""
+"""What `check` does.
+
+Workers cannot start until this has loaded, so what only some checks need is imported late.
+"""
 
 from __future__ import annotations
 
@@ -11,28 +14,23 @@ from pathlib import Path
 
 import msgspec
 
-from simkit.campaign import bundle, cluster
+from simkit.campaign import bundle
+from simkit.campaign.batch import Batch, plugin_options
 from simkit.campaign.coordinator import Coordinator
 from simkit.campaign.local import LocalPool
 from simkit.campaign.saved import SavedFailures
-from simkit.campaign.session import Batch, plugin_options, run_here
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.options import available_cores
 from simkit.cli.output import Output
 from simkit.cli.settings import Settings
-from simkit.data import SCENARIOS
+from simkit.data import SCENARIOS, actual_path, portable_path
 from simkit.errors import InputError, suggestion
-from simkit.fakes.model import load_model
 from simkit.report.baseline import Baseline
-from simkit.search import api, loading
 from simkit.suites import SUITES, scenarios, stock_name
 
 
 def check(settings: Settings, output: Output, *, accept: bool) -> ExitCode:
-    if accept and settings.baseline is None:
-        raise InputError("--accept needs a file to write to: add --baseline FILE")
-    if settings.baseline is not None:
-        output.baseline = Baseline(Path(settings.baseline), accepts_all=accept)
+    output.baseline = Baseline.from_flags(settings.baseline, accept=accept)
     if settings.seed == "random":
         seed = secrets.randbelow(2**31)
         settings = msgspec.structs.replace(settings, seed=seed)
@@ -60,9 +58,15 @@ def check(settings: Settings, output: Output, *, accept: bool) -> ExitCode:
 def fitting_suites(subject: str | None, model: str | None, output: Output) -> Sequence[str]:
     """The suites that the subject can take. It refuses bad input before any search."""
     if model is not None:
+        from simkit.fakes.model import load_model
+
         load_model(model)
-    with output.user_code():
-        suites = SUITES if subject is None else api.load_subject(subject).suites  # type: ignore[attr-defined]
+    suites: Sequence[str] = SUITES
+    if subject is not None:
+        from simkit.search.api import load_subject
+
+        with output.user_code():
+            suites = load_subject(subject).suites  # type: ignore[attr-defined]
     output.prepare()
     return suites
 
@@ -92,11 +96,15 @@ def _way_to_run(
     settings: Settings, batches: Sequence[Batch], output: Output, stack: contextlib.ExitStack
 ) -> Callable[[Batch], None]:
     if settings.cluster is not None:
+        from simkit.campaign import cluster
+
         files = _files_for_cluster(settings, batches)
         client = stack.enter_context(cluster.connected(settings.cluster))
         return lambda it: Coordinator(it, cluster.ClusterPool(client, it, files), output).run()
     if (jobs := settings.jobs or available_cores()) > 1:
         return lambda it: Coordinator(it, LocalPool(it, jobs), output).run()
+    from simkit.campaign.session import run_here
+
     return lambda it: run_here(it, output)
 
 
@@ -118,7 +126,7 @@ def _relative(reference: str) -> str:
     path, colon, rest = reference.partition(":")
     if not os.path.exists(path):
         return reference
-    relative = loading.portable_path(path) if _is_shipped(path) else os.path.relpath(path)
+    relative = portable_path(path) if _is_shipped(path) else os.path.relpath(path)
     if Path(relative).parts[:1] == (os.pardir,):
         raise InputError(f"only the current folder goes to a cluster, and {path} is outside it")
     return relative + colon + rest
@@ -139,7 +147,7 @@ def _is_stock(target: str) -> bool:
 def _existing(target: str) -> str:
     path = target.partition("::")[0]
     # The README's paths work from an installed wheel too.
-    if os.path.exists(loading.actual_path(path)):
+    if os.path.exists(actual_path(path)):
         return target
     if os.sep in path or path.endswith(".py"):
         raise InputError(f"there is no file or folder {path}")

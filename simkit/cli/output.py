@@ -14,7 +14,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from simkit.campaign.session import Tail
+from simkit.campaign.batch import Tail
 from simkit.cli.exit_codes import BY_VERDICT, ExitCode
 from simkit.cli.options import prepare_folder
 from simkit.errors import InputError

@@ -6,10 +6,12 @@ import os
 from pathlib import Path
 
 from simkit import pinning
-from simkit.campaign.session import Batch, plugin_options, run_here
+from simkit.campaign.batch import Batch, plugin_options
+from simkit.campaign.session import run_here
 from simkit.cli.checking import fitting_suites
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.output import Output
+from simkit.data import actual_path
 from simkit.errors import InputError
 from simkit.report.results import ScenarioResult
 from simkit.search import api, loading, token
@@ -25,7 +27,7 @@ def replay(
     fitting_suites(subject or decoded.subject, model, output)
     options = plugin_options(replay=text, subject=subject, model=model)
     if "::" in name:
-        path = loading.actual_path(name.partition("::")[0])
+        path = actual_path(name.partition("::")[0])
         if not os.path.isfile(path):
             raise InputError(
                 f"the token is for {name}; run this from the folder that has that file"

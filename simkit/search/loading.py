@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from simkit.data import SCENARIOS
+from simkit.data import actual_path, portable_path
 from simkit.errors import InputError, suggestion
 from simkit.kernel import sources
 from simkit.wire.builtin import builtin_vendors
@@ -65,21 +65,6 @@ def reference_to(target: Any) -> str:
 def portable_reference(reference: str) -> str:
     place, _, name = reference.rpartition(":")
     return f"{portable_path(place)}:{name}" if os.path.isabs(place) else reference
-
-
-def portable_path(path: str | os.PathLike[str]) -> str:
-    """The path as a token records it: the same on another machine, where that can be."""
-    absolute = Path(os.path.abspath(path))
-    if absolute.is_relative_to(SCENARIOS):
-        return str(absolute.relative_to(SCENARIOS.parent))
-    return str(absolute).removeprefix(os.getcwd() + os.sep)
-
-
-def actual_path(path: str) -> str:
-    """A path under scenarios/ that is not here means the shipped file of that name."""
-    shipped = SCENARIOS.parent / path
-    is_shipped = shipped.is_relative_to(SCENARIOS) and shipped.exists()
-    return str(shipped) if is_shipped and not os.path.exists(path) else path
 
 
 def _import_module(name: str) -> ModuleType:

@@ -1,0 +1,54 @@
+"""What a command asks of a session, and how it hears back. Importing it does not load pytest."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from simkit.report.results import ScenarioResult
+from simkit.search.outcome import Outcome, Verdict
+
+_OUTPUT_KEPT = 20_000
+
+
+class Tail(io.StringIO):
+    """Thousands of runs can print a great deal, and only pytest's last words are of use."""
+
+    def write(self, text: str) -> int:
+        if self.tell() > 2 * _OUTPUT_KEPT:
+            kept = self.getvalue()[-_OUTPUT_KEPT:]
+            self.truncate(self.seek(0))
+            super().write(kept)
+        return super().write(text)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Files that share one pytest configuration: the stock suites, or the user's."""
+
+    paths: Sequence[str]  # For a stock batch, "suite" or "suite/scenario".
+    options: Sequence[str]
+    stock: bool
+    seconds: float | None = None
+    saved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Tokens, by scenario.
+    debug: bool = False
+    hash_seed: str = field(default_factory=lambda: os.environ.get("PYTHONHASHSEED") or "0")
+
+
+class Listener(Protocol):
+    def progress(self, name: str, done: int, total: int | None, findings: int) -> None: ...
+
+    def add(self, result: ScenarioResult, position: int) -> None: ...
+
+
+def plugin_options(**values: object) -> list[str]:
+    return [f"--simkit-{name}={value}" for name, value in values.items() if value is not None]
+
+
+def interrupted(name: str, so_far: Outcome, seconds: float = 0.0) -> ScenarioResult:
+    verdict: Verdict = "fail" if so_far.failures else "inconclusive"
+    outcome = replace(so_far, verdict=verdict, notes=("interrupted",))
+    return ScenarioResult(name, outcome, round(seconds, 3))
