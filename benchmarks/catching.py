@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import importlib
 import inspect
+import io
 import statistics
 import sys
 import time
@@ -88,8 +89,10 @@ def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
 
 
 def in_subject(reference: str) -> list[tuple[str, float, Catch]]:
-    subject: Any = load_subject(reference)
-    with catches() as caught:
+    # A package's own log runs to thousands of lines, and would bury the table.
+    log = io.StringIO()
+    with catches() as caught, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+        subject: Any = load_subject(reference)
         began_s = time.process_time()
         for suite in subject.suites:
             for scenario in scenarios(suite).values():
