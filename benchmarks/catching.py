@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import importlib
 import inspect
-import io
 import statistics
 import sys
 import time
@@ -21,6 +20,7 @@ from unittest import mock
 import pytest
 
 import simkit
+from simkit.campaign.batch import Tail
 from simkit.search.api import load_subject
 from simkit.search.explore import ShardSearch
 from simkit.suites import scenarios
@@ -90,7 +90,7 @@ def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
 
 def in_subject(reference: str) -> list[tuple[str, float, Catch]]:
     # A package's own log runs to thousands of lines, and would bury the table.
-    log = io.StringIO()
+    log = Tail()
     with catches() as caught, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
         subject: Any = load_subject(reference)
         began_s = time.process_time()
