@@ -174,7 +174,7 @@ class _HostState:
         self._print = builtins.print
         self._collecting = gc.isenabled()
         # From Python 3.14 the current task is the thread's, and no longer its loop's.
-        self._task = self._loop and asyncio.current_task(self._loop)
+        self._task = None if self._loop is None else asyncio.current_task(self._loop)
         if self._loop is not None:
             if self._task is not None:
                 asyncio._leave_task(self._loop, self._task)

@@ -91,7 +91,8 @@ const fs = require("fs"); require("left"); require("os").networkInterfaces();
 try { fs.mkdirSync("node_modules/.cache") } catch {}
 fs.mkdtempSync(require("os").tmpdir() + "/a");
 require("child_process").spawn("sleep", ["60"]).kill();
-fetch(process.env.SIMKIT_URL.replace("127.0.0.1", "localhost") + "/_simkit/truth").then(reply => reply.text())'
+fetch(process.env.SIMKIT_URL.replace("127.0.0.1", "localhost") + "/_simkit/truth")
+    .then(reply => reply.text())'
 ''')""",
     "npm": """sh('''echo '{"scripts": {"a": "true"}}' >package.json; npm run a''')""",
     "sh": """
