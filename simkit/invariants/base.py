@@ -1,12 +1,14 @@
 """What every invariant is made of."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
+from simkit.fakes.inventory import Resource
 from simkit.kernel import sources
 from simkit.kernel.context import local
-from simkit.kernel.history import Violation
+from simkit.kernel.history import Harm, Violation
 from simkit.kernel.spelling import words_in
 
 
@@ -18,6 +20,7 @@ class Invariant:
 
     name: ClassVar[str]
     meaning: ClassVar[str]
+    harm: ClassVar[Harm] = "wrong"  # Reports put the worst first. A cost makes this one a leak.
     # The ports that it is about, if its hooks do not name their operations.
     _ports: tuple[str, ...] = ()
 
@@ -32,9 +35,25 @@ class Invariant:
                 local.sim_thread.process.loose_ends.made.append((rule, sources.called_at()))
         return rule
 
-    def fail(self, message: str, *, usd_per_hour: float | None = None) -> NoReturn:
-        cost = usd_per_hour or None
-        violation = Violation(self.name, message, meaning=self.meaning, usd_per_hour=cost)
+    def fail(
+        self,
+        message: str,
+        *,
+        usd_per_hour: float | None = None,
+        resources: Iterable[Resource | str] = (),
+    ) -> NoReturn:
+        """`resources` are those that are wrong, or their ids. Their price is the default cost."""
+        wrong = [resources] if isinstance(resources, Resource | str) else list(resources)
+        if usd_per_hour is None:
+            usd_per_hour = sum(it.usd_per_hour for it in wrong if isinstance(it, Resource))
+        violation = Violation(
+            self.name,
+            message,
+            meaning=self.meaning,
+            usd_per_hour=usd_per_hour or None,
+            harm=self.harm,
+            resources=[str(getattr(it, "id", it)) for it in wrong],
+        )
         # Called from a stub or from the code under test, it could be caught.
         if local.sim_thread is not None and not local.sim_thread.kernel.observing:
             local.sim_thread.kernel.fail(violation)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from simkit.errors import InputError
-from simkit.fakes.inventory import Resource, ResourceSource, usd_per_hour
+from simkit.fakes.inventory import Resource, ResourceSource
 from simkit.invariants.base import Invariant
 from simkit.kernel.history import Event
 
@@ -90,6 +90,7 @@ class InventoryRule(Invariant):
 
 class OneLivePerName(InventoryRule):
     name = "one-live-per-name"
+    harm = "leak"
     meaning = "No name has more live resources of one kind than intended, which as a rule is one."
 
     def on_effect(self, event: Event) -> None:
@@ -116,7 +117,7 @@ class OneLivePerName(InventoryRule):
             twins = [it for it in owned if it.qualified_name == extra.qualified_name]
             ids = " and ".join(twin.id for twin in twins)
             message = f"{len(twins)} {extra.kind}s named {extra.name} are live: {ids}"
-            self.fail(message, usd_per_hour=usd_per_hour(twins[:-1]))
+            self.fail(message, resources=twins[:-1])
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ class NoBillingLeak(InventoryRule):
     """
 
     name = "no-billing-leak"
+    harm = "leak"
     meaning = "Every resource that is being billed is still wanted, and the controller knows of it."
 
     def __init__(
@@ -159,7 +161,7 @@ class NoBillingLeak(InventoryRule):
             if reason is not None:
                 leaks[resource] = f"{resource.value or resource} is still billed, but {reason}"
         if leaks:
-            self.fail("; ".join(leaks.values()), usd_per_hour=usd_per_hour(leaks))
+            self.fail("; ".join(leaks.values()), resources=leaks)
 
 
 # What is intended differs for each of these, so a suite or `probe` supplies the test.
@@ -167,14 +169,17 @@ class NoBillingLeak(InventoryRule):
 
 class NoOrphans(Invariant):
     name = "no-orphans"
+    harm = "leak"
     meaning = "Every live resource is accounted for, by the controller's records or a clean run."
 
 
 class Converges(Invariant):
     name = "converges"
+    harm = "outage"
     meaning = "Once the faults stop, the live resources come to be what was asked for, and stay so."
 
 
 class WithinMax(Invariant):
     name = "within-max"
+    harm = "leak"
     meaning = "A controller never has more machines, pods or jobs than its maximum, in any state."

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from simkit.fakes.endpoints import FakeEndpoints
-from simkit.fakes.inventory import Resource, usd_per_hour
+from simkit.fakes.inventory import Resource
 from simkit.faults.caller import Call
 from simkit.faults.kinds import Fault
 from simkit.invariants.base import SubjectRequest
@@ -138,15 +138,16 @@ class _TrackingRule(CloudRule):
 
 class StateSurvivesCrash(_TrackingRule):
     name = "state-survives-crash"
+    harm = "leak"
     meaning = "After a crash or a disk fault, the state can be read and has lost no endpoint."
 
     def _judge(self, audit: Audit, untracked: list[Resource], forgotten: list[Resource]) -> None:
         if self._crashed and audit.tracked is None:
             message = f"a new process cannot read the state: {audit.detail}"
-            self.fail(message, usd_per_hour=usd_per_hour(untracked))
+            self.fail(message, resources=untracked)
         if self._crashed and forgotten:
             message = f"the state has lost {_listed(forgotten)}, deployed earlier and still live"
-            self.fail(message, usd_per_hour=usd_per_hour(forgotten))
+            self.fail(message, resources=forgotten)
 
 
 class DeployedStayTracked(_TrackingRule, NoOrphans):
@@ -158,11 +159,12 @@ class DeployedStayTracked(_TrackingRule, NoOrphans):
         orphans = untracked if audit.final else [] if self._crashed else forgotten
         if orphans:
             message = f"nothing tracks {_listed(orphans)}, still live"
-            self.fail(message, usd_per_hour=usd_per_hour(orphans))
+            self.fail(message, resources=orphans)
 
 
 class GoneMeansGone(_RequestRule):
     name = "gone-means-gone"
+    harm = "leak"
     meaning = (
         "An endpoint reported as undeployed no longer exists, and undeploying works in the end."
     )
@@ -177,7 +179,7 @@ class GoneMeansGone(_RequestRule):
 
     def _require_gone(self, request: SubjectRequest, claim: str) -> None:
         if live := self._live(request.argument.name):
-            self.fail(f"{claim}, but {_listed(live)} is live", usd_per_hour=usd_per_hour(live))
+            self.fail(f"{claim}, but {_listed(live)} is live", resources=live)
 
 
 class DriftConverges(_RequestRule):
@@ -232,6 +234,7 @@ class DriftConverges(_RequestRule):
 
 class NoFalseDrift(_RequestRule):
     name = "no-false-drift"
+    harm = "waste"
     meaning = "Deploying a config that is already live and unchanged sends no write."
 
     def __init__(

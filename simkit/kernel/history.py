@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 _SHA256 = hashlib.sha256()
+# What breaking a rule does, worst first. docs/failures.md gives the meaning of each.
+Harm = Literal["damage", "leak", "outage", "wrong", "overshoot", "waste"]
 
 
 @dataclass(slots=True, eq=False)
@@ -37,12 +39,16 @@ class Violation(Exception):
         *,
         meaning: str = "",
         usd_per_hour: float | None = None,
+        harm: Harm = "wrong",
+        resources: Iterable[str] = (),
     ) -> None:
         super().__init__(message)
         self.invariant = invariant
         self.message = message
         self.meaning = meaning
         self.usd_per_hour = usd_per_hour
+        self.harm = harm
+        self.resources = tuple(resources)  # The ids of those that are wrong.
 
 
 # The rules that every run has, whatever its scenario adds.
