@@ -11,7 +11,7 @@ import httpx
 from simkit.adapters.transport import httpx_options
 from simkit.fakes.model import load
 from simkit.faults.caller import Caller
-from simkit.wire.gateway import BrokenConnection, InFlightRequest, Receiver
+from simkit.wire.flight import BrokenConnection, InFlightRequest, Receiver
 from simkit.wire.messages import Request, Response
 from simkit.wire.server import Server
 from simkit.wire.vendor import Site, Vendor

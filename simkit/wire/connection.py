@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from simkit.wire.gateway import Breakage, InFlightRequest, Receiver
+from simkit.wire.flight import Breakage, InFlightRequest, Receiver
 from simkit.wire.messages import MAX_BODY_BYTES, REASON_PHRASES, WITHOUT_A_BODY, Request, Response
 
 MAX_HEAD_BYTES = 2**16

@@ -18,7 +18,7 @@ from simkit.fakes.model import Model, load_model
 from simkit.faults.kinds import Injection
 from simkit.wire.connection import Connection
 from simkit.wire.control import PREFIX, control
-from simkit.wire.gateway import Breakage, InFlightRequest, Receiver
+from simkit.wire.flight import Breakage, InFlightRequest, Receiver
 from simkit.wire.messages import Request, Response
 from simkit.wire.registry import known_vendors
 from simkit.wire.vendor import Vendor

@@ -12,7 +12,7 @@ from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 from simkit.kernel.process import cancel_scope
 from simkit.wire.connection import Connection
-from simkit.wire.gateway import Breakage, InFlightRequest, Receiver
+from simkit.wire.flight import Breakage, InFlightRequest, Receiver
 from simkit.wire.intercept.for_http_client import refusal
 from simkit.wire.intercept.network import Client, origin_of
 from simkit.wire.messages import Request

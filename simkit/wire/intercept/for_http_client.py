@@ -18,7 +18,7 @@ from simkit.kernel.patching import Patches
 from simkit.wire.intercept.network import Client, origin_of
 
 if TYPE_CHECKING:
-    from simkit.wire.gateway import Breakage
+    from simkit.wire.flight import Breakage
 
 
 def refusal() -> OSError:

@@ -27,7 +27,7 @@ from simkit.kernel.context import living, running
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 from simkit.kernel.process import cancel_scope
-from simkit.wire.gateway import Breakage, InFlightRequest
+from simkit.wire.flight import Breakage, InFlightRequest
 from simkit.wire.intercept.for_http_client import refusal
 from simkit.wire.intercept.network import Client, origin_of
 from simkit.wire.messages import REASON_PHRASES, WITHOUT_A_BODY, Request, Response

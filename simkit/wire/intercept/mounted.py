@@ -14,7 +14,8 @@ from respx.models import SideEffectError
 
 from simkit.errors import InputError
 from simkit.faults.places import SAFE_METHODS
-from simkit.wire.gateway import BrokenConnection, Gateway, Wait
+from simkit.wire.flight import BrokenConnection, Wait
+from simkit.wire.gateway import Gateway
 from simkit.wire.messages import Request, Response
 from simkit.wire.vendor import Vendor
 

@@ -19,8 +19,9 @@ from simkit.kernel import sources
 from simkit.kernel.context import living, running
 from simkit.kernel.history import Violation, is_failed_check
 from simkit.kernel.spelling import near_miss
+from simkit.wire.flight import InFlightRequest, Receiver
 from simkit.wire.gaps import Gaps
-from simkit.wire.gateway import Gateway, InFlightRequest, Receiver
+from simkit.wire.gateway import Gateway
 from simkit.wire.messages import Request, Response, Unsupported
 from simkit.wire.registry import known_vendors
 from simkit.wire.vendor import Vendor, paths_by_url

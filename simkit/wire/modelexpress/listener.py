@@ -8,7 +8,7 @@ from typing import Any, Self
 import grpc
 
 from simkit.errors import InputError
-from simkit.wire.gateway import Breakage
+from simkit.wire.flight import Breakage
 from simkit.wire.messages import MAX_BODY_BYTES, Request, Response
 from simkit.wire.modelexpress.service import STATUS, Refit
 from simkit.wire.server import HOST, Server
