@@ -241,8 +241,6 @@ def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleTyp
             code = SourceFileLoader(name, _origin(spec)).get_code(name)
         assert code is not None
         _shared.code[name] = code
-    if status.current is not None:
-        status.current.slots[status.IMPORTS] += 1  # For the watchdog, this is progress.
     module = importlib.util.module_from_spec(spec)
     put(sys.modules, name, module)
     try:
@@ -251,10 +249,24 @@ def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleTyp
     except Exception:
         sys.modules.pop(name, None)
         raise
+    _show_progress()
     parent, _, child = name.rpartition(".")
     if parent in sys.modules:
         put(vars(sys.modules[parent]), child, module)
     return module
+
+
+def _show_progress() -> None:
+    """To the watchdog each module is a step, so a package may take as long as it needs."""
+    if status.current is not None:
+        status.current.slots[status.IMPORTS] += 1
+
+
+def _load_library(real: Any, spec: ModuleSpec) -> Any:
+    try:
+        return real(spec)
+    finally:
+        _show_progress()
 
 
 def _put_for_one_run(namespace: dict[str, Any], name: str, value: object) -> None:
@@ -301,6 +313,8 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
 
 def install(patches: Patches) -> None:
     patches.seam(bootstrap, "_find_and_load", functools.partial(_find_and_load, patches))
+    load = bootstrap._load_unlocked  # type: ignore[attr-defined]
+    patches.set(bootstrap, "_load_unlocked", functools.partial(_load_library, load))
     patches.set(sys, "dont_write_bytecode", True)
     # Entries such as "" would otherwise follow each process's working directory.
     patches.set(sys, "path", [os.path.abspath(entry) for entry in sys.path])

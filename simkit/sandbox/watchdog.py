@@ -16,7 +16,9 @@ LOOK_EVERY_S = 0.1
 _LOADING_FACTOR = 6
 # Code that has been refused and then makes no progress is not worth waiting for.
 _AFTER_ATTEMPT_S = 1.0
-_DUMP_WAITS, _DUMP_WAIT_S = 100, 0.01
+# Of the process's own time: how long its stack may take to come, and the pause that ends one.
+_DUMP_LIMIT_S, _DUMP_PAUSE_S = 1.0, 0.01
+_MAX_DUMP_LOOKS = 3000
 
 
 class RealClock:
@@ -92,10 +94,14 @@ class Watchdog:
     def stack(self) -> Stack:
         status = self.status
         status.current_stack.request(status.process, status.slots[THREAD])
-        seen = Stack()
-        for _ in range(_DUMP_WAITS):
-            RealClock.sleep(_DUMP_WAIT_S)
-            if seen == (seen := status.current_stack.read()) and seen:
+        seen, asked_s = Stack(), self.stalled_s
+        for _ in range(_MAX_DUMP_LOOKS):
+            before_s = self.stalled_s
+            RealClock.sleep(_DUMP_PAUSE_S)
+            self._count(_DUMP_PAUSE_S)
+            # A process that is waiting for a core may have written only a part.
+            is_whole = seen == (seen := status.current_stack.read()) and self.stalled_s > before_s
+            if (seen and is_whole) or self.stalled_s - asked_s > _DUMP_LIMIT_S:
                 break
         return seen
 
@@ -108,9 +114,9 @@ class Watchdog:
             self._blocked_s += elapsed_s
             return
         before_s, self._cpu_s = self._cpu_s, sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
-        if "R" in states:
-            self._spun_s += 0 if before_s is None else min(self._cpu_s - before_s, elapsed_s)
-        elif states.isdisjoint("Tt"):
+        if before_s is not None and self._cpu_s > before_s:
+            self._spun_s += min(self._cpu_s - before_s, elapsed_s)
+        elif states.isdisjoint("RTt"):
             self._blocked_s += elapsed_s
 
 

@@ -94,6 +94,22 @@ def test_a_slow_import_is_no_hang(impatient, tmp_path, monkeypatch):
     passes(scenario, runs=1)
 
 
+def test_a_library_of_many_modules_is_no_hang(tmp_path, monkeypatch):
+    """In all it takes longer than one import may."""
+    monkeypatch.setenv("SIMKIT_WATCHDOG_S", "0.25")
+    (folder := tmp_path / "site-packages").mkdir()
+    for number in range(10):
+        pause = "import ctypes; ctypes.CDLL(None).usleep(200_000)"
+        (folder / f"part_{number}.py").write_text(pause)
+    (folder / "whole.py").write_text("\n".join(f"import part_{it}" for it in range(10)))
+    monkeypatch.syspath_prepend(folder)
+
+    async def scenario(sim):
+        await sim.spawn(__import__, "whole")
+
+    passes(scenario, runs=1)
+
+
 def test_an_alarm_stays_inside_the_run():
     async def cancelled(sim):
         signal.alarm(5)
