@@ -35,6 +35,9 @@ class Planner:
         self._schedules = 0 if selection else runs_before
         self._selection = selection
         self._faults = selection.candidates
+        # Few programs offer these a place. Left out of the draw, they change no other's search.
+        self._rare = [fault for fault in self._faults if fault.needs == "signal"]
+        self._common = [fault for fault in self._faults if fault not in self._rare]
         self._bounds = bounds
         self._survey = Choices()
         self._tried: defaultdict[Hashable, float] = defaultdict(float)
@@ -76,7 +79,7 @@ class Planner:
         struck = previous.place_of(plan[-1])
         # Mostly soon after the last fault, and from a random subset, so that runs differ in kind.
         reach = self._random.choice((10, 60, len(previous.points)))
-        subset = self._random.sample(self._faults, len(self._faults) // 2)
+        subset = self._random.sample(self._common, len(self._common) // 2) + self._rare
         for _ in range(self._random.choice((1, 1, 2))):
             plan += self._aim(previous.points[struck + 1 :][:reach], subset)
         return plan

@@ -87,6 +87,7 @@ class SimulatedExecutor(Executor[Case]):
                 sites.locate_calls(kernel)
             attach(kernel)
             kernel.on_halt = halted
+            kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
             sims.append(Sim(injector, job.model.model, job.subject, bool(job.space.names)))
             if job.space.steps is not None:

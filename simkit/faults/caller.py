@@ -1,11 +1,13 @@
 """A call, who makes it, and what faults can do to them."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from simkit.faults.kinds import Fault
+from simkit.kernel import signals
 from simkit.kernel.objects import SimThread
 from simkit.ports import PortError
 
@@ -73,6 +75,8 @@ class SimulatedCaller(Caller):
         self.exempt = process.handle is not None and not process.faultable
         if process.faultable:
             self.offers = OF_A_PROCESS
+            if sim_thread.kernel.offers_sigterm or signals.handles(process, signal.SIGTERM):
+                self.offers |= {"signal"}
         if task is not None:
             self.offers |= {"task"}
         self.sim_thread = sim_thread

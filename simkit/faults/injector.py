@@ -44,6 +44,7 @@ class Injector:
         kernel.on_disk_point = self._at_disk
         faults = [parse_fault(planned.fault) for planned in plan]
         disk_of(kernel).may_lose_power = Fault.POWER_FAILURE in faults
+        kernel.offers_sigterm |= Fault.SIGTERM in faults
 
     @property
     def armed(self) -> list[Injection]:
@@ -64,6 +65,7 @@ class Injector:
         """Aim a fault at the next call of `operation` in this step."""
         self._armed[operation] = Injection(fault, -1, operation, 0, seconds)
         disk_of(self.kernel).may_lose_power |= fault is Fault.POWER_FAILURE
+        self.kernel.offers_sigterm |= fault is Fault.SIGTERM
 
     def reach(self, operation: str, possible: frozenset[Fault]) -> Injection | None:
         """Note the next point of `operation`, and return the fault that strikes there."""

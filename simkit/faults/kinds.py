@@ -15,7 +15,7 @@ from simkit.errors import InputError, suggestion
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=30 * 86_400)]
 Moment = Literal["send", "arrival", "result", "reply"]
-Need = Literal["fake", "kill", "process", "task"]
+Need = Literal["fake", "kill", "process", "signal", "task"]
 ENTRY_POINT_GROUP = "simkit.faults"
 READS, WRITES = ("read", "list"), ("write", "create")
 CALLS = (*READS, *WRITES)
@@ -155,6 +155,7 @@ class Bounds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     clock_step_s: Seconds
     wrong_listings: Annotated[int, msgspec.Meta(ge=0)]
     calm_s: Annotated[float, msgspec.Meta(gt=0, le=30 * 86_400)]
+    grace_s: Seconds = 30
 
     def longest_s(self, fault: Fault) -> float:
         """Zero for a fault that has no duration."""
@@ -230,6 +231,12 @@ class Selection:
     @property
     def is_everything(self) -> bool:
         return all("" in self._places.get(fault, ()) for fault in Fault)
+
+    @property
+    def wants_any_sigterm(self) -> bool:
+        """To a process with no handler it is one more kill, which is wasted if those are on."""
+        asked, killing = (self._places.get(it, []) for it in (Fault.SIGTERM, Fault.KILL))
+        return any(place not in killing for place in asked)
 
     def allows(self, fault: Fault, operation: str) -> bool:
         return any(is_at(operation, place) for place in self._places.get(fault, ()))

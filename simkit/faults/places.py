@@ -58,7 +58,7 @@ def check_operation(name: str) -> None:
 
 def check_can_strike(faults: Collection[Fault], place: str) -> None:
     """`place` is an operation, the name of a port or of a method, or one or more requests."""
-    offers, of_fake = OF_A_PROCESS | {"task"}, frozenset([*Fault, *faults])
+    offers, of_fake = OF_A_PROCESS | {"task", "signal"}, frozenset([*Fault, *faults])
     if place == "http" or " " in place or "/" in place:
         at_place = [request_faults(place, offers)]
     else:

@@ -72,7 +72,11 @@ class BlockingProxy(_Proxy):
         waiters: list[SimThread] = []
         exchange = self._exchange(SimulatedCaller(sim_thread), method, args, kwargs)
         exchange.send(lambda: sim_thread.kernel.wake_all(waiters))
-        sim_thread.kernel.wait(
-            sim_thread, lambda: exchange.answered, waiters, exchange.call.operation
-        )
+        try:
+            sim_thread.kernel.wait(
+                sim_thread, lambda: exchange.answered, waiters, exchange.call.operation
+            )
+        finally:
+            # A signal's handler has raised.
+            exchange.call.abandoned |= not exchange.answered
         return exchange.outcome()

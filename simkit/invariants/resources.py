@@ -21,7 +21,10 @@ CONFIG_FIELDS = (
     "region",
 )
 _SERVER_EDITS = (Fault.SERVER_CHANGE, Fault.SERVER_DELETE)
-_CRASHES = (Fault.KILL, Fault.KILL_AFTER, Fault.POWER_FAILURE, Fault.DISK_ERROR, Fault.DISK_FULL)
+_CRASHES = (
+    *(Fault.KILL, Fault.KILL_AFTER, Fault.SIGTERM, Fault.POWER_FAILURE),
+    *(Fault.DISK_ERROR, Fault.DISK_FULL),
+)
 # A controller that hits these has no reason to write.
 _HARMLESS = (Fault.SERVER_DEFAULTS, Fault.REORDERED_LIST, Fault.CLOCK_STEP)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
-from simkit.kernel import sources
+from simkit.kernel import signals, sources
 from simkit.kernel.clock import MONOTONIC_ORIGIN_S, RESOLUTION_S
 from simkit.kernel.context import local, running
 from simkit.kernel.history import broken, is_failed_check
@@ -255,10 +255,14 @@ class SimLoop(asyncio.BaseEventLoop):
         self._closed = True
 
     def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
-        """Accepted and never called: the only signal in a run is the one that cannot be caught."""
+        signals.add_loop_handler(self, sig, callback, args)
 
     def remove_signal_handler(self, sig: Any) -> bool:
-        return True
+        return signals.remove_loop_handlers(self, [sig])
+
+    def close(self) -> None:
+        super().close()
+        signals.remove_loop_handlers(self)
 
     def _write_to_self(self) -> None:
         pass

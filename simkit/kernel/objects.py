@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable
 from random import Random
@@ -24,7 +25,7 @@ from simkit.kernel.scheduler import Killed, Schedulable, Scheduler, ThreadGroup
 from simkit.sandbox.policy import Attempt
 
 # Above any real process id, so that a stray signal to one finds nobody.
-_FIRST_PID = 5_000_000
+FIRST_PID = 5_000_000
 # Code that catches BaseException in a loop would never finish unwinding.
 _MAX_UNWINDS = 2_000
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -60,8 +61,10 @@ class SimThread(Schedulable):
         self.name = f"{process.name} (thread {number})" if number else process.name
         self.daemon = daemon
         self.ident = 0
+        self.thread: Any = None  # Its `threading.Thread`, until it ends.
         self.joiners: list[SimThread] = []
         self.unwinds = 0
+        self.has_returned = False  # A main thread lives on, to wait for the others.
         process.sim_threads.append(self)
 
     def unwind(self) -> NoReturn:
@@ -77,7 +80,7 @@ class Parent(Protocol):
 
     def kill(self) -> None: ...
 
-    def _on_kill(self) -> None: ...
+    def _on_kill(self, returncode: int) -> None: ...
 
 
 class SimProcess(ThreadGroup):
@@ -89,7 +92,10 @@ class SimProcess(ThreadGroup):
         self.environ = environ
         self.cwd = cwd
         self.argv = [name]
-        self.pid = _FIRST_PID + len(kernel.sim_processes)
+        self.pid = self.group = self.session = FIRST_PID + len(kernel.sim_processes)
+        self.parent: SimProcess | None = None
+        self.is_awaited = False  # Its parent has yet to wait for it, so its id stays in use.
+        self.is_told_to_stop = False
         self.dead = kernel.ending
         self.handle: Parent | None = None  # The scenario's own process has none.
         self.faultable = False
@@ -125,9 +131,13 @@ class SimProcess(ThreadGroup):
     def pause(self, seconds: float) -> None:
         self.kernel.pause(self, seconds)
 
-    def kill(self) -> None:
+    @property
+    def exists(self) -> bool:
+        return not self.dead or (self.is_awaited and not (self.parent and self.parent.dead))
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
         if self.handle is not None and not self.dead:
-            self.handle._on_kill()
+            self.handle._on_kill(-number)
 
     def die(self) -> None:
         """Free what the operating system would. The threads stay parked until the run ends."""
@@ -165,6 +175,7 @@ class Kernel(Scheduler[SimThread]):
         self.violation: Violation | None = None
         self.crash: BaseException | None = None
         self.secrets: list[str] = []
+        self.offers_sigterm = False  # As a fault, even to a process that has no handler for it.
         self.serial = 0
         self.temporary_files = 0
         self.attached: dict[object, Any] = {}

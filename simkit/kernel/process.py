@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
+import signal
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from simkit.errors import InputError
-from simkit.kernel import sources, threads
+from simkit.kernel import exits, pids, signals, sources, threads
 from simkit.kernel.context import living, running
-from simkit.kernel.disk import disk_of
 from simkit.kernel.history import is_failed_check
 from simkit.kernel.loop import SimLoop, loops_of
 from simkit.kernel.modules import PrivateModules, modules_of
@@ -34,6 +34,15 @@ class ProcessKilled(Exception):
     """Raised by awaiting a process that was killed or cancelled before it had a result."""
 
 
+class _StoppedWithStatus(ProcessKilled, ChildProcessError):
+    """It was told to stop, so a status such as 143 is no crash."""
+
+
+def exit_status(code: object) -> int:
+    """That of `sys.exit(code)`."""
+    return code & 0xFF if isinstance(code, int) else int(code is not None)
+
+
 def _run_to_completion(loop: SimLoop, work: Awaitable[Any], *, restarts: bool) -> Any:
     """As asyncio.run: the tasks that are left get cancelled, and may clean up."""
 
@@ -44,10 +53,25 @@ def _run_to_completion(loop: SimLoop, work: Awaitable[Any], *, restarts: bool) -
     whole = loop.create_task(main())
     if restarts:
         loop.process.loose_ends.restarted_task = whole
+    handlers, interrupts = signals.signals_of(loop.process).handlers, []
+
+    def interrupt(number: int, frame: object) -> None:
+        interrupts.append(number)
+        if len(interrupts) > 1 or not whole.cancel():
+            raise KeyboardInterrupt
+
+    if handlers[signal.SIGINT] is signal.default_int_handler:
+        handlers[signal.SIGINT] = interrupt
     try:
         return loop.run_until_complete(whole)
+    except asyncio.CancelledError:
+        if interrupts:
+            raise KeyboardInterrupt from None
+        raise
     finally:
         living()
+        if handlers[signal.SIGINT] is interrupt:
+            handlers[signal.SIGINT] = signal.default_int_handler
         if left := [task for task in loop.tasks if not task.done()]:
             for task in left:
                 task.cancel()
@@ -75,6 +99,8 @@ class Process:
         parent = running().process
         self.name = name
         self.restarts = 0
+        # As `Popen.returncode`: None while it runs, and below zero if a signal ended it.
+        self.returncode: int | None = None
         self._kernel = parent.kernel
         self._main, self._args, self._arguments = main, args, arguments
         self._environ = parent.environ | {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
@@ -105,6 +131,30 @@ class Process:
         if thread.process.dead and not self._kernel.observing:
             self._kernel.suspend(thread)
 
+    def terminate(self) -> None:
+        """Send SIGTERM. Its handler runs; with none, it dies as from `kill`."""
+        self.send_signal(signal.SIGTERM)
+
+    def send_signal(self, number: int) -> None:
+        thread = running()
+        if not isinstance(number, int) or number not in signal.valid_signals():
+            raise InputError(f"send_signal{sources.called_at()} takes a signal, not {number!r}")
+        if self.alive:
+            pids.send(thread, [self._now], number)
+
+    def _stop_within(self, grace_s: float) -> None:
+        """As a supervisor does for a restart: SIGTERM, and SIGKILL if that is not enough."""
+        process = self._now
+
+        def kill() -> None:
+            if not process.dead:
+                self._kernel.record(self.name, "process", f"is killed, {grace_s:g} s after SIGTERM")
+                process.kill()
+
+        self._is_due_restart = process.is_told_to_stop = True
+        self._kernel.clock.after(grace_s, kill)
+        signals.signals_of(process).receive(signal.SIGTERM)
+
     def __await__(self) -> Generator[Any, None, Any]:
         yield from self._ended().__await__()
         assert self._outcome is not None
@@ -125,12 +175,21 @@ class Process:
         process.argv += self._arguments
         self._modules().attach(process)
         self._started_s: float | None = None
+        self._is_due_restart = False  # Even if it ends well.
+        self.returncode = None
         threads.start(process, self._run, delay_s=delay_s)
 
-    def _on_kill(self) -> None:
+    def _on_kill(self, returncode: int) -> None:
         for loop in loops_of(self._now):
             loop.report_unseen_errors(only_checks=True)
-        self._finish(None, ProcessKilled(f"process {self.name} was killed"))
+        self._is_due_restart, self.returncode = True, returncode
+        error: ProcessKilled | None = None
+        if returncode > 0:
+            error = _StoppedWithStatus(f"process {self.name} exited with {returncode}")
+        elif returncode:
+            how = "" if returncode == -signal.SIGKILL else f" by {signals.name(-returncode)}"
+            error = ProcessKilled(f"process {self.name} was killed{how}")
+        self._finish(None, error)
 
     def _run(self) -> None:
         process = running().process
@@ -138,7 +197,7 @@ class Process:
         self._kernel.record(
             self.name, "start", "restarts" if self.restarts else "starts", process.faultable
         )
-        result = None
+        result, status = None, 0
         error: BaseException | None = None
         try:
             result = self._call_main(process)
@@ -149,20 +208,25 @@ class Process:
         except asyncio.CancelledError:
             error = ProcessKilled(f"process {self.name} was cancelled")
         except SystemExit as exit_:
-            if exit_.code:
-                error = ChildProcessError(f"process {self.name} exited with {exit_.code!r}")
+            if status := exit_status(exit_.code):
+                kind = _StoppedWithStatus if process.is_told_to_stop else ChildProcessError
+                error = kind(f"process {self.name} exited with {exit_.code!r}")
+        except KeyboardInterrupt:
+            error, status = ProcessKilled(f"process {self.name} was interrupted"), -signal.SIGINT
         except BaseException as failure:
             error = failure
         living()
-        for other in process.sim_threads:
-            if not other.daemon and other is not process.sim_threads[0]:
-                threads.join(other)
-        for pool in list(threads.pools_of(process).values()):
-            pool.shutdown(wait=True, cancel_futures=False)
-        disk_of(self._kernel).flush_all(process)
+        exits.shut_down(process.sim_threads[0])
         for loop in loops_of(process):
+            for task in loop.tasks:
+                # These two went on up through the loop, so they have been seen.
+                if isinstance(task._exception, SystemExit | KeyboardInterrupt):
+                    task._log_traceback = False
             loop.report_unseen_errors()
-        if error is not None:
+        self.returncode = status or int(error is not None)
+        if process.is_told_to_stop and (error is None or isinstance(error, ProcessKilled)):
+            self._kernel.record(self.name, "process", f"exits with status {self.returncode}")
+        elif error is not None:
             self._crashes += 1
             self._error = error
             self._longest_crashed_s = max(self._longest_crashed_s, self._age_s())
@@ -193,9 +257,10 @@ class Process:
 
     def _finish(self, result: Any, error: BaseException | None) -> None:
         self._now.die()
-        if error is not self._error:
+        if error is not self._error or (error is None and self._is_due_restart):
             self._longest_killed_s = max(self._longest_killed_s, self._age_s())
-        if error is not None and self._restart and self._crashes < _MAX_CRASHES:
+        is_due = error is not None or self._is_due_restart
+        if is_due and self._restart and self._crashes < _MAX_CRASHES:
             self.restarts += 1
             self._start(_RESTART_DELAY_S)
             return

@@ -68,6 +68,8 @@ class Schedulable:
         self.picked = 0
         # What the scheduler gives a priority to: the running task, or else the thread.
         self.unit: object = self
+        # A signal's handler, to be called on this thread when it next waits.
+        self.interrupt: Callable[[], object] | None = None
 
     def unwind(self) -> NoReturn:
         raise Killed
@@ -128,17 +130,19 @@ class Scheduler(Generic[Thread]):
 
     def pause(self, process: ThreadGroup, seconds: float) -> None:
         """As SIGSTOP, then SIGCONT."""
+        self.stop(process)
+        self.clock.after(seconds, lambda: self.resume(process))
 
-        def resume() -> None:
-            process.paused -= 1
-            waiting, self._held_back[process] = self._held_back[process], []
-            for thread in waiting:
-                thread.queued = False
-                self.wake(thread)
-
+    def stop(self, process: ThreadGroup) -> None:
         process.paused += 1
         self._held_back.setdefault(process, []).extend(self.withdraw(process))
-        self.clock.after(seconds, resume)
+
+    def resume(self, process: ThreadGroup) -> None:
+        process.paused -= 1
+        waiting, self._held_back[process] = self._held_back[process], []
+        for thread in waiting:
+            thread.queued = False
+            self.wake(thread)
 
     def withdraw(self, process: ThreadGroup) -> list[Thread]:
         """Take a process's threads out of the running, and return those that could have run."""
@@ -153,6 +157,21 @@ class Scheduler(Generic[Thread]):
         if not self.observing:
             self._requeue(thread)
             self.suspend(thread)
+            # One that polls never waits.
+            if self.stalled_steps > _SPIN_STEPS:
+                self.take_interrupts(thread)
+
+    def interrupt(self, thread: Thread, action: Callable[[], object]) -> None:
+        """Have `thread` call `action` in the wait that it is in, or else in its next one."""
+        thread.interrupt = action
+        if thread.waiting_for or thread.idle_in is not None:
+            thread.idle_in = None
+            self.wake(thread)
+
+    def take_interrupts(self, thread: Thread) -> None:
+        while (action := thread.interrupt) is not None:
+            thread.interrupt = None
+            action()
 
     def wait(
         self,
@@ -168,17 +187,32 @@ class Scheduler(Generic[Thread]):
         if self.observing:
             raise InputError(f"an invariant or SimPy process tried to wait for {what}")
         expired: list[bool] = []
+        is_interrupted = False
 
         def expire() -> None:
             expired.append(True)
-            self.wake(thread)
+            if not is_interrupted:
+                self.wake(thread)
 
         timer = self.clock.after(math.inf if timeout_s is None else timeout_s, expire)
         waiters.append(thread)
         thread.waiting_for = what
         try:
             while not expired:
-                self.suspend(thread)
+                if thread.interrupt is None:
+                    self.suspend(thread)
+                    if ready():
+                        return True
+                    if thread.interrupt is None:
+                        continue
+                # A handler may wait for something else, and this wait must not wake it.
+                waiters.remove(thread)
+                is_interrupted, thread.waiting_for = True, ""
+                try:
+                    self.take_interrupts(thread)
+                finally:
+                    waiters.append(thread)
+                    is_interrupted, thread.waiting_for = False, what
                 if ready():
                     return True
             return False
@@ -198,6 +232,7 @@ class Scheduler(Generic[Thread]):
             self._runnable
             or process.dead
             or process.paused
+            or thread.interrupt
             or ticks >= slots[ALERT_AT]
             or self.stalled_steps >= _SPIN_STEPS
             or self.steps >= MAX_STEPS
@@ -215,9 +250,17 @@ class Scheduler(Generic[Thread]):
 
     def await_callback(self, thread: Thread, has_ready: bool) -> None:
         """Return when the thread's loop may run the callback at `thread.picked`."""
-        if has_ready:
-            self._requeue(thread)
-        self.suspend(thread)
+        ready = thread.idle_in
+        while True:
+            if thread.interrupt is not None:
+                thread.idle_in = None
+                self.take_interrupts(thread)
+                thread.idle_in, has_ready = ready, bool(ready)
+            if has_ready:
+                self._requeue(thread)
+            self.suspend(thread)
+            if thread.interrupt is None:
+                return
 
     def suspend(self, thread: Thread) -> None:
         """Run others until `thread` is picked."""

@@ -1,20 +1,18 @@
-"""The rest of the operating system: entropy, process ids, signals, and what is refused."""
+"""The rest of the operating system: entropy, process ids, and what is refused."""
 
 from __future__ import annotations
 
 import _thread
-import atexit
 import functools
 import os
 import random
-import signal
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from simkit.kernel import alarms, files, sources
+from simkit.kernel import alarms, exits, files, pids, signals, sources
 from simkit.kernel.context import local, real_world
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
@@ -96,35 +94,8 @@ def _getpid(thread: SimThread, real: Any) -> int:
     return thread.process.pid if sources.is_users(caller) else int(real())
 
 
-def _kill(thread: SimThread, real: Any, pid: int, number: int) -> None:
-    """Enough for a pid file: signal 0 asks, and a terminating signal kills."""
-    for process in thread.kernel.sim_processes:
-        if process.pid == pid:
-            if process.dead:
-                raise ProcessLookupError(3, "No such process")
-            if number and process.handle is not None:
-                process.handle.kill()
-            if not number or process.handle is not None:
-                return
-    if number:
-        _refuse("os.kill", thread, pid)
-    with real_world():
-        if pid != os.getpid():
-            raise ProcessLookupError(3, "No such process")
-
-
-def _raise_signal(thread: SimThread, real: Any, number: int) -> None:
-    _kill(thread, real, thread.process.pid, number)
-
-
 def _start_raw_thread(thread: SimThread, real: Any, *args: Any) -> None:
     thread.kernel.escape(thread, "thread", "start a thread without the threading module")
-
-
-def _exit(thread: SimThread, real: Any, status: int = 1) -> None:
-    if thread.process.handle is None:
-        thread.kernel.escape(thread, "exit", "end the interpreter")
-    thread.process.handle.kill()
 
 
 def _in_the_real_world(thread: SimThread, real: Any, *args: Any, **kwargs: Any) -> Any:
@@ -146,16 +117,11 @@ def install(patches: Patches) -> None:
     patches.seam(tempfile, "_gettempdir", lambda thread, real: thread.kernel.root)
     patches.seam(os, "getpid", _getpid, when_dead=True)
     patches.seam(_thread, "start_new_thread", _start_raw_thread)
-    patches.seam(os, "kill", _kill)
-    patches.seam(os, "_exit", _exit)
-    patches.seam(os, "abort", _exit)
     # os.environ is per process; the C library's copy of it must not change.
     patches.seam(os, "putenv", _ignore)
     patches.seam(os, "unsetenv", _ignore)
-    patches.seam(signal, "signal", lambda thread, real, number, handler: signal.SIG_DFL)
-    patches.seam(atexit, "register", lambda thread, real, function, *args, **kwargs: function)
-    patches.seam(signal, "raise_signal", _raise_signal)
-    alarms.install(patches)
+    for seams in (signals, pids, alarms, exits):
+        seams.install(patches)
     for owner, name in libraries.LOOK_UPS:
         patches.seam(owner, name, _in_the_real_world)
     patches.seam(uuid, "getnode", lambda thread, real: 0x020000000001)

@@ -37,6 +37,8 @@ def start(
         thread = thread or threading.Thread(name=sim_thread.name, daemon=False)
         sim_thread.ident = _thread.start_new_thread(_bootstrap, (sim_thread, body, thread))
     thread._ident = sim_thread.ident  # type: ignore[attr-defined]
+    thread._simkit_sim_thread = sim_thread  # type: ignore[attr-defined]
+    sim_thread.thread = thread
     if delay_s:
         kernel.clock.after(delay_s, lambda: kernel.wake(sim_thread))
     else:
@@ -66,6 +68,7 @@ def _bootstrap(sim_thread: SimThread, body: Callable[[], object], thread: thread
         if kernel.ending and sim_thread is process.sim_threads[0]:
             unwind_tasks(process, sim_thread)
         del active[sim_thread.ident]
+        sim_thread.thread = None
         kernel.retire(sim_thread, sim_thread.joiners)
 
 
@@ -73,8 +76,7 @@ def _start(sim_thread: SimThread, real: Any, thread: Any) -> None:
     if thread._started.is_set():
         raise RuntimeError("threads can only be started once")
     thread._started._flag = True
-    started = start(sim_thread.process, lambda: _run(thread), thread, daemon=thread.daemon)
-    thread._simkit_sim_thread = started
+    start(sim_thread.process, lambda: _run(thread), thread, daemon=thread.daemon)
     # Also on the instance, so that they still answer once the seams are gone.
     for name, method in (("join", _join_thread), ("is_alive", _is_alive)):
         if getattr(type(thread), name) is getattr(threading.Thread, name):
@@ -105,7 +107,19 @@ def _join_thread(
 
 def _is_alive(sim_thread: SimThread, real: Any, thread: Any) -> bool:
     started = getattr(thread, "_simkit_sim_thread", None)
-    return not (started.finished or started.process.dead) if started else bool(real(thread))
+    return not (_has_ended(started) or started.process.dead) if started else bool(real(thread))
+
+
+def _has_ended(sim_thread: SimThread) -> bool:
+    return sim_thread.finished or sim_thread.has_returned
+
+
+def _enumerate(sim_thread: SimThread, real: Any) -> list[threading.Thread]:
+    return [
+        it.thread or threading._active[it.ident]  # type: ignore[attr-defined]
+        for it in sim_thread.process.sim_threads
+        if not it.finished
+    ]
 
 
 def _main_thread(sim_thread: SimThread, real: Any) -> Any:
@@ -118,7 +132,19 @@ def join(other: SimThread, timeout_s: float | None = None) -> None:
         raise RuntimeError("cannot join current thread")
     if sim_thread is not None and not other.process.dead:
         what = f"{other.name} to end"
-        sim_thread.kernel.wait(sim_thread, lambda: other.finished, other.joiners, what, timeout_s)
+        has_ended = functools.partial(_has_ended, other)
+        sim_thread.kernel.wait(sim_thread, has_ended, other.joiners, what, timeout_s)
+
+
+def wait_for_others(main: SimThread) -> None:
+    """As Python does before it exits."""
+    main.has_returned = True
+    main.kernel.wake_all(main.joiners)
+    for other in main.process.sim_threads:
+        if not other.daemon and other is not main:
+            join(other)
+    for pool in list(pools_of(main.process).values()):
+        pool.shutdown(wait=True, cancel_futures=False)
 
 
 class PoolJob(Future[Any]):
@@ -233,6 +259,7 @@ def _sleep(sim_thread: SimThread, real: Any, seconds: float) -> None:
         sim_thread.kernel.sleep(sim_thread, seconds)
     else:
         sim_thread.kernel.preempt(sim_thread)
+        sim_thread.kernel.take_interrupts(sim_thread)
 
 
 def install(patches: Patches) -> None:
@@ -240,6 +267,8 @@ def install(patches: Patches) -> None:
     patches.seam(threading.Thread, "join", _join_thread)
     patches.seam(threading.Thread, "is_alive", _is_alive)
     patches.seam(threading, "main_thread", _main_thread)
+    patches.seam(threading, "enumerate", _enumerate)
+    patches.seam(threading, "active_count", lambda thread, real: len(_enumerate(thread, real)))
     patches.seam(ThreadPoolExecutor, "submit", _submit)
     patches.seam(ThreadPoolExecutor, "shutdown", _shutdown)
     patches.seam(time, "sleep", _sleep)

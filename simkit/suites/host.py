@@ -18,6 +18,7 @@ from simkit.kernel import sources
 from simkit.kernel.context import running
 from simkit.kernel.modules import PrivateModules, modules_of
 from simkit.kernel.process import Process, cancel_scope
+from simkit.kernel.signals import signals_of
 from simkit.kernel.tracer import tracer_of
 from simkit.kernel.waits import who_waits
 from simkit.suites.subject import Subject, environment_of
@@ -87,6 +88,7 @@ class _Instance(Generic[S]):
 
     async def _serve(self) -> None:
         cancel_scope.set(None)
+        signals_of(running().process).on_any_thread = True
         self._loop = asyncio.get_running_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
         modules = modules_of(running().process)

@@ -122,7 +122,7 @@ def test_an_alarm_stays_inside_the_run():
         await asyncio.sleep(2)
 
     passes(cancelled, runs=2)
-    with pytest.raises(InputError, match=r"alarm .*test_stuck_and_crashed.py:\d+.* is due"):
+    with pytest.raises(InputError, match="the scenario gets SIGALRM and has no handler"):
         simkit.explore(due)
 
 

@@ -9,6 +9,7 @@ from simkit.faults.exchange import Exchange
 from simkit.faults.injector import FaultTarget
 from simkit.faults.kinds import CALLS, DISK_OPERATIONS, WRITES, define_fault
 from simkit.kernel.disk import disk_of
+from simkit.kernel.process import Process
 
 _ANYWHERE = (*CALLS, *DISK_OPERATIONS)
 _TAKES_SPACE = ("disk.create", "disk.write", "disk.mkdir", "disk.commit")
@@ -79,6 +80,21 @@ def kill(target: FaultTarget) -> None:
 def kill_after(exchange: Exchange) -> None:
     exchange.record("is killed before the reply comes")
     exchange.caller.kill()
+
+
+@define_fault(
+    "sigterm",
+    "A process gets SIGTERM as it makes a call, and is killed if it outlasts the grace period.",
+    at=CALLS,
+    needs="signal",
+    moves="earlier",
+)
+def sigterm(exchange: Exchange) -> None:
+    # The fault has no length for the search to vary: a shorter grace would be a false alarm.
+    grace_s = exchange.seconds or exchange.injector.bounds.grace_s
+    _record_here(exchange, f"gets SIGTERM as it tries to {exchange.text}")
+    process = cast(SimulatedCaller, exchange.caller).sim_thread.process
+    cast(Process, process.handle)._stop_within(grace_s)
 
 
 @define_fault(

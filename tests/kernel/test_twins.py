@@ -1,0 +1,34 @@
+"""The same programs give the same results and errors in a run as on the real system."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kernel.twins.real import cases, outcome
+from tests.outcomes import passes
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", ["signals"])
+def test_a_run_agrees_with_the_real_system(name, tmp_path):
+    module = f"tests.kernel.twins.{name}"
+    command = [sys.executable, "-m", "tests.kernel.twins.real", module]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    real = json.loads(done.stdout)
+    assert list(real) == cases(module)
+
+    async def scenario(sim):
+        differing = []
+        for case, expected in real.items():
+            if (seen := await sim.spawn(outcome, module, case, name=case, cwd=case)) != expected:
+                differing.append(f"{case}\n  real: {expected}\n  run:  {seen}")
+        assert not differing, "\n".join(differing)
+
+    passes(scenario, runs=5)
