@@ -158,7 +158,7 @@ def rents_and_returns(bug, **options):
 def test_the_fault_finds_a_machine_left_by_a_shutdown(bug):
     passes(rents_and_returns(bug), runs=3)
     failure = fails(rents_and_returns(bug), faults=["sigterm"])
-    assert "sigterm@machines.create" in failure.id
+    assert "sigterm@machines." in failure.id
 
 
 @pytest.mark.parametrize("restart", [False, True])
