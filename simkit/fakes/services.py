@@ -22,6 +22,7 @@ class Services:
         self.links: dict[str, Link] = {}
         self.inventory = Inventory()
         self._in_use: set[str] = set()
+        self._before_vendors: frozenset[str] | None = None
         self._substitutes: dict[Any, Builder] = {}
 
     def link(self, protocol: Any) -> Link:
@@ -51,12 +52,16 @@ class Services:
             self.inventory.ports[PORT_NAMES[protocol]] = source
         return Link(protocol, fake, self.injector, self.model.latency)
 
-    def adopt(self, vendors_model: Model) -> None:
-        """A fake in use keeps its numbers, on which the code under test may already rely."""
+    def adopt(self, vendor: str, vendors_model: Model) -> None:
+        """A fake in use before any vendor keeps its numbers: the scenario may rely on them."""
+        if self._before_vendors is None:
+            self._before_vendors = frozenset(self._in_use)
         self.model = overlaid(self.model, vendors_model, self._in_use)
         for name, link in list(self.links.items()):
             if name in self._in_use:
                 link.backend.extend_catalog(self.model)
+                if name not in self._before_vendors:
+                    link.backend.add_vendor(vendor, vendors_model)
             else:
                 self.links[name] = self._new_link(link.protocol)
 

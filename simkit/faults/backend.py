@@ -3,14 +3,25 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from simkit.faults.kinds import Fault
 
+T = TypeVar("T")
 # Picks a number below the one given. The pick is recorded, and shrinks toward 0.
 Choose = Callable[[int], int]
 # Whose request a fake or a route is working on. The inventory says who made each resource.
 current_caller: ContextVar[str | None] = ContextVar("current_caller", default=None)
+# Whose route that is. None stands for a call straight to the port, which sees every vendor's.
+current_vendor: ContextVar[str | None] = ContextVar("current_vendor", default=None)
+
+
+def as_vendor(name: str, action: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    previous = current_vendor.set(name)
+    try:
+        return action(*args, **kwargs)
+    finally:
+        current_vendor.reset(previous)
 
 
 class Backend:
@@ -49,6 +60,9 @@ class Backend:
 
     def extend_catalog(self, model: Any) -> None:
         """Accept this model's sizes, GPUs and regions too. A vendor has added its own."""
+
+    def add_vendor(self, name: str, model: Any) -> None:
+        """That vendor has come to share this fake, and has numbers of its own."""
 
     def duration_s(self, method: str, arguments: Mapping[str, Any]) -> float:
         """How long the service works on a call that succeeded, on top of the network's latency."""

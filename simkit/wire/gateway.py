@@ -14,7 +14,7 @@ from simkit.errors import InputError
 from simkit.fakes.inventory import ResourceTable
 from simkit.fakes.model import Model
 from simkit.fakes.services import Services
-from simkit.faults.backend import current_caller
+from simkit.faults.backend import as_vendor, current_caller
 from simkit.faults.caller import Call, Caller
 from simkit.faults.exchange import Exchange, PortExchange
 from simkit.faults.kinds import Fault, Point, possible_faults
@@ -99,7 +99,7 @@ class Gateway:
     def vendor(self, name: str) -> Vendor:
         if name not in self._vendors:
             if self.model.vendor_models and (own := model_of(self._classes[name])):
-                self.services.adopt(own.model)
+                self.services.adopt(name, own.model)
             self._vendors[name] = self._classes[name](self)
         return self._vendors[name]
 
@@ -369,7 +369,8 @@ class InFlightRequest:
         sys.set_asyncgen_hooks(None, None)
         previous = current_caller.set(self._caller.name)
         try:
-            step = work.send(value) if error is None else work.throw(error)
+            go_on, given = (work.send, value) if error is None else (work.throw, error)
+            step = as_vendor(self._vendor.name, go_on, given)
         except StopIteration:
             return
         finally:
@@ -394,6 +395,7 @@ class InFlightRequest:
             return
         if (effect := step.effect) is not None:
             exchange.effect = lambda **arguments: effect()
+        exchange.effect = functools.partial(as_vendor, self._vendor.name, exchange.effect)
         held, self._held, self._latest = self._held, None, exchange
         self._own.leave_to(exchange.call)
         for late in self._gateway.late_requests if exchange.call.writes else ():

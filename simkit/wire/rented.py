@@ -19,7 +19,6 @@ _ALL = 2**31
 
 @dataclass(frozen=True)
 class _Contract(Terms):
-    vendor: str = ""
     record: Any = None
 
 
@@ -34,7 +33,6 @@ class Rented(Generic[T]):
     ) -> None:
         self.port = vendor.port(MachinePort)
         self.truth: FakeMachines = vendor.truth(MachinePort)
-        self._vendor = vendor
         # The world's model has other vendors' hardware too, and perhaps none of this one's.
         given, own = vendor.model.machines, load_model(model_name).machines
         sizes = [it for it in given.sizes if size.fullmatch(it.name)] or own.sizes
@@ -52,25 +50,22 @@ class Rented(Generic[T]):
     async def create(self, spec: MachineSpec, terms: Terms, record: T) -> Rental:
         self.truth.offer(self.sizes[spec.size], spec.region)
         given = vars(terms) | {"any_name": True}
-        contract = _Contract(**given, vendor=self._vendor.name, record=record)
+        contract = _Contract(**given, record=record)
         spec = replace(spec, name=spec.name or _no_name(len(self.truth.rentals) + 1))
         return self.rental(await self.port.create(VendorSpec(**vars(spec), terms=contract)))
 
     def find(self, number: int | None) -> Rental:
         """Also one that is gone. It is no call of the port's."""
         rental = self.truth.rentals.get(f"m-{number}")
-        if rental is None or not self._is_own(rental):
+        if rental is None or not rental.is_on_account:
             raise NotFound("there is no such instance")
         return rental
 
     async def get(self, number: int | None) -> Machine:
-        machine = await self.port.get(f"m-{number}")
-        self.find(number)
-        return machine
+        return await self.port.get(f"m-{number}")
 
     async def all(self) -> tuple[Machine, ...]:
-        window = Window.of(lambda machine: self._is_own(self.rental(machine)), 0, _ALL)
-        return tuple((await self.port.list(window)).items)
+        return tuple((await self.port.list(Window.of(bool, 0, _ALL))).items)
 
     async def reboot(self, rental: Rental) -> None:
         """One call, so that no fault can leave it off half way."""
@@ -86,11 +81,6 @@ class Rented(Generic[T]):
 
     def record(self, rental: Rental) -> T | None:
         return rental.terms.record if isinstance(rental.terms, _Contract) else None
-
-    def _is_own(self, rental: Rental) -> bool:
-        if isinstance(rental.terms, _Contract):
-            return rental.terms.vendor == self._vendor.name
-        return not isinstance(rental.spec, VendorSpec)
 
 
 def _no_name(number: int) -> str:

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from simkit.errors import InputError
 from simkit.fakes.inventory import ResourceTable
 from simkit.fakes.model import LoadedModel, Model, load, shipped_models
+from simkit.faults.backend import as_vendor
 from simkit.faults.places import SAFE_METHODS
 from simkit.kernel.context import real_world
 from simkit.ports import (
@@ -181,7 +182,7 @@ class Vendor:
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Do something later with no request, as a cloud that replaces a machine does."""
-        self._site.after(seconds, action)
+        self._site.after(seconds, functools.partial(as_vendor, self.name, action))
 
     def assumed(self, invariant: str) -> str | None:
         """The unconfirmed rule behind a finding. Override it if only some runs depend on one."""

@@ -14,7 +14,7 @@ from simkit.fakes.machines.terms import Shutdown, VendorSpec
 from simkit.fakes.machines.window import Window
 from simkit.fakes.model import Model
 from simkit.fakes.sections import GpuType, MachinesModel
-from simkit.faults.backend import Backend, Choose
+from simkit.faults.backend import Backend, Choose, current_vendor
 from simkit.faults.kinds import Fault
 from simkit.ports import InvalidRequest, NoCapacity, NotFound, Page, QuotaExceeded, Unavailable
 from simkit.ports.machines import Machine, MachineCapabilities, MachineSpec
@@ -53,6 +53,7 @@ class FakeMachines(Backend, ResourceSource):
         # The last refusal of a size or region that the model lacks, and a real cloud may have.
         self.lacked: str | None = None
         self._model = model
+        self._vendors_models: dict[str | None, MachinesModel] = {}
         self._now = now
         self._choose = choose
         self._shortage_s = shortage_s
@@ -62,6 +63,12 @@ class FakeMachines(Backend, ResourceSource):
         self._numbered: dict[int, Rental] = {}
         self._roll = Roll()
         self._in_use: Counter[str] = Counter()  # By size.
+        self._rented: Counter[str | None] = Counter()  # By vendor.
+
+    @property
+    def model(self) -> MachinesModel:
+        """That of the vendor whose route is asking."""
+        return self._vendors_models.get(current_vendor.get(), self._model)
 
     def live(self) -> tuple[Machine, ...]:
         """Every machine that is being billed, oldest first, whether or not reads show it yet."""
@@ -80,6 +87,9 @@ class FakeMachines(Backend, ResourceSource):
         for size in model.machines.sizes:
             self.offer(size)
 
+    def add_vendor(self, name: str, model: Model) -> None:
+        self._vendors_models[name] = model.machines
+
     def usd_per_hour(self, machine_id: str) -> float:
         return self._live[machine_id].current_usd_per_hour if machine_id in self._live else 0.0
 
@@ -90,8 +100,10 @@ class FakeMachines(Backend, ResourceSource):
     def check_create(self, spec: MachineSpec, count: int = 1) -> None:
         """Raise what `create` would, if it were called that many times."""
         self._validate(spec)
-        if len(self._live) + count > self._model.quota:
-            raise QuotaExceeded(f"the account may have {self._model.quota} machines at most")
+        vendor = current_vendor.get()
+        rented = len(self._live) if vendor is None else self._rented[vendor] + self._rented[None]
+        if rented + count > self.model.quota:
+            raise QuotaExceeded(f"the account may have {self.model.quota} machines at most")
         if self.stock(spec.size) < count:
             raise NoCapacity(f"no {spec.size} is available")
 
@@ -104,14 +116,15 @@ class FakeMachines(Backend, ResourceSource):
         self.check_create(spec)
         size = self._sizes[spec.size]
         share = _SHARES_OF_ADDRESS_DELAY[self._choose(len(_SHARES_OF_ADDRESS_DELAY))]
-        number, delay_s = len(self.rentals) + 1, share * self._model.address_delay_s
-        rental = Rental(self._model, number, spec, size.usd_per_hour, self._now(), delay_s)
+        number, delay_s = len(self.rentals) + 1, share * self.model.address_delay_s
+        rental = Rental(self.model, number, spec, size.usd_per_hour, self._now(), delay_s)
         if rental.terms.usd_per_hour is not None:
             rental.usd_per_hour = rental.terms.usd_per_hour
         rental.trouble, self.next_trouble = self.next_trouble, None
         self.rentals[rental.id] = self._live[rental.id] = self._numbered[number] = rental
         self._roll.add(number)
         self._in_use[spec.size] += 1
+        self._rented[rental.vendor] += 1
         return rental.seen(self._now())
 
     def get(self, machine_id: str) -> Machine:
@@ -125,8 +138,8 @@ class FakeMachines(Backend, ResourceSource):
         if cursor is not None and cursor not in self.rentals:
             raise InvalidRequest(f"{cursor!r} is not a cursor from this listing")
         rest = self._listed(self.rentals[cursor].number if cursor else 0, at_s)
-        shown = [*itertools.islice(rest, self._model.page_size + 1)]
-        items = tuple(rental.seen(at_s) for rental in shown[: self._model.page_size])
+        shown = [*itertools.islice(rest, self.model.page_size + 1)]
+        items = tuple(rental.seen(at_s) for rental in shown[: self.model.page_size])
         return Page(items, items[-1].id if len(shown) > len(items) else None)
 
     def power_off(self, machine_id: str) -> None:
@@ -185,7 +198,7 @@ class FakeMachines(Backend, ResourceSource):
         return f"the next machine {TROUBLES[trouble]}", None
 
     def _validate(self, spec: MachineSpec) -> None:
-        model = self._model
+        model = self.model
         is_host_name = _NAME.fullmatch(spec.name) and len(spec.name) <= model.max_name_length
         if not (is_host_name or (isinstance(spec, VendorSpec) and spec.terms.any_name)):
             raise InvalidRequest(
@@ -211,6 +224,7 @@ class FakeMachines(Backend, ResourceSource):
         self._live.pop(rental.id).destroyed_s = self._now()
         self._roll.remove(rental.number, rental.destroyed_s)
         self._in_use[rental.spec.size] -= rental.has_hardware
+        self._rented[rental.vendor] -= 1
         if rental.on_destroy is not None:
             rental.on_destroy()
 
@@ -219,18 +233,18 @@ class FakeMachines(Backend, ResourceSource):
         return (r for r in itertools.takewhile(self._is_indexed, rentals) if _exists(r, at_s))
 
     def _is_indexed(self, rental: Rental) -> bool:
-        return rental.created_s + self._model.visibility_delay_s <= self._now() + 1e-9
+        return rental.created_s + self.model.visibility_delay_s <= self._now() + 1e-9
 
     def _found(self, machine_id: str, at_s: float) -> Rental:
         rental = self.rentals.get(machine_id)
-        hidden = rental and self._model.hidden_from_get and not self._is_indexed(rental)
+        hidden = rental and self.model.hidden_from_get and not self._is_indexed(rental)
         if rental is None or hidden or not _exists(rental, at_s):
             raise NotFound(f"machine {machine_id} was not found")
         return rental
 
     def _unlocked(self, machine_id: str) -> Rental:
         rental = self._found(machine_id, self._now())
-        if self._model.locked_while_booting and self._now() < rental.booted_s:
+        if self.model.locked_while_booting and self._now() < rental.booted_s:
             raise Unavailable(f"machine {machine_id} has an action under way")
         return rental
 
@@ -246,4 +260,4 @@ class FakeMachines(Backend, ResourceSource):
 
 
 def _exists(rental: Rental, at_s: float) -> bool:
-    return rental.created_s <= at_s + 1e-9 < rental.destroyed_s
+    return rental.is_on_account and rental.created_s <= at_s + 1e-9 < rental.destroyed_s

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from simkit.fakes.inventory import Resource
 from simkit.fakes.machines.terms import Terms, VendorSpec
 from simkit.fakes.sections import MachinesModel
-from simkit.faults.backend import current_caller
+from simkit.faults.backend import current_caller, current_vendor
 from simkit.ports.machines import Machine, MachineSpec
 
 # How a machine can disappoint, in the order in which its owner would find out.
@@ -40,6 +40,7 @@ class Rental:
     # When it was switched off, on, off and so on.
     switched_s: list[float] = field(default_factory=list)
     created_by: str | None = field(default_factory=current_caller.get)
+    vendor: str | None = field(default_factory=current_vendor.get)
     # Until then, the hardware that it gave up when it went off is someone else's.
     taken_until_s: float = 0.0
     # For its vendor to set. `on_preemption` replaces the power-off, and says what it did instead.
@@ -57,6 +58,11 @@ class Rental:
     @property
     def details(self) -> dict[str, Any]:
         return self.spec.details if isinstance(self.spec, VendorSpec) else {}
+
+    @property
+    def is_on_account(self) -> bool:
+        """Of the vendor whose route is asking. One put straight into the fake is every vendor's."""
+        return self.vendor is None or current_vendor.get() in (None, self.vendor)
 
     @property
     def has_hardware(self) -> bool:

@@ -42,7 +42,7 @@ class Account(State):
                 "email_verified": True,
                 "status": "active",
                 "status_message": "",
-                "droplet_limit": self.model.machines.quota,
+                "droplet_limit": self.cloud.model.quota,
                 "floating_ip_limit": addresses,
                 "reserved_ip_limit": addresses,
                 "team": {"uuid": OWNER_UUID, "name": "My Team"},

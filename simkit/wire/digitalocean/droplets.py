@@ -166,7 +166,7 @@ class Droplets(State):
     def _tagged(self, request: Request) -> list[Machine]:
         if not (tag := request.query.get("tag_name")):
             raise HttpError(422, "tag_name is required")
-        return [machine for machine in self.cloud.live() if tag in machine.tags]
+        return [machine for machine in self.live_machines() if tag in machine.tags]
 
     async def _perform(self, asked: _Asked, key: str) -> Json:
         rules, calls = self.model.digitalocean, _SWITCHES[asked.type]

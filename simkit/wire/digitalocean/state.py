@@ -62,7 +62,10 @@ class State(Vendor):
 
     def live_rental(self, number: int | str | None) -> Rental | None:
         rental = self.cloud.rentals.get(f"m-{number}")
-        return rental if rental and self.now < rental.destroyed_s else None
+        return rental if rental and rental.is_on_account and self.now < rental.destroyed_s else None
+
+    def live_machines(self) -> list[Machine]:
+        return [it for it in self.cloud.live() if self.cloud.rentals[it.id].is_on_account]
 
     def rental(self, number: int | str | None) -> Rental:
         if rental := self.live_rental(number):

@@ -78,7 +78,7 @@ class Tags(State):
         return targets
 
     def _bearers(self) -> dict[str, list[_Target]]:
-        tagged = [(m.tags, _Target(m.id.removeprefix("m-"))) for m in self.cloud.live()]
+        tagged = [(m.tags, _Target(m.id.removeprefix("m-"))) for m in self.live_machines()]
         tagged += [(v.fields["tags"], _Target(v.id, "volume")) for v in self.volumes.values()]
         found: dict[str, list[_Target]] = {name: [] for name in self._made_tags}
         for tags, target in tagged:

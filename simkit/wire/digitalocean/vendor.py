@@ -67,7 +67,7 @@ class DigitalOcean(Droplets, Associated, Volumes, Addresses, Firewalls, Projects
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise HttpError(401, "Unable to authenticate you: send Authorization: Bearer TOKEN")
-        if self.model.machines.request_limits:
+        if self.cloud.model.request_limits:
             if not self._requests.remaining(self.now):
                 raise HttpError(429, "the hourly request limit is used up")
             if wait_s := self._requests.burst_wait_s(self.now):

@@ -198,7 +198,7 @@ class Region:
     def throttle(self, bucket_name: str, count: int = 1) -> None:
         """Take from an action's token bucket, or from that of the instances launched."""
         vendor, buckets = self.account.vendor, self.account.model.buckets
-        if not vendor.model.machines.request_limits:
+        if not vendor.truth(MachinePort).model.request_limits:
             return
         usual = "reads" if bucket_name.startswith("Describe") else "writes"
         key = bucket_name if bucket_name in buckets else usual

@@ -217,11 +217,8 @@ def adopt_strangers(region: Region) -> None:
     new = [*itertools.islice(reversed(rentals.values()), len(rentals) - account.machines_seen)]
     account.machines_seen = len(rentals)
     for rental in reversed(new):
-        if (
-            rental.created_by is None
-            and rental.on_destroy is None
-            and rental.destroyed_s == math.inf
-        ):
+        is_stranger = rental.created_by is None and rental.vendor is None
+        if is_stranger and rental.on_destroy is None and rental.destroyed_s == math.inf:
             spec = rental.spec
             tags = {"Name": spec.name} | dict(tag.partition(":")[::2] for tag in spec.tags)
             order = Order(region, {"ImageId": spec.image})

@@ -121,7 +121,7 @@ class Pods:
 
     def _live(self, key: str) -> Rental:
         rental = self._truth.rentals.get(key)
-        if rental is None or rental.destroyed_s <= self._vendor.now:
+        if rental is None or not rental.is_on_account or rental.destroyed_s <= self._vendor.now:
             raise NotFound(f"pod {key} was not found")
         return rental
 
