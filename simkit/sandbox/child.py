@@ -32,6 +32,7 @@ from simkit.sandbox import (
     mappings,
     measuring,
     policy,
+    restarted_threads,
     scratch,
     status,
     threads,
@@ -227,6 +228,7 @@ class _ChildSide:
     ) -> None:
         # The parent's garbage is not the run's, and its finalizers could act on real things.
         gc.freeze()
+        restarted_threads.park()
         shared = status.current = self._status
         inherited = descriptors.replace(descriptors.find(shared.policy, own_descriptors), writers)
         self._send("answer", inherited)

@@ -137,6 +137,7 @@ _COLUMN, AUDIT_ARCH = _PROCESSORS.get(os.uname().machine, (0, 0))
 IS_SUPPORTED = sys.platform == "linux" and bool(AUDIT_ARCH) and sys.maxsize > 2**32
 NUMBERS = {name: nr for name, both in _NUMBERS.items() if (nr := both[_COLUMN]) is not None}
 
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR = -100, 0x100, 0x200
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NO_NEW_PRIVS, PR_SET_PTRACER = 1, 4, 38, 0x59616D61
 _CAPABILITIES_VERSION = 0x20080522
 # CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH and FOWNER: root must still read what others own.

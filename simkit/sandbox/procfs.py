@@ -72,6 +72,10 @@ def open_flags(thread: int, descriptor: int) -> int:
     return _field(f"/proc/{thread}/fdinfo/{descriptor}", "flags:", 8)
 
 
+def blocks_signal(thread: int, number: int) -> bool:
+    return bool(_field(f"/proc/{thread}/status", "SigBlk:", 16) >> number - 1 & 1)
+
+
 def terminal_behind(thread: int, descriptor: int) -> int:
     """The number of the terminal that this descriptor has made, or -1."""
     return _field(f"/proc/{thread}/fdinfo/{descriptor}", "tty-index:", default=-1)

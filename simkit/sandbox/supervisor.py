@@ -16,7 +16,7 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from simkit.sandbox import calls, procfs, seccomp
+from simkit.sandbox import calls, linux, procfs, seccomp
 from simkit.sandbox.policy import HARMLESS_DEVICES, Attempt, Policy
 from simkit.sandbox.seccomp import Syscall
 
@@ -30,7 +30,6 @@ _OPTIONAL = re.compile(
 )
 _PIPE = re.compile(r"(/proc/\d+/fd/)?(pipe|socket):\[|/memfd:")
 Host = ipaddress.IPv4Address | ipaddress.IPv6Address
-_AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _SET_LOCKS = (6, 7, 37, 38)
 _DUPLICATES = (0, 1030)
 _MMSGHDR_BYTES, _MAX_MESSAGES = 64, 1024
@@ -140,13 +139,13 @@ class Supervisor:
     ) -> None:
         arguments, flag_at = call.arguments, calls.NO_FOLLOW_FLAG_AT.get(call.name)
         for descriptor_at, path_at, follows_link in targets:
-            folder = _AT_CWD if descriptor_at is None else signed(arguments[descriptor_at])
+            folder = linux.AT_FDCWD if descriptor_at is None else signed(arguments[descriptor_at])
             address = 0 if path_at is None else arguments[path_at]
             path = procfs.resolve(
                 call.thread,
-                None if folder == _AT_CWD else folder,
+                None if folder == linux.AT_FDCWD else folder,
                 procfs.read_text(call.thread, address) if address else "",
-                follows_link and not (flag_at and arguments[flag_at] & _AT_NO_FOLLOW),
+                follows_link and not (flag_at and arguments[flag_at] & linux.AT_SYMLINK_NOFOLLOW),
             )
             if not (self._policy.may_write(path) or _PIPE.match(path)):
                 self._check_outside(call, verb, path)

@@ -11,8 +11,7 @@ import struct
 from simkit.sandbox import linux
 from simkit.sandbox.seccomp import CHECKED_DESCRIPTOR
 
-_CWD = -100 & 0xFFFFFFFF
-_NO_FOLLOW, _REMOVE_FOLDER = 0x100, 0x200
+_CWD = linux.AT_FDCWD & 0xFFFFFFFF
 
 
 def _call(name: str, descriptor: int, *arguments: str | bytes | int | None) -> bool:
@@ -38,11 +37,11 @@ def unlink(path: str) -> bool:
 
 
 def rmdir(path: str) -> bool:
-    return _call("unlinkat", _CWD, path, _REMOVE_FOLDER)
+    return _call("unlinkat", _CWD, path, linux.AT_REMOVEDIR)
 
 
 def set_times(file: int | str, time_s: float) -> bool:
     times = struct.pack("qq", *divmod(round(time_s * 1e9), 10**9)) * 2
     if isinstance(file, int):
         return _call("utimensat", file, None, times, 0)
-    return _call("utimensat", _CWD, file, times, _NO_FOLLOW)
+    return _call("utimensat", _CWD, file, times, linux.AT_SYMLINK_NOFOLLOW)

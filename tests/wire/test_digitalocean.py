@@ -199,15 +199,11 @@ def test_any_body_gets_an_answer_that_is_no_server_error(api):
         assert api.post(path, json=body).status_code in (202, 400, 422)
 
 
-def test_a_machine_that_another_vendor_made_is_listed_at_its_price(api):
+def test_a_machine_that_another_vendor_made_is_not_listed(api):
     pod = {"name": "theirs", "imageName": "x", "gpuTypeIds": ["NVIDIA L4"], "gpuCount": 2}
-    made = api.post(f"{api.server.url}/runpod/v1/pods", json=pod).json()
+    api.post(f"{api.server.url}/runpod/v1/pods", json=pod).raise_for_status()
     api.skip(60)
-    (droplet,) = api.get("/droplets").json()["droplets"]
-    assert (droplet["name"], droplet["size"]["price_hourly"]) == (
-        "theirs",
-        pytest.approx(made["costPerHr"], abs=0.02),
-    )
+    assert api.get("/droplets").json()["droplets"] == []
 
 
 def test_other_fields_are_echoed_and_a_real_size_region_or_image_is_accepted(api):

@@ -50,6 +50,8 @@ class Client(SimulatedCaller):
 
 
 class _Stub(Vendor):
+    name = "stub"
+
     def __init__(self, site: Gateway, method: str, url: str, answer: Any, faults: bool) -> None:
         super().__init__(site)
         self.method = method
