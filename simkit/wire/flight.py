@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, cast
 from simkit.errors import InputError
 from simkit.fakes.model import Model
 from simkit.fakes.services import Services
-from simkit.faults.backend import current_caller
+from simkit.faults.backend import as_vendor, current_caller
 from simkit.faults.caller import Call, Caller
 from simkit.faults.exchange import Exchange, PortExchange
 from simkit.faults.kinds import Fault, Point, possible_faults
@@ -291,7 +291,8 @@ class InFlightRequest:
         sys.set_asyncgen_hooks(None, None)
         previous = current_caller.set(self._caller.name)
         try:
-            step = work.send(value) if error is None else work.throw(error)
+            go_on, given = (work.send, value) if error is None else (work.throw, error)
+            step = as_vendor(self._vendor.name, go_on, given)
         except StopIteration:
             return
         finally:
@@ -316,6 +317,7 @@ class InFlightRequest:
             return
         if (effect := step.effect) is not None:
             exchange.effect = lambda **arguments: effect()
+        exchange.effect = functools.partial(as_vendor, self._vendor.name, exchange.effect)
         held, self._held, self._latest = self._held, None, exchange
         self._own.leave_to(exchange.call)
         for late in self._gateway.late_requests if exchange.call.writes else ():

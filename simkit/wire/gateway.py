@@ -69,7 +69,7 @@ class Gateway:
     def vendor(self, name: str) -> Vendor:
         if name not in self._vendors:
             if self.model.vendor_models and (own := model_of(self._classes[name])):
-                self.services.adopt(own.model)
+                self.services.adopt(name, own.model)
             self._vendors[name] = self._classes[name](self)
         return self._vendors[name]
 
