@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from simkit.faults.injector import Injector
 from simkit.faults.link import Link
 from simkit.faults.proxy import AsyncProxy, BlockingProxy
 from simkit.invariants.base import Invariant
-from simkit.kernel import environment, sources
+from simkit.kernel import commands, environment, sources
 from simkit.kernel.context import running
 from simkit.kernel.disk import disk_of
 from simkit.kernel.history import Event, Violation, broken
@@ -107,7 +108,7 @@ class Sim:
 
     def spawn(
         self,
-        main: Callable[..., Any] | str,
+        main: Callable[..., Any] | str | Sequence[str | os.PathLike[str]],
         *args: Any,
         name: str | None = None,
         env: Mapping[str, str] | None = None,
@@ -118,29 +119,39 @@ class Sim:
     ) -> Process:
         """Start a process that runs `main(*args)`, which may be sync, async or "module:function".
 
+        A list is a command, such as ["python", "-m", "app"], with `args` as further words.
         The run waits for it unless it is a `daemon`. With `restart`, it starts again a second
         after it is killed or raises. It gets its own copy of the `modules` named; with none named,
-        "module:function" gets its own copy of all your modules, and a function shares them.
+        a function shares all your modules, and anything else gets its own copy of them.
         """
-        if not callable(main) and not (isinstance(main, str) and ":" in main):
+        is_command = isinstance(main, list | tuple) and len(main) > 0
+        if not (callable(main) or is_command or (isinstance(main, str) and ":" in main)):
             if inspect.iscoroutine(main):
                 main.close()
-            raise InputError(f"sim.spawn takes a function or 'module:function', not {main!r}")
+            raise InputError(
+                "sim.spawn takes a function or 'module:function', or a command as a list of words, "
+                f"not {main!r}"
+            )
         folder = os.path.normpath(self.dir / cwd)
         if not disk_of(self._kernel).holds(folder):
             raise InputError(f"a process must work inside sim.dir, and {cwd} is outside it")
         if folder != self._kernel.root:
             os.makedirs(folder, exist_ok=True)
         listed = [modules] if isinstance(modules, str) else modules
+        env = {**self._dummy_keys, **(env or {})}
+        private = functools.partial(PrivateModules, listed, main if isinstance(main, str) else None)
+        if not (callable(main) or isinstance(main, str)):
+            command = commands.for_scenario([*main, *args], folder, env)
+            main, args, private = command.run, (), functools.partial(command.modules, listed)
         return Process(
             main,
             args,
             name=name or f"p{len(handles_of(self._kernel)) + 1}",
-            env={**self._dummy_keys, **(env or {})},
+            env=env,
             cwd=folder,
             daemon=daemon,
             restart=restart,
-            modules=lambda: PrivateModules(listed, main if isinstance(main, str) else None),
+            modules=private,
             where=sources.called_at(),
         )
 

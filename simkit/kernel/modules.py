@@ -10,16 +10,16 @@ import functools
 import importlib
 import importlib._bootstrap as bootstrap
 import importlib.util
-import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, FunctionType, ModuleType
+from importlib.machinery import ModuleSpec
+from types import FunctionType, ModuleType
 from typing import Any
 
 from simkit.errors import InputError
-from simkit.kernel import environment, module_state, sources
+from simkit.kernel import environment, finding, module_state, sources
 from simkit.kernel.context import real_world, running
+from simkit.kernel.finding import has_source, origin
 from simkit.kernel.objects import Attached, SimProcess, SimThread
 from simkit.kernel.patching import Patches, foreign_modules
 from simkit.sandbox import status
@@ -34,7 +34,6 @@ class _SharedModules:
 
     def __init__(self) -> None:
         self.specs: dict[str, ModuleSpec | None] = {}
-        self.code: dict[str, CodeType] = {}
         self.aliases: dict[str, list[Alias]] = {}
         self.shared: dict[str, dict[str, Any]] = {}
         self.local: set[str] = set()
@@ -50,11 +49,12 @@ class _SharedModules:
         if self._size != len(sys.modules):
             self._size = len(sys.modules)
             self.shared = dict(foreign_modules())
+            self.specs.clear()
             self.aliases.clear()
             self._hidden.clear()
             for name, namespace in self.shared.items():
                 spec = self.specs[name] = namespace.get("__spec__")
-                if name != "__main__" and _has_source(spec) and sources.is_local(_origin(spec)):
+                if name != "__main__" and has_source(spec) and sources.is_local(origin(spec)):
                     self.local.add(name)
 
     def hidden(self, prefixes: tuple[str, ...], all_local: bool) -> list[str]:
@@ -64,7 +64,7 @@ class _SharedModules:
                 name
                 for name in self.shared
                 if (all_local and name in self.local)
-                or (f"{name}.".startswith(prefixes) and _has_source(self.specs[name]))
+                or (f"{name}.".startswith(prefixes) and has_source(self.specs[name]))
             ]
         return self._hidden[prefixes, all_local]
 
@@ -73,6 +73,7 @@ class _SharedModules:
             namespace, name = self.for_one_run.pop()
             namespace.pop(name, None)
             if namespace is sys.modules and self.shared.pop(name, None) is not None:
+                del self.specs[name]
                 self._size = -1
 
     def is_declaring(self, name: str) -> bool:
@@ -124,14 +125,6 @@ def _is_declared_in(module: str, value: Any) -> bool:
     )
 
 
-def _origin(spec: ModuleSpec | None) -> str:
-    return getattr(spec, "origin", None) or ""
-
-
-def _has_source(spec: ModuleSpec | None) -> bool:
-    return _origin(spec).endswith(".py")
-
-
 class PrivateModules:
     """The modules and packages listed; else, for a named main, its package and all local code."""
 
@@ -140,11 +133,12 @@ class PrivateModules:
         listed: Sequence[str] | None = (),
         main: str | None = None,
         *,
-        runs_as_script: bool = False,
+        all_local: bool = False,
+        is_command: bool = False,
     ) -> None:
-        # Importing a script first would run it twice.
-        self._runs_as_script = runs_as_script
-        self._all_local = listed is None and main is not None
+        # A command imports what it needs in its own order, and only then.
+        self._is_command = is_command
+        self._all_local = all_local or (listed is None and main is not None)
         self._listed = list(listed or ())
         if main is not None and self._all_local and not main.startswith("simkit."):
             self._listed.append(main.partition(":")[0].partition(".")[0])
@@ -157,7 +151,7 @@ class PrivateModules:
     def attach(self, process: SimProcess) -> None:
         modules_of.set(process, self)
         process.packages = self.packages
-        if self._listed:
+        if self._listed or self._is_command:
             process.on_enter.append(self._enter)
             process.on_leave.append(self._swap)
 
@@ -168,6 +162,7 @@ class PrivateModules:
             module_state.include_packages(self.packages)
             for name in _shared.hidden(self._prefixes, self._all_local):
                 self._slots[id(sys.modules), name] = [sys.modules, name, _ABSENT]
+            self._slots[id(vars(sys)), "path"] = [vars(sys), "path", list(sys.path)]
         self._swap()
 
     def _swap(self) -> None:
@@ -182,7 +177,7 @@ class PrivateModules:
     def load_listed(self) -> None:
         # With every local module hidden, the main module imports what it needs by itself.
         inside = () if self._all_local else _shared.hidden(self._prefixes, False)
-        for name in () if self._runs_as_script else (*self._listed, *inside):
+        for name in () if self._is_command else (*self._listed, *inside):
             try:
                 importlib.import_module(name)
             except ModuleNotFoundError as error:
@@ -211,20 +206,20 @@ class PrivateModules:
 
     def owns(self, name: str, spec: ModuleSpec | None) -> bool:
         """Asked of a module that is not loaded. Shared, it could capture this process's copies."""
-        if not self._listed or not _has_source(spec):
+        if not (self._listed or self._is_command) or not has_source(spec):
             return False
-        return name.partition(".")[0] in self.packages or sources.is_local(_origin(spec))
+        return name.partition(".")[0] in self.packages or sources.is_local(origin(spec))
 
     def execute(self, name: str, spec: ModuleSpec) -> ModuleType:
         """Run a module's code afresh. It takes no import lock, so it may block or be killed."""
-        module = _execute(name, spec, self._put)
+        module = _execute(name, spec, self.put)
         for namespace, alias, attribute in _shared.aliases_of(name):
             value = module if attribute is None else vars(module).get(attribute, _ABSENT)
             if value is not _ABSENT:
-                self._put(namespace, alias, value)
+                self.put(namespace, alias, value)
         return module
 
-    def _put(self, namespace: dict[str, Any], name: str, value: object) -> None:
+    def put(self, namespace: dict[str, Any], name: str, value: object) -> None:
         shared = namespace.get(name, _ABSENT)
         self._slots.setdefault((id(namespace), name), [namespace, name, shared])
         namespace[name] = value
@@ -236,37 +231,21 @@ def modules_of(process: SimProcess) -> PrivateModules:
 
 
 def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleType:
-    if name not in _shared.code:
-        with real_world():
-            code = SourceFileLoader(name, _origin(spec)).get_code(name)
-        assert code is not None
-        _shared.code[name] = code
+    code = finding.code_of(origin(spec))
     module = importlib.util.module_from_spec(spec)
     put(sys.modules, name, module)
     try:
         with environment.seen_by(running().process, with_real=_shared.is_declaring(name)):
-            exec(_shared.code[name], vars(module))
+            exec(code, vars(module))
     except Exception:
         sys.modules.pop(name, None)
         raise
-    _show_progress()
+    if status.current is not None:
+        status.current.slots[status.IMPORTS] += 1  # For the watchdog, this is progress.
     parent, _, child = name.rpartition(".")
     if parent in sys.modules:
         put(vars(sys.modules[parent]), child, module)
     return module
-
-
-def _show_progress() -> None:
-    """To the watchdog each module is a step, so a package may take as long as it needs."""
-    if status.current is not None:
-        status.current.slots[status.IMPORTS] += 1
-
-
-def _load_library(real: Any, spec: ModuleSpec) -> Any:
-    try:
-        return real(spec)
-    finally:
-        _show_progress()
 
 
 def _put_for_one_run(namespace: dict[str, Any], name: str, value: object) -> None:
@@ -283,6 +262,16 @@ def reset(scenario: Callable[..., Any] | None = None) -> None:
         module_state.include_scenario(scenario)
 
 
+def spec_of(name: str, package_path: Sequence[str] | None) -> ModuleSpec | None:
+    """A module that is loaded already may be on no path, as a scenario's file often is."""
+    loaded = _shared.specs.get(name)
+    if package_path is None:
+        is_same_path = sys.path == finding.shared_path
+    else:
+        is_same_path = any(origin(loaded).startswith(folder) for folder in package_path)
+    return loaded if loaded and is_same_path else finding.find(name, package_path) or loaded
+
+
 def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, import_: Any) -> Any:
     if name in sys.modules:
         return real(name, import_)
@@ -290,10 +279,7 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
     search_path = getattr(importlib.import_module(parent), "__path__", []) if parent else None
     if name in sys.modules:
         return sys.modules[name]
-    if name not in _shared.specs:
-        with real_world():
-            _shared.specs[name] = bootstrap._find_spec(name, search_path)  # type: ignore[attr-defined]
-    spec = _shared.specs[name]
+    spec = spec_of(name, search_path)
     if spec is not None and modules_of(thread.process).owns(name, spec):
         return modules_of(thread.process).execute(name, spec)
     kernel = thread.kernel
@@ -301,7 +287,7 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
     # the run. The user's own modules are loaded in each run, and are watched for escapes.
     kernel.observing += 1
     try:
-        if spec and _has_source(spec) and module_state.is_own(name, _origin(spec)):
+        if spec and has_source(spec) and module_state.is_own(name, origin(spec)):
             return _execute(name, spec, _put_for_one_run)
         with environment.seen_by(thread.process, with_real=False), real_world():
             module = real(name, import_)
@@ -313,9 +299,5 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
 
 def install(patches: Patches) -> None:
     patches.seam(bootstrap, "_find_and_load", functools.partial(_find_and_load, patches))
-    load = bootstrap._load_unlocked  # type: ignore[attr-defined]
-    patches.set(bootstrap, "_load_unlocked", functools.partial(_load_library, load))
-    patches.set(sys, "dont_write_bytecode", True)
-    # Entries such as "" would otherwise follow each process's working directory.
-    patches.set(sys, "path", [os.path.abspath(entry) for entry in sys.path])
+    finding.install(patches)
     patches.on_undo(_shared.__init__)  # type: ignore[misc]

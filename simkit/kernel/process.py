@@ -12,6 +12,7 @@ from typing import Any
 
 from simkit.errors import InputError
 from simkit.kernel import exits, pids, signals, sources, threads
+from simkit.kernel.commands import CannotStart
 from simkit.kernel.context import living, running
 from simkit.kernel.history import is_failed_check
 from simkit.kernel.loop import SimLoop, loops_of
@@ -210,7 +211,8 @@ class Process:
         except SystemExit as exit_:
             if status := exit_status(exit_.code):
                 kind = _StoppedWithStatus if process.is_told_to_stop else ChildProcessError
-                error = kind(f"process {self.name} exited with {exit_.code!r}")
+                why = f": {exit_}" if isinstance(exit_, CannotStart) else ""
+                error = kind(f"process {self.name} exited with {exit_.code!r}{why}")
         except KeyboardInterrupt:
             error, status = ProcessKilled(f"process {self.name} was interrupted"), -signal.SIGINT
         except BaseException as failure:

@@ -84,6 +84,7 @@ class Simulator:
         self._scratch = Scratch()
         self._root = self._scratch.root
         patches.on_undo(self._scratch.remove)
+        patches.set(sources.focus, "disk", self._root + os.sep)
         self._seed_random = random.seed
         random_state = random.getstate()
         patches.on_undo(lambda: random.setstate(random_state))

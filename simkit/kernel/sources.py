@@ -21,6 +21,7 @@ class _Focus:
 
     packages: Collection[str] = ()  # Installed ones that the current process has under test.
     folder: str | None = None  # The real working directory.
+    disk = ""  # The run's, which is another folder in each search.
 
 
 focus = _Focus()
@@ -47,6 +48,7 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def place(filename: str, line: int | None) -> str:
+    filename = filename.removeprefix(focus.disk)
     return user_code.place(filename, line, focus.folder or os.getcwd())
 
 

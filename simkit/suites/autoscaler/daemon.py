@@ -1,10 +1,10 @@
 """Keeps a daemon running, as systemd or cron would."""
 
 import asyncio
-import runpy
 
 from simkit.engine.sim import Sim
 from simkit.errors import InputError
+from simkit.kernel.commands import PythonCommand
 from simkit.kernel.modules import PrivateModules
 from simkit.kernel.process import Process, ProcessKilled
 from simkit.kernel.sources import raised_at
@@ -30,20 +30,25 @@ class Daemon:
         environment = environment_of(subject)
         if subject.period_variable:
             environment[subject.period_variable] = f"{self._period_s:g}"
+        arguments = tuple(map(str, subject.arguments))
+        argv = ("python", "-m", subject.main, *arguments)
+        command = PythonCommand(argv, "module", subject.main, arguments)
+        is_function = ":" in subject.main
         return Process(
-            subject.main if ":" in subject.main else self._run_module,
+            subject.main if is_function else command.run,
             (),
             name=self.name,
             env=environment,
             cwd=str(self._sim.dir),
             daemon=True,
             restart=False,
-            modules=lambda: _modules(subject),
-            arguments=[str(argument) for argument in subject.arguments],
+            modules=lambda: (
+                PrivateModules(subject.modules, subject.main)
+                if is_function
+                else command.modules(subject.modules)
+            ),
+            arguments=arguments,
         )
-
-    def _run_module(self) -> None:
-        runpy.run_module(self._subject.main, run_name="__main__")
 
     async def _supervise(self) -> None:
         backoff_s = restart_s = self._subject.restart_s
@@ -75,7 +80,3 @@ class Daemon:
                     "Check the subject's `main`, `arguments` and `environment`"
                 )
             )
-
-
-def _modules(subject: AutoscalerSubject) -> PrivateModules:
-    return PrivateModules(subject.modules, subject.main, runs_as_script=":" not in subject.main)
