@@ -90,6 +90,7 @@ FILES = [
     ("machines-v1.json", "", read_machines, StateError),
     ("model-v1.toml", "", load_model, InputError),
     ("resources-v1.json", "", read_resources, ResourceError),
+    ("resources-v2.json", "", read_resources, ResourceError),
     ("settings-v1.toml", "pyproject.toml", lambda path: resolve("nightly"), InputError),
     ("certify/baseline-v1.toml", "", Baseline, InputError),
     ("certify/certificate-v1.json", "", failed_ids, InputError),

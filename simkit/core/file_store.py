@@ -56,15 +56,15 @@ class FileStore:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         # Every path to one file must lead to the same locks, and a rename must not replace a link.
-        self._path = Path(os.path.realpath(path))
-        self._locks = self._path.with_name(self._path.name + ".locks")
+        self.path = Path(os.path.realpath(path))
+        self._locks = self.path.with_name(self.path.name + ".locks")
 
     def __str__(self) -> str:
-        return str(self._path)
+        return str(self.path)
 
     async def read(self) -> bytes | None:
         try:
-            with open(self._path, "rb", buffering=0) as file:
+            with open(self.path, "rb", buffering=0) as file:
                 if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
                     raise StateError(f"{self} is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
                 return file.readall()
@@ -77,7 +77,7 @@ class FileStore:
         if len(document) > MAX_DOCUMENT_BYTES:
             raise StateError(f"{self} would be larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
         # Writers hold a lock, so one name is enough, and a crash leaves at most one stray file.
-        aside = self._path.with_name(self._path.name + ".new")
+        aside = self.path.with_name(self.path.name + ".new")
         try:
             mode = self._permissions()
             with open(os.open(aside, _OVERWRITE, mode), "wb") as file:
@@ -87,14 +87,14 @@ class FileStore:
                 file.write(document)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(aside, self._path)
-            sync_folder(self._path.parent)
+            os.replace(aside, self.path)
+            sync_folder(self.path.parent)
         except OSError as error:
             raise StateError(f"cannot write {self}: {error.strerror}") from error
 
     def _permissions(self) -> int:
         try:
-            return stat.S_IMODE(os.lstat(self._path).st_mode)
+            return stat.S_IMODE(os.lstat(self.path).st_mode)
         except FileNotFoundError:
             return 0o600
 

@@ -1,7 +1,7 @@
 """Typed, versioned JSON on top of a state store."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -29,29 +29,33 @@ class VersionedState(Generic[T]):
         if document is None:
             return self._shape()
         try:
-            return self._decode(document)
+            return self.decode(document)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise StateError(
                 f"cannot use {self._store}: {error}. It was left untouched; "
                 "repair it, or move it aside to start again"
             ) from error
 
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        """The one that every writer takes."""
+        return self._store.lock("state", _LOCK_TIMEOUT_S)
+
     @asynccontextmanager
     async def change(self) -> AsyncIterator[T]:
         """The latest state, saved when the block ends well. Keep the block short."""
-        async with self._store.lock("state", _LOCK_TIMEOUT_S):
+        async with self.lock():
             state = await self.load()
             yield state
             fields = {"format": self._format, **msgspec.to_builtins(state)}
             document = msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
             try:
                 # Nothing checks a dataclass's types, and one bad value would spoil the whole file.
-                self._decode(document)
+                self.decode(document)
             except msgspec.ValidationError as error:
                 raise StateError(f"a value has the wrong type to be stored: {error}") from error
             await self._store.write(document)
 
-    def _decode(self, document: bytes) -> T:
+    def decode(self, document: bytes) -> T:
         # Windows editors add a byte-order mark when someone repairs the file.
         fields = msgspec.json.decode(document.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
         version = fields.pop("format", None)

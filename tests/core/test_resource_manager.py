@@ -212,7 +212,8 @@ def test_an_error_names_the_resource(tmp_path):
         b"[]",
         b"{}",
         b"\x80\x04K\x01.",
-        b'{"format": 2}',
+        b'{"format": 3}',
+        b'{"format": 2}\n{"save": 1}\n',
         b'{"format": 1, "resources": 3}',
     ],
 )
@@ -229,8 +230,8 @@ def test_unreadable_state_stops_the_operation_and_is_kept(tmp_path, document):
 def test_a_new_interpreter_with_another_hash_seed_sees_no_drift():
     program = (
         "import asyncio, json, simkit.core as core, simkit.ports as ports\n"
-        "from simkit.core.resources import drift\n"
-        f"record, = asyncio.run(core.resources.records.IntentLog(core.FileStore({str(SAMPLE)!r}))"
+        "from simkit.core.resources import drift, intent_log\n"
+        f"record, = asyncio.run(intent_log.IntentLog(core.FileStore({str(SAMPLE)!r}))"
         ".load()).resources\n"
         "gpus = tuple({'H100', 'A100', 'L4'})\n"
         "config = ports.EndpointConfig('api', 'image:1', gpus, env={'KEY': 'hunter2'})\n"

@@ -418,3 +418,40 @@ async def test_a_forgotten_model_has_its_priority_back(make, platform):
     assert await make().forget("a/late")
     await make(cycle_cap=1).run_cycle(["a/late", "a/good"])
     assert platform.models == ["a/late"]
+
+
+async def test_listed_duplicates_cost_one_listing_between_them(make, platform):
+    await make().run_cycle(["a/one"])
+    for number in range(30):
+        platform.now_s += 1e4
+        platform.fake.add(TOKEN, replace(platform.requests[0], model_address=f"old/m{number}"))
+    platform.now_s += 1e6
+    platform.calls.clear()
+    await make().run_cycle(["old/m0"])
+    one_listing = len(platform.calls)
+    platform.calls.clear()
+    candidates = [*(f"old/m{number}" for number in range(30)), "a/new"]
+    assert await outcomes(make(), candidates) == [*[("skip", "duplicate")] * 30, SENT]
+    assert platform.calls == ["list"] * 2 * one_listing + ["add"]
+
+
+async def test_projects_in_one_subgroup_are_each_sent_once(make, platform):
+    async def list_in_full(token, cursor=None):
+        names = [it.model_address.split("/", 3)[3] for it in platform.requests]
+        tasks = [QueuedTask(number, it, "g", "success") for number, it in enumerate(names, 1)]
+        return TaskPage(tuple(tasks), None, len(tasks))
+
+    platform.list = list_in_full
+    projects = ["https://gitlab.example/lab/llm/a", "https://gitlab.example/lab/llm/b"]
+    assert await outcomes(make(), projects) == [SENT, SENT]
+    assert await outcomes(make(), projects) == [("skip", "duplicate")] * 2
+
+
+async def test_a_project_that_is_known_by_two_parts_is_not_sent_again(make, platform, state):
+    project = ["https://gitlab.example/lab/llm/a"]
+    platform.after_add.append(OutcomeUnknown("no reply"))
+    assert await outcomes(make(), project) == [("unknown", "transport_error")]
+    assert await outcomes(make(), project) == [("skip", "duplicate")]
+    assert platform.models == ["lab/llm"]
+    state.write_text('{"format": 1, "submitted": ["lab/vision"]}')
+    assert await outcomes(make(), ["gitlab.example/lab/vision/a"]) == [("skip", "duplicate")]

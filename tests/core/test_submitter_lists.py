@@ -249,6 +249,20 @@ def test_every_spelling_of_a_model_has_one_key(address):
     assert model_key(address) == "acme/tiny"
 
 
+@pytest.mark.parametrize(
+    ("address", "key"),
+    [
+        ("https://gitlab.example/lab/llm/a", "lab/llm/a"),
+        ("gitlab.example/lab/llm/B/-/tree/main", "lab/llm/b"),
+        ("git@gitlab.example:lab/llm/deep/c.git", "lab/llm/deep/c"),
+        ("https://gitlab.example/my.lab/llm/a.git/info/refs", "my_lab/llm/a"),
+        ("acme/tiny/tiny.Q4.gguf", "acme/tiny"),
+    ],
+)
+def test_projects_in_a_subgroup_have_keys_of_their_own(address, key):
+    assert model_key(address) == key == model_key(key)
+
+
 def test_different_models_keep_different_keys():
     addresses = ["acme/tiny", "acme/tiny-2", "zeta/tiny", f"{HOST}/models/tiny", "a.b/tiny"]
     assert len(set(map(model_key, addresses))) == len(addresses)

@@ -12,8 +12,8 @@ import simkit
 from simkit.core import FileStore, ResourceManager
 from simkit.core.consistency import ConsistentReader
 from simkit.core.resources import drift
-from simkit.core.resources.records import Document, IntentLog
-from simkit.core.state import VersionedState
+from simkit.core.resources.intent_log import IntentLog, LoggedState
+from simkit.core.resources.records import Change, Document
 from simkit.ports import OutcomeUnknown, PortError, Rejected
 from simkit.subjects import ManagerSubject
 from tests.stock import caught, scenarios
@@ -233,9 +233,8 @@ def test_state_emptied_before_its_lock_is_taken(monkeypatch):
         document = await self.load()
         Path("resources.json").write_bytes(b"")
         async with self._state.change() as latest:
-            latest.resources, latest.retired = document.resources, document.retired
-            latest.drop(record)
-            latest.resources.append(record)
+            document.apply([Change(save=record)])
+            document.copy_to(latest)
         return record
 
     monkeypatch.setattr(IntentLog, "save", save)
@@ -348,13 +347,15 @@ UPGRADE = "test_an_upgrade_changes_nothing"
 
 
 def upgrading(migrate, path="resources.json"):
-    """A next release, whose state is in format 2."""
+    """A next release, whose state is in format 3."""
 
     class Upgrading(ManagerSubject):
         async def start(self):
             await super().start()
             if self.upgraded:
-                self.manager._records._state = VersionedState(FileStore(path), Document, [migrate])
+                self.manager._records._state = LoggedState(
+                    FileStore(path), Document, [dict, migrate]
+                )
 
     return Upgrading
 

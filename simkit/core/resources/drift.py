@@ -1,8 +1,10 @@
-"""Compares configs and decides what to do about the difference. Pure functions."""
+"""Compares configs and decides what to do about the difference."""
 
 import hashlib
+import hmac
 import json
-from collections.abc import Collection
+import secrets
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ from simkit.ports import EndpointCapabilities, EndpointConfig
 
 Action = Literal["reuse", "update", "replace"]
 _FIELDS = tuple(field.name for field in fields(EndpointConfig))
+_SALT_ENDS = "$"
 
 
 def _digest(value: object) -> str:
@@ -24,12 +27,37 @@ def canonical(config: EndpointConfig) -> dict[str, Any]:
 
 
 def without_secrets(config: EndpointConfig) -> EndpointConfig:
-    """Enough to notice a change, and safe to store."""
+    """Enough to notice a change. It is `salted` before it is stored."""
     return replace(
         config,
         env={key: _digest(value) for key, value in config.env.items()},
         options={key: _digest(value) for key, value in config.options.items()},
     )
+
+
+def salted(config: EndpointConfig) -> EndpointConfig:
+    """Each digest that has no salt gets one, so that no table of known digests reveals it."""
+    if all(_SALT_ENDS in str(it) for it in (*config.env.values(), *config.options.values())):
+        return config
+    env, options = (
+        {
+            key: it if _SALT_ENDS in str(it) else _with_salt(secrets.token_hex(16), str(it))
+            for key, it in digests.items()
+        }
+        for digests in (config.env, config.options)
+    )
+    return replace(config, env=env, options=options)
+
+
+def _with_salt(salt: str, digest: str) -> str:
+    return salt + _SALT_ENDS + hmac.digest(salt.encode(), digest.encode(), "sha256").hex()[:32]
+
+
+def _salted_like(digests: Mapping[str, str], stored: Mapping[str, object]) -> dict[str, str]:
+    salts = {key: str(it).rpartition(_SALT_ENDS)[0] for key, it in stored.items()}
+    return {
+        key: _with_salt(salts[key], it) if salts.get(key) else it for key, it in digests.items()
+    }
 
 
 def fingerprint(config: EndpointConfig) -> str:
@@ -41,6 +69,8 @@ def edited_fields(wanted: EndpointConfig, applied: EndpointConfig | None) -> tup
     if applied is None:
         return ()
     new, old = canonical(without_secrets(wanted)), canonical(applied)
+    for name in ("env", "options"):
+        new[name] = _salted_like(new[name], old[name])
     return tuple(name for name in _FIELDS if new[name] != old[name])
 
 

@@ -16,7 +16,9 @@ from typing import Literal, TypeVar
 
 from simkit.core.consistency import ConsistentReader
 from simkit.core.resources import drift
-from simkit.core.resources.records import IntentLog, TrackedResource
+from simkit.core.resources.intent_log import IntentLog
+from simkit.core.resources.names import NameFinder
+from simkit.core.resources.records import TrackedResource
 from simkit.core.retry import RetryPolicy
 from simkit.core.task_waits import counting_any_wait
 from simkit.ports import (
@@ -88,6 +90,7 @@ class ResourceManager:
         self._reader = ConsistentReader(
             cloud, self._retry, visibility_delay_s, late_apply_s, listings
         )
+        self._names = NameFinder(self._reader)
         self._lock_timeout_s = lock_timeout_s
 
     def lock(self, name: str, kind: str = "queue") -> AbstractAsyncContextManager[None]:
@@ -164,7 +167,7 @@ class ResourceManager:
             async with self._exclusive(name, kind):
                 await self._reader.let_reads_catch_up()
                 return await self._retry.run(
-                    lambda: self._tracked_or_adopted(kind, name), read_only=True
+                    lambda: self._tracked_or_adopted(kind, name, afresh=True), read_only=True
                 )
 
     async def tracked(self) -> list[TrackedResource]:
@@ -210,20 +213,20 @@ class ResourceManager:
                 return endpoint
         raise Unavailable(_KEEPS_BEING_DELETED)
 
-    async def _tracked_or_adopted(self, kind: str, name: str) -> TrackedResource | None:
+    async def _tracked_or_adopted(
+        self, kind: str, name: str, *, afresh: bool = False
+    ) -> TrackedResource | None:
         if record := await self._resolved(kind, name):
             return record
-        found = await self._find(kind, name)
+        find = self._names.find if afresh else self._names.find_untracked
+        found = await find((kind, name), await self._records.load())
         if found is None:
             return None
         log.info("adopting %s", found)
         return await self._records.save(TrackedResource(kind, name, found.id))
 
     async def _find(self, kind: str, name: str) -> Endpoint | None:
-        retired = (await self._records.load()).retired
-        return await self._reader.find(
-            lambda it: (it.config.kind, it.config.name) == (kind, name) and it.id not in retired
-        )
+        return await self._names.find((kind, name), await self._records.load())
 
     async def _resolved(self, kind: str, name: str) -> TrackedResource | None:
         """The record, once nothing is pending on it. Any sender held the lock before we did."""

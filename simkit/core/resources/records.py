@@ -1,15 +1,16 @@
-"""The resource manager's write-ahead log: each endpoint, and any request pending on it."""
+"""What the resource manager keeps: each endpoint, and any request pending on it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
 from simkit.core.resources.drift import fingerprint
-from simkit.core.state import VersionedState
-from simkit.ports import EndpointConfig, StateStore
+from simkit.ports import EndpointConfig, StateError
 
 _RETIRED_KEPT = 200
+Key = tuple[str, str]  # A kind and a name.
 
 
 @dataclass(frozen=True)
@@ -30,35 +31,54 @@ class TrackedResource:
 
 
 class Document(msgspec.Struct, forbid_unknown_fields=True):
+    generation: int = 0  # How often the file has been rewritten.
+    abandoned: int = 0  # How many records were dropped while their endpoint may have lived on.
     resources: list[TrackedResource] = []
     # Ids known to be gone, which a lagging listing may still show.
     retired: list[str] = []
 
+
+class Change(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A record to save, or the key and id of one to drop."""
+
+    save: TrackedResource | None = None
+    drop: Key | None = None
+    id: str | None = None
+    is_gone: bool = True
+
+
+class Records:
+    """A document, indexed."""
+
+    def __init__(self, document: Document) -> None:
+        self._by_key = {(it.kind, it.name): it for it in document.resources}
+        if len(self._by_key) < len(document.resources):
+            raise StateError("the state has two records of one kind and name; remove one")
+        self.generation = document.generation
+        self.abandoned = document.abandoned
+        self.retired = document.retired
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    @property
+    def resources(self) -> list[TrackedResource]:
+        return list(self._by_key.values())
+
     def find(self, kind: str, name: str) -> TrackedResource | None:
-        return next((r for r in self.resources if (r.kind, r.name) == (kind, name)), None)
+        return self._by_key.get((kind, name))
 
-    def drop(self, record: TrackedResource) -> None:
-        key = (record.kind, record.name)
-        self.resources = [r for r in self.resources if (r.kind, r.name) != key]
+    def apply(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            if record := change.save:
+                self._by_key[record.kind, record.name] = record
+            elif change.drop:
+                if not change.is_gone:
+                    self.abandoned += 1
+                elif change.id is not None:
+                    self.retired = [*self.retired, change.id][-_RETIRED_KEPT:]
+                self._by_key.pop(change.drop, None)
 
-
-class IntentLog:
-    """Nothing is cached: another process may have written since the last read."""
-
-    def __init__(self, store: StateStore) -> None:
-        self._state = VersionedState(store, Document)
-
-    async def load(self) -> Document:
-        return await self._state.load()
-
-    async def save(self, record: TrackedResource) -> TrackedResource:
-        async with self._state.change() as document:
-            document.drop(record)
-            document.resources.append(record)
-        return record
-
-    async def forget(self, record: TrackedResource, *, gone: bool = True) -> None:
-        async with self._state.change() as document:
-            document.drop(record)
-            if gone and record.id is not None:
-                document.retired = [*document.retired, record.id][-_RETIRED_KEPT:]
+    def copy_to(self, document: Document) -> None:
+        document.resources, document.retired = self.resources, self.retired
+        document.abandoned = self.abandoned

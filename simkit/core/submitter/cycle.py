@@ -39,6 +39,7 @@ class Cycle:
         self._late_apply_s = _either(settings.late_apply_s, declared.late_apply_s)
         self._reader = QueueReader(self.tasks, settings, self.retry)
         self._inherited = set(self.ledger.accepted)
+        self._latest: QueueView | None = None
 
     async def run(self, candidates: Iterable[SubmitCandidate]) -> None:
         if self.ledger.pending:
@@ -78,7 +79,11 @@ class Cycle:
 
     async def _attempt(self, key: str, offer: Offer) -> bool:
         """Whether the platform turned it down in a way that another GPU might avoid."""
-        depth = rules.admit(key, await self._read_queue(), self.ledger, self.settings.threshold)
+        queue, threshold = self._latest, self.settings.threshold
+        # Only to send, or to hold, needs a fresh listing. An earlier one proves a duplicate.
+        if queue is None or not queue.lists(key) or self.ledger.depth(queue) >= threshold:
+            queue = self._latest = await self._read_queue()
+        depth = rules.admit(key, queue, self.ledger, threshold)
         if isinstance(depth, SubmitDecision):
             self.decide(depth)
             return False

@@ -1,6 +1,7 @@
 """The submitter's write-ahead log, and how a listing of the queue changes it."""
 
 import codecs
+import functools
 from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from simkit.core.state import VersionedState
-from simkit.core.submitter.keys import model_key
+from simkit.core.submitter.keys import listed_as, model_key
 from simkit.ports import StateStore
 
 _REFUSALS_KEPT = 10_000
@@ -20,6 +21,13 @@ class QueueView:
 
     models: Collection[str]  # The key of every task, finished or not.
     unfinished: Mapping[int, bool]  # By task id.
+
+    @functools.cached_property
+    def depth(self) -> int:
+        return sum(self.unfinished.values())
+
+    def lists(self, key: str) -> bool:
+        return any(it in self.models for it in listed_as(key))
 
 
 @dataclass
@@ -38,7 +46,8 @@ class Ledger:
     not_found: list[str] = field(default_factory=list)
 
     def holds(self, key: str) -> bool:
-        return key in self.submitted or key in self.accepted or key in self.pending
+        stages = (self.submitted, self.accepted, self.pending)
+        return any(it in stage for it in listed_as(key) for stage in stages)
 
     def unlisted(self, queue: QueueView) -> list[str]:
         return [key for key, task_id in self.accepted.items() if task_id not in queue.unfinished]
@@ -46,7 +55,7 @@ class Ledger:
     def depth(self, queue: QueueView) -> int:
         """The most that the queue can hold, but for what strangers have just added."""
         # A listed task for a pending model may be a stranger's, with ours still on its way.
-        return sum(queue.unfinished.values()) + len(self.unlisted(queue)) + len(self.pending)
+        return queue.depth + len(self.unlisted(queue)) + len(self.pending)
 
     def reserve(self, key: str) -> None:
         self.pending.append(key)
@@ -75,15 +84,16 @@ class Ledger:
 
     def resolve(self, queue: QueueView) -> None:
         """`queue` must have been read once every add so far had had time to land and be listed."""
-        self.retire([*self.accepted, *(key for key in self.pending if key in queue.models)])
+        self.retire([*self.accepted, *(key for key in self.pending if queue.lists(key))])
         self.pending = []
 
     def forget(self, key: str) -> bool:
         known = self.holds(key) or key in self.refused.values() or key in self.not_found
         self.not_found = [other for other in self.not_found if other != key]
-        self.pending = [other for other in self.pending if other != key]
-        self.accepted.pop(key, None)
-        self.submitted.discard(key)
+        for held in listed_as(key):
+            self.pending = [other for other in self.pending if other != held]
+            self.accepted.pop(held, None)
+            self.submitted.discard(held)
         self.refused = {digest: other for digest, other in self.refused.items() if other != key}
         return known
 
@@ -97,12 +107,12 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _LedgerState(VersionedState[_Stored]):
-    def _decode(self, document: bytes) -> _Stored:
+    def decode(self, document: bytes) -> _Stored:
         """Other submitters write a bare JSON list of keys."""
         text = document.removeprefix(codecs.BOM_UTF8).lstrip()
         if text.startswith(b"["):
             return _Stored(submitted=msgspec.json.decode(text, type=list[str]))
-        return super()._decode(document)
+        return super().decode(document)
 
 
 class LedgerStore:

@@ -62,7 +62,7 @@ def admit(key: str, queue: QueueView, ledger: Ledger, threshold: int) -> SubmitD
     depth = ledger.depth(queue)
     if depth >= threshold:
         raise Hold(f"queue>={threshold}", queue_before=depth)
-    if key in queue.models:
+    if queue.lists(key):
         return SubmitDecision("skip", "duplicate", key, queue_before=depth)
     return depth
 

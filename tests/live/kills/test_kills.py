@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from simkit.core import FileStore
+from simkit.core.resources import intent_log
 from tests.live.kills.killing import Journal, Moment, kill_during
 from tests.live.kills.victims import Broken, Manager, Submitting
 from tests.live.serve.serving import serving
@@ -62,7 +63,11 @@ def play_round(victim, random, never_called):
 @pytest.mark.parametrize(
     ("kind", "requests"), [(Manager, ["create", "update", "delete"]), (Submitting, ["add"])]
 )
-def test_no_state_is_lost_and_there_is_no_duplicate_or_orphan(kind, requests, url, tmp_path):
+def test_no_state_is_lost_and_there_is_no_duplicate_or_orphan(
+    kind, requests, url, tmp_path, monkeypatch
+):
+    # With three names, the manager's log is then appended to about as often as it is rewritten.
+    monkeypatch.setattr(intent_log, "LARGE_FROM_RECORDS", 2)
     left_behind = kill_often(kind, url, tmp_path)
     kills = ROUNDS * KILLS_IN_A_ROUND
     print(f"{kind.__name__}: {kills} kills left {dict(left_behind)}")
