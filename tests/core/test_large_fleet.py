@@ -80,7 +80,7 @@ def test_two_managers_see_each_other_s_changes_across_rewrites(state):
     asyncio.run(churn())
     assert names(managers[0]) == names(managers[1]) == {*map(str, range(FLEET))}
     assert state.read_text().count('\n{"') <= FLEET + 2
-    assert 33 < json.JSONDecoder().raw_decode(state.read_text())[0]["generation"] < 50
+    assert 64 < json.JSONDecoder().raw_decode(state.read_text())[0]["generation"] < 75
 
 
 @pytest.mark.parametrize("cut_bytes", [1, 2, 100])
