@@ -9,6 +9,7 @@ from simkit.suites.deploy_pipeline import (
     ScriptedStep,
     StepsJob,
 )
+from simkit.suites.launch_teardown import LauncherDriver, LauncherSubject
 from simkit.suites.lease_cleanup import UpdaterSubject, WeightDriver, WeightSubject
 from simkit.suites.queue_threshold import QueueDriver, QueueOrder, QueueSubject, SubmitterSubject
 from simkit.suites.resources.driver import ResourceDriver
@@ -22,6 +23,8 @@ __all__ = [
     "AutoscalerSubject",
     "CacheDriver",
     "CacheSubject",
+    "LauncherDriver",
+    "LauncherSubject",
     "ManagerSubject",
     "PipelineDriver",
     "PipelineSubject",

@@ -30,7 +30,7 @@ _MISTAKES = (AttributeError, ImportError, NameError, TypeError)
 
 
 @functools.lru_cache(maxsize=256)
-def _check_signature(function: Callable[..., Any] | None, arguments: int) -> None:
+def check_signature(function: Callable[..., Any] | None, arguments: int) -> None:
     try:
         if function is not None:
             inspect.signature(function).bind(*range(1 + arguments))
@@ -41,11 +41,19 @@ def _check_signature(function: Callable[..., Any] | None, arguments: int) -> Non
 
 async def invoke(method: Callable[..., Any], *args: Any) -> Any:
     """Await a subject's method. A synchronous one gets a thread, and may run its own loop."""
-    _check_signature(getattr(method, "__func__", None), len(args))
+    check_signature(getattr(method, "__func__", None), len(args))
     if inspect.iscoroutinefunction(method):
         return await method(*args)
     result = await asyncio.get_running_loop().run_in_executor(None, method, *args)
     return await result if inspect.isawaitable(result) else result
+
+
+def home_of(kind: type) -> str | None:
+    """The "module:Class" by which a process loads its own copy, if it can."""
+    is_importable = "<locals>" not in kind.__qualname__ and kind.__module__ in sys.modules
+    if is_importable and kind.__module__ != "__main__":
+        return f"{kind.__module__}:{kind.__qualname__}"
+    return None
 
 
 class _Instance(Generic[S]):
@@ -58,10 +66,7 @@ class _Instance(Generic[S]):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._subject: S | None = None
         self._queued: list[Callable[[], object]] = []
-        self._importable = "<locals>" not in kind.__qualname__ and kind.__module__ in sys.modules
-        self._importable &= kind.__module__ != "__main__"
-        self._reference = f"{kind.__module__}:{kind.__qualname__}"
-        home = self._reference if self._importable else None
+        self._home = home = home_of(kind)
         self.process = Process(
             self._serve,
             (),
@@ -92,7 +97,7 @@ class _Instance(Generic[S]):
         self._loop = asyncio.get_running_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
         modules = modules_of(running().process)
-        subject = (modules.resolve(self._reference) if self._importable else self._kind)(self._sim)
+        subject = (modules.resolve(self._home) if self._home else self._kind)(self._sim)
         vars(subject).update(self._attributes)
         if type(subject).start is not Subject.start:
             await invoke(subject.start)

@@ -1,0 +1,139 @@
+"""The default subject of `launch-teardown`, and the steps that the suite is written in.
+
+Any list of steps is valid, and so is any step with a field at its default.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import simkit
+from simkit.subjects import LauncherDriver, LauncherSubject
+
+Action = Literal["up", "down"]
+# In a command's life: at once, or as a request takes effect and before its reply comes.
+Moment = Literal["start", "first change", "first machine", "last machine", "first other"]
+
+
+class DropletLauncher(LauncherSubject):
+    machines = 2
+    environment: ClassVar[Mapping[str, str]] = {"DIGITALOCEAN_TOKEN": "dummy"}
+
+    def up(self) -> None:
+        import droplet_launcher
+
+        droplet_launcher.up("train", self.machines)
+
+    def down(self) -> None:
+        import droplet_launcher
+
+        droplet_launcher.down("train")
+
+
+def has_come(moment: Moment, driver: LauncherDriver) -> Callable[[], bool]:
+    cluster = driver.cluster
+    cluster.look()
+    before = len(cluster.own)
+    return {
+        "start": lambda: True,
+        "first change": lambda: len(cluster.own) != before,
+        "first machine": lambda: bool(cluster.machines),
+        "last machine": lambda: len(cluster.machines) >= driver.subject.machines,
+        "first other": lambda: len(cluster.own) > len(cluster.machines),
+    }[moment]
+
+
+class Step:
+    async def act(self, driver: LauncherDriver) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Up(Step):
+    """Until it succeeds."""
+
+    async def act(self, driver: LauncherDriver) -> None:
+        await driver.up()
+
+
+@dataclass(frozen=True)
+class Down(Step):
+    async def act(self, driver: LauncherDriver) -> None:
+        await driver.down()
+
+
+@dataclass(frozen=True)
+class TryUp(Step):
+    """Once, with a fault lying in wait for the first create, if one is named."""
+
+    fault: str | None = None
+
+    async def act(self, driver: LauncherDriver) -> None:
+        if self.fault:
+            driver.aim_at_create(self.fault)
+        await driver.once("up")
+
+
+@dataclass(frozen=True)
+class BadBoot(Step):
+    """One `up`, whose first or last machine has this trouble."""
+
+    trouble: str = "stuck"
+    is_last: bool = False
+
+    async def act(self, driver: LauncherDriver) -> None:
+        command = driver.begin("up")
+        await driver.spoil_boot(command, self.trouble, self.is_last * (driver.subject.machines - 1))
+        await driver.finish(command)
+
+
+@dataclass(frozen=True)
+class Mishap(Step):
+    fault: str = "server-delete"
+
+    async def act(self, driver: LauncherDriver) -> None:
+        await driver.befall(self.fault)
+
+
+@dataclass(frozen=True)
+class Interrupt(Step):
+    action: Action = "up"
+    at: Moment = "first change"
+    later_s: float = 0
+
+    async def act(self, driver: LauncherDriver) -> None:
+        moment, command = has_come(self.at, driver), driver.begin(self.action)
+        if await driver.reach(command, moment):
+            await asyncio.sleep(self.later_s)
+            command.process.kill()
+        await driver.finish(command)
+
+
+@dataclass(frozen=True)
+class Overlap(Step):
+    """The second command starts during the first, or after it if the subject allows no overlap."""
+
+    first: Action = "up"
+    second: Action = "up"
+    at: Moment = "start"
+    later_s: float = 0
+
+    async def act(self, driver: LauncherDriver) -> None:
+        if not driver.subject.concurrent_processes:
+            await driver.once(self.first)
+            await driver.once(self.second)
+            return
+        moment, first = has_come(self.at, driver), driver.begin(self.first)
+        await driver.reach(first, moment)
+        await asyncio.sleep(self.later_s)
+        await driver.finish(first, driver.begin(self.second, "b"))
+
+
+async def play(sim: simkit.Sim, steps: Iterable[Step]) -> LauncherDriver:
+    """Every play ends with a `down`, which must leave nothing."""
+    driver = await LauncherDriver.of(sim)
+    for step in steps:
+        await step.act(driver)
+    await driver.down()
+    return driver
