@@ -4,6 +4,7 @@ Any list of steps is valid, and so is any step with a field at its default.
 """
 
 import asyncio
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -101,12 +102,13 @@ class Interrupt(Step):
     action: Action = "up"
     at: Moment = "first change"
     later_s: float = 0
+    by: str = "SIGKILL"
 
     async def act(self, driver: LauncherDriver) -> None:
         moment, command = has_come(self.at, driver), driver.begin(self.action)
         if await driver.reach(command, moment):
             await asyncio.sleep(self.later_s)
-            command.process.kill()
+            command.process.send_signal(signal.Signals[self.by])
         await driver.finish(command)
 
 

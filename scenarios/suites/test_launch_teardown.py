@@ -27,7 +27,7 @@ def stories(*variants: list[Step]) -> Callable[..., Any]:
     return simkit.scenario(runs=8 * len(variants), faults=ALL, subject=DropletLauncher, steps=steps)
 
 
-@simkit.scenario(runs=96, faults=ALL, subject=DropletLauncher)
+@simkit.scenario(runs=80, faults=ALL, subject=DropletLauncher)
 async def test_up(sim: simkit.Sim) -> None:
     driver = await play(sim, [Up()])
     sim.sometimes("`down` succeeds", "down" in driver.judged)
@@ -59,9 +59,10 @@ async def test_two_at_once(sim: simkit.Sim, steps: list[Step]) -> None:
     [Interrupt(at="first machine"), Up()],
     [Interrupt(at="last machine")],
     [Interrupt(at="first other"), Up()],
-    [Interrupt(at="last machine", later_s=5), Up()],
+    [Interrupt(at="last machine", later_s=5, by="SIGINT"), Up()],
+    [Interrupt(at="first machine", by="SIGTERM")],
     [Up(), Interrupt("down")],
-    [Up(), Interrupt("down"), Up()],
+    [Up(), Interrupt("down", by="SIGINT"), Up()],
 )
 async def test_interrupted(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)

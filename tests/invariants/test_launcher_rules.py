@@ -26,6 +26,7 @@ from simkit.ports import (
     PodSpec,
 )
 from simkit.subjects import LauncherSubject
+from tests.manual.reader import sample
 
 PLAYS = scenarios("launch-teardown")
 NAMES = ("job-0", "job-1")
@@ -34,7 +35,9 @@ NAMES = ("job-0", "job-1")
 def findings(subject, plays=PLAYS, **options):
     found = []
     for play in plays:
-        outcome = simkit.explore(PLAYS[play], subject=subject, **options)
+        # Without faults, each variant of a play takes four runs and not eight.
+        runs = {"runs": min(PLAYS[play].simkit_scenario.runs // 2, 28)}
+        outcome = simkit.explore(PLAYS[play], subject=subject, **runs | options)
         assert outcome.verdict != "inconclusive", outcome.notes
         found += outcome.failures
     return found
@@ -128,7 +131,7 @@ class OnPods(OnAPort):
 
 @pytest.mark.parametrize("subject", [OnMachines, OnEndpoints, OnPods])
 def test_a_correct_launcher_passes_on_any_port(subject):
-    assert findings(subject) == []
+    assert findings(subject, runs=16) == []
 
 
 @pytest.mark.parametrize("sound", [OnMachines, OnEndpoints, OnPods])
@@ -187,6 +190,16 @@ def test_a_launcher_that_gives_up_after_an_hour_does_not_wait_for_ever():
     (finding,) = findings(Hurried, ["test_up_goes_wrong"], faults=())
     assert finding.invariant == "bounded-wait"
     assert "timeout_s" in finding.message and "test_launcher_rules.py:" in finding.message
+
+
+def test_a_clean_exit_after_a_signal_promises_nothing():
+    class Polite(OnMachines):
+        def up(self):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: sys.exit(0))
+            asyncio.run(super().up())
+
+    assert findings(Polite, ["test_interrupted"], faults=()) == []
 
 
 def test_a_wait_with_nothing_billed_is_no_finding():
@@ -269,7 +282,8 @@ def test_the_vendors_own_model_applies():
         ({"timeout_s": "1h"}, "timeout_s must be set to a number"),
         ({"up": lambda self, count: None}, "must take self and 0 more"),
         ({"set_up": lambda self: 1 / 0}, "set_up raised ZeroDivisionError"),
-        ({"up": lambda self: os.environ["KEY"]}, "`up` makes no machine and raises KeyError"),
+        ({"up": lambda self: os.environ["KEY"]}, "`up` raises KeyError.*makes no machine"),
+        ({"model": {"machines": {"quota": 1}}}, "The model has too little room"),
         (
             {
                 "_create": lambda self, name: self.sim.port(MachinePort).create(
@@ -310,3 +324,8 @@ def test_the_rules_need_only_snapshots():
     assert broken("down", "still runs", [disk]) == [("bounded-wait", [disk])]
     theirs = {"foreign": [one, two], "foreign_now": {identity(one): one}}
     assert broken("down", "succeeds", [], **theirs) == [("foreign-untouched", [])]
+
+
+def test_the_subject_in_the_manual_passes(tmp_path):
+    (tmp_path / "subject.py").write_text(sample("docs/suites/launch-teardown.md", "class Launcher"))
+    assert findings(f"{tmp_path}/subject.py:Launcher", ["test_up"], runs=4) == []

@@ -81,11 +81,14 @@ class Command:
             if request.status == "timeout":
                 return
             request.status, request.detail = "killed", "is cut short"
-        except (Exception, KeyboardInterrupt) as error:
+        except Exception as error:
             request.status, request.error = "error", error
             request.detail, place = f"raises {kernel.describe(error)}", sources.raised_at(error)
         else:
-            request.status, request.detail = "ok", "succeeds"
+            # A handler may clean up and exit with 0, which promises nothing.
+            was_stopped = self.process._now.is_told_to_stop
+            request.status = "killed" if was_stopped else "ok"
+            request.detail = "is cut short" if was_stopped else "succeeds"
         said = "succeeds" if self.succeeded else "fails"
         kernel.record(request.process, "end", f"`{self.action}` {said}", request)
         request.detail += place

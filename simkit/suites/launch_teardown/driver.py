@@ -9,6 +9,7 @@ from simkit.errors import InputError
 from simkit.faults.places import operations
 from simkit.invariants.launch import RULES, Audit, objections
 from simkit.kernel.sources import raised_at
+from simkit.ports import NoCapacity, QuotaExceeded
 from simkit.suites.launch_teardown.cluster import Cluster
 from simkit.suites.launch_teardown.command import Action, Command
 from simkit.suites.launch_teardown.subject import LauncherSubject, checked
@@ -182,22 +183,23 @@ class LauncherDriver:
         self._sim._kernel.record("scenario", "audit", text, audit)
 
     def _check_the_subject(self, command: Command) -> None:
-        """A first `up` that cannot make one machine, with nothing against it, is no finding."""
+        """A first `up` that cannot get its machines, with nothing against it, is no finding."""
         sim, cluster = self._sim, self.cluster
-        if command.action != "up" or cluster.kind or sim._injector.has_struck:
+        if command.action != "up" or sim._injector.has_struck:
             return
-        if "tasks" in cluster.ports_called and command.succeeded:
+        if "tasks" in cluster.ports_called and not cluster.kind:
             raise InputError(
                 "`up` only submitted tasks, which are not billed resources. The suite for a "
                 "program that submits them is queue-threshold"
             )
-        if command.request.status in ("error", "timeout"):
-            lacked = getattr(sim._services.inventory.ports.get("machines"), "lacked", None)
-            advice = (
-                f"The model has {lacked}. If the real cloud has it, add it to a model file"
-                if lacked
-                else "Check the subject's `up` and `environment`"
-            )
-            raise InputError(
-                f"with no fault, `up` makes no machine and {command.request.detail}. {advice}"
-            )
+        if command.request.status not in ("error", "timeout"):
+            return
+        failure = f"with no fault, `up` {command.request.detail}"
+        errors = (event.data.error for event in sim.history if event.kind == "effect")
+        lacked = getattr(sim._services.inventory.ports.get("machines"), "lacked", None)
+        if full := next((it for it in errors if isinstance(it, QuotaExceeded | NoCapacity)), None):
+            raise InputError(f"{failure}. The model has too little room: {full}")
+        if not cluster.kind:
+            advice = f"The model has {lacked}. If the real cloud has it, add it to a model file"
+            advice = advice if lacked else "Check the subject's `up` and `environment`"
+            raise InputError(f"{failure}, and makes no machine. {advice}")

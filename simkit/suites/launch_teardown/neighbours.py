@@ -22,7 +22,7 @@ _IMAGE = "their-image"
 _NAMES = ("colleague-notebook", "colleague-training")
 _AGE_S = 3600
 # Machines that a launcher may have beside those it promises, as it replaces them.
-_ROOM_FACTOR = 3
+_ROOM_FACTOR = 2
 
 
 class Neighbours:
