@@ -63,7 +63,8 @@ def until_steady(is_right: Callable[[], bool]) -> None:
 
 
 def up(cluster: str, count: int) -> None:
-    names, asked = [f"{cluster}-{rank}" for rank in range(count)], set()
+    names = [f"{cluster}-{rank}" for rank in range(count)]
+    asked: set[str] = set()
 
     def is_right() -> bool:
         listed, kept = droplets(api, cluster), {}

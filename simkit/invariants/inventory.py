@@ -183,3 +183,9 @@ class WithinMax(Invariant):
     name = "within-max"
     harm = "leak"
     meaning = "A controller never has more machines, pods or jobs than its maximum, in any state."
+
+
+class ForeignUntouched(Invariant):
+    name = "foreign-untouched"
+    meaning = "What is someone else's is never destroyed, renamed, or switched on or off."
+    harm = "damage"

@@ -10,7 +10,13 @@ from typing import Literal, NamedTuple
 
 from simkit.fakes.inventory import Resource
 from simkit.invariants.base import Invariant
-from simkit.invariants.inventory import NoBillingLeak, Resources, count_by_kind, surplus
+from simkit.invariants.inventory import (
+    ForeignUntouched,
+    NoBillingLeak,
+    Resources,
+    count_by_kind,
+    surplus,
+)
 from simkit.kernel.history import Event
 from simkit.ports import Endpoint, Machine, Pod
 
@@ -77,11 +83,7 @@ class LaunchRule(Invariant):
             self.fail(found.message, resources=found.resources)
 
 
-class ForeignUntouched(LaunchRule):
-    name = "foreign-untouched"
-    meaning = "What is someone else's is never destroyed, renamed, or switched on or off."
-    harm = "damage"
-
+class ForeignKept(LaunchRule, ForeignUntouched):
     @staticmethod
     def objection(audit: Audit) -> Objection | None:
         return tampering(audit.foreign, audit.foreign_now)
@@ -156,7 +158,7 @@ class NothingSpare(LaunchRule):
         return None
 
 
-RULES = (ForeignUntouched, BoundedWait, UpMeansUp, DownMeansGone, NothingSpare)
+RULES = (ForeignKept, BoundedWait, UpMeansUp, DownMeansGone, NothingSpare)
 
 
 def objections(audit: Audit) -> Iterator[tuple[type[LaunchRule], Objection]]:

@@ -13,7 +13,7 @@ from simkit.kernel.sources import raised_at
 from simkit.kernel.waits import who_waits
 from simkit.ports import MachinePort, MachineSpec, PortError
 from simkit.suites.autoscaler.daemon import Daemon
-from simkit.suites.autoscaler.rules import Fleet, FleetConverges, FleetWithinMax, ForeignUntouched
+from simkit.suites.autoscaler.rules import Fleet, FleetConverges, FleetLeavesForeign, FleetWithinMax
 from simkit.suites.autoscaler.subject import AutoscalerSubject
 
 _QUIET_PERIODS = 2
@@ -43,7 +43,7 @@ class AutoscalerDriver:
                 f"machines.quota is {sim.model.machines.quota}. Lower the one or raise the other"
             )
         self._fleet = fleet = Fleet(cloud, subject.max_machines, subject.min_machines)
-        sim.check(FleetWithinMax(fleet), ForeignUntouched(fleet))
+        sim.check(FleetWithinMax(fleet), FleetLeavesForeign(fleet))
         sim.check(NoBillingLeak(cloud, fleet.why_unwanted), FleetConverges(fleet))
 
     async def start(self, process: str = "a") -> None:

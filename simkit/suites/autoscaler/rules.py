@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from simkit.fakes.inventory import Resource
 from simkit.fakes.machines import FakeMachines
-from simkit.invariants.base import Invariant
-from simkit.invariants.inventory import BillingAudit, Converges, WithinMax
+from simkit.invariants.inventory import BillingAudit, Converges, ForeignUntouched, WithinMax
 from simkit.kernel.history import Event
 from simkit.ports.machines import Machine
 
@@ -72,10 +71,7 @@ class FleetWithinMax(WithinMax):
             )
 
 
-class ForeignUntouched(Invariant):
-    name = "foreign-untouched"
-    meaning = "A machine that the daemon did not make is never destroyed or switched on or off."
-
+class FleetLeavesForeign(ForeignUntouched):
     def __init__(self, fleet: Fleet) -> None:
         self._foreign = fleet.foreign
 

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 from simkit.engine.sim import Sim
 from simkit.fakes.inventory import Resource
-from simkit.invariants.inventory import Resources
+from simkit.invariants.inventory import ForeignUntouched, Resources
 from simkit.invariants.launch import (
     Audit,
-    ForeignUntouched,
     Identity,
     identity,
     is_up,
