@@ -33,6 +33,7 @@ from simkit.kernel.process import Process, handles_of
 from simkit.kernel.waits import who_waits
 from simkit.kernel.watch import is_used, watched
 from simkit.wire import Vendor
+from simkit.wire.intercept.hosts import Hosts
 from simkit.wire.intercept.network import Network
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Sim:
         self._given_subject = subject
         self._services = Services(injector, model)
         self._network = self._kernel.network = Network(self._services)
+        self._kernel.outside = Hosts(self._services, self._network)
         self._dummy_keys: dict[str, str] = {}  # Of the vendors that the scenario has added.
         self._marks: dict[str, bool] = {}
         self._expectations = expectations = Expectations(self._kernel)

@@ -55,7 +55,7 @@ def locate_calls(kernel: Kernel) -> None:
 
     def where() -> str:
         text = _Where(usual())
-        frames = filter(sources.is_users, sources.outward(sys._getframe(1)))
+        frames = filter(sources.is_users, sources.callers(sys._getframe(1)))
         text.stack = [(_file_of(frame), frame.f_lineno) for frame in frames]
         return text
 

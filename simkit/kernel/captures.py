@@ -6,6 +6,7 @@ They sit in globals, on classes, in default arguments, and in the closures that 
 import _thread
 import functools
 import sched
+import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -72,6 +73,8 @@ def _filled_cells(function: FunctionType) -> Iterator[tuple[Any, Any]]:
 def install(patches: Patches) -> None:
     rewriter = _Rewriter(patches)
     rewriter.in_class(sched.scheduler)
+    if connection := sys.modules.get("multiprocessing.connection"):
+        rewriter.in_class(connection.Connection)
     modules = {
         name: namespace
         for name, namespace in foreign_modules()

@@ -11,6 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from simkit.kernel.disk import RangeLock, disk_of
+from simkit.kernel.net import pipes
+from simkit.kernel.net.descriptors import is_simulated
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 
@@ -94,6 +96,8 @@ def _lockf(
 
 
 def _fcntl(thread: SimThread, real: Any, file: Any, command: int, *args: Any) -> Any:
+    if is_simulated(fd := file if isinstance(file, int) else file.fileno()):
+        return pipes.control(thread, fd, command, *args)
     if command in (fcntl.F_SETLK, fcntl.F_SETLKW):
         thread.kernel.escape(thread, "lock", "take a real lock, with fcntl(F_SETLK)")
     return real(file, command, *args)

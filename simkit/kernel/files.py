@@ -19,6 +19,8 @@ from typing import Any
 
 from simkit.kernel.context import living, local, real_world
 from simkit.kernel.disk import OpenFile, disk_of, parked
+from simkit.kernel.net import pipes
+from simkit.kernel.net.descriptors import is_simulated
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 from simkit.kernel.wallclock import wall_time_s
@@ -193,6 +195,8 @@ def _open(
     closefd: bool = True,
     opener: Any = None,
 ) -> Any:
+    if is_simulated(file):
+        return pipes.open_file(thread, file, mode, buffering, (encoding, errors, newline), closefd)
     path = _inside(thread, file, None, None)
     if path is None or ("b" in mode and (encoding or errors or newline is not None)):
         return real(_mounted(file), mode, buffering, encoding, errors, newline, closefd, opener)
@@ -240,6 +244,8 @@ def _os_open(
 
 
 def _os_dup(thread: SimThread, real: Any, fd: int) -> int:
+    if is_simulated(fd):
+        return pipes.dup(thread, fd)
     copy: int = real(fd)
     if file := disk_of(thread.kernel).open_files.get(fd):
         disk_of(thread.kernel).open_files[copy] = OpenFile(thread.process, file.path)
@@ -247,6 +253,8 @@ def _os_dup(thread: SimThread, real: Any, fd: int) -> int:
 
 
 def _os_transfer(operation: str, thread: SimThread, real: Any, fd: int, *args: Any) -> Any:
+    if is_simulated(fd):
+        return getattr(pipes, operation)(thread, fd, *args)
     return _as_point(thread, operation, fd, functools.partial(real, fd, *args))
 
 
@@ -328,6 +336,9 @@ def _os_listdir(thread: SimThread, real: Any, path: Any = None) -> Any:
 def _closing(real: Callable[[int], None]) -> Callable[[int], None]:
     def close(fd: int) -> None:
         thread = local.sim_thread
+        if thread is not None and is_simulated(fd):
+            pipes.close(thread, fd)
+            return
         if fd in parked:
             parked.remove(fd)
         elif thread is not None and fd in disk_of(thread.kernel).open_files:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import sys
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
@@ -17,6 +18,7 @@ from simkit.kernel import signals, sources
 from simkit.kernel.clock import MONOTONIC_ORIGIN_S, RESOLUTION_S
 from simkit.kernel.context import local, running
 from simkit.kernel.history import broken, is_failed_check
+from simkit.kernel.net.event_loop import SocketLoop
 from simkit.kernel.objects import Attached, SimProcess, SimThread
 from simkit.kernel.patching import Patches
 from simkit.kernel.scheduler import Killed, Ready
@@ -45,6 +47,7 @@ class SimTask(asyncio.Task[Any]):
         loop.kernel.serial += 1
         self.serial = loop.kernel.serial
         self.started = False
+        self._made_by = loop._sim_thread and loop._sim_thread.unit
         super().__init__(coro, loop=loop, **options)
 
     def __hash__(self) -> int:
@@ -54,6 +57,12 @@ class SimTask(asyncio.Task[Any]):
         if not self.done() and not getattr(self.get_coro(), "cr_suspended", True):
             self.get_loop().process.loose_ends.has_cancelled_unstarted_task = True  # type: ignore[attr-defined]
         return super().cancel(msg)
+
+    @property
+    def creator(self) -> asyncio.Task[Any] | None:
+        """Found by its number, so that a task does not keep alive the one that made it."""
+        tasks = self.get_loop().tasks  # type: ignore[attr-defined]
+        return next((it for it in tasks if getattr(it, "serial", 0) == self._made_by), None)
 
     def has_moved_on(self) -> bool:
         """Whether it waits at another line than when this was last asked."""
@@ -93,7 +102,7 @@ class _Timer(_Callback, asyncio.TimerHandle):
                 loop.kernel.wake(thread)
 
 
-class SimLoop(asyncio.BaseEventLoop):
+class SimLoop(SocketLoop):
     _stopping: bool
 
     def __init__(self, process: SimProcess) -> None:
@@ -264,6 +273,9 @@ class SimLoop(asyncio.BaseEventLoop):
         super().close()
         signals.remove_loop_handlers(self)
 
+    async def _make_subprocess_transport(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.kernel.escape(running(), "program", "run a real program, from an event loop")
+
     def _write_to_self(self) -> None:
         pass
 
@@ -296,22 +308,18 @@ def _unseen_error(task: asyncio.Task[Any]) -> bool:
     return task._log_traceback
 
 
-def _refusal(method: str) -> Callable[..., NoReturn]:
-    def refuse(loop: SimLoop, *args: Any, **kwargs: Any) -> NoReturn:
-        kind = "program" if "subprocess" in method else "listen" if "serv" in method else "connect"
-        what = f"use a real socket, pipe or subprocess (loop.{method})"
-        loop.kernel.escape(running(), kind, what)
+def _replace_uvloop(patches: Patches) -> None:
+    uvloop = sys.modules["uvloop"]
+    real = uvloop.Loop
 
-    return refuse
+    class Either(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, SimLoop | real)
 
+        def __call__(cls) -> Any:
+            return real() if local.sim_thread is None else SimLoop(running().process)
 
-for _method in [
-    *("getaddrinfo", "getnameinfo", "create_connection", "create_server"),
-    *("create_unix_connection", "create_unix_server", "create_datagram_endpoint"),
-    *("subprocess_exec", "subprocess_shell", "connect_read_pipe", "connect_write_pipe"),
-    *("add_reader", "add_writer", "sock_connect", "sock_accept", "sock_recv", "sock_sendall"),
-]:
-    setattr(SimLoop, _method, _refusal(_method))
+    patches.replace(uvloop, "Loop", Either("Loop", (), {}))
 
 
 def install(patches: Patches) -> None:
@@ -328,10 +336,20 @@ def install(patches: Patches) -> None:
             fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
         return real(fs, **options)
 
+    def become_simulated(thread: SimThread, real: Any, loop: Any, *args: Any, **named: Any) -> None:
+        if type(loop) is asyncio.SelectorEventLoop:
+            loop.__class__ = SimLoop
+            loop.__init__(thread.process)
+        else:
+            thread.kernel.escape(thread, "thread", f"run a real {type(loop).__name__}")
+
+    patches.seam(asyncio.SelectorEventLoop, "__init__", become_simulated)
+    patches.when_imported("uvloop", lambda: _replace_uvloop(patches))
     # Python 3.14 deprecates policies, and only the private getter is silent. 3.16 is to drop both.
     getters = vars(asyncio.events)
     if get_policy := getters.get("_get_event_loop_policy", getters.get("get_event_loop_policy")):
         patches.seam(type(get_policy()), "new_event_loop", new_event_loop)
+        patches.set(asyncio.events, "_event_loop_policy", get_policy())  # A run may set its own.
     for module in (asyncio, asyncio.events):
         patches.seam(module, "new_event_loop", new_event_loop)
     for module in (asyncio, asyncio.tasks):

@@ -154,7 +154,8 @@ class SimProcess(ThreadGroup):
 class Kernel(Scheduler[SimThread]):
     """Adds to the scheduler the history of a run, its processes and its verdict."""
 
-    network: Any  # Where the seams of HTTP libraries send requests.
+    network: Any  # The vendors and stubs, by URL.
+    outside: Any = None  # The hosts that sockets can reach, besides the run's own.
     # Set once a fake has lacked something. The run goes on, and this takes its verdict's place.
     gap_error: InputError | None = None
 
@@ -165,6 +166,7 @@ class Kernel(Scheduler[SimThread]):
         # By kind of event; those under "" hear every kind.
         self.listeners: dict[str, list[Callable[[Event], None]]] = {"": []}
         self.final_checks: list[Callable[[], object]] = []
+        self.before_end: list[Callable[[], object]] = []  # Each may change the verdict.
         self.sim_processes: list[SimProcess] = []
         self.on_process_death: list[Callable[[SimProcess], object]] = []
         self.on_disk_point: Callable[[SimThread, str, str], None] | None = None
@@ -248,6 +250,8 @@ class Kernel(Scheduler[SimThread]):
             self.end()
 
     def end(self) -> None:
+        while self.before_end:
+            self.before_end.pop()()
         # Whatever else has gone wrong may only be the effect of a refusal.
         if not self.ending and self._sandbox and (attempt := self._sandbox.take_attempt()):
             self.violation, self.crash = broken("escape", attempt.message(self.current.name)), None

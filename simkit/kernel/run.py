@@ -35,6 +35,7 @@ from simkit.kernel import (
 from simkit.kernel.affinity import Affinity
 from simkit.kernel.choices import Choices
 from simkit.kernel.context import local
+from simkit.kernel.net import seams as net
 from simkit.kernel.objects import Kernel, SimProcess, SimThread
 from simkit.kernel.patching import Patches
 from simkit.kernel.process import handles_of
@@ -102,7 +103,7 @@ class Simulator:
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
         environment.install(patches, self._root)
-        for install in (dropped_work.install, sqlite.install, *self._more_seams):
+        for install in (net.install, dropped_work.install, sqlite.install, *self._more_seams):
             install(patches)
         patches.follow_aliases()
         captures.install(patches)

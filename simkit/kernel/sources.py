@@ -47,6 +47,23 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def callers(frame: FrameType) -> Iterator[FrameType]:
+    """As `outward`, for the calling thread. A library's own task leads to the one that began it."""
+    inner = []
+    for each in outward(frame):
+        if each.f_code.co_qualname == "SimLoop._run_once" and not any(map(is_users, inner)):
+            yield from _creators(asyncio._get_running_loop() and asyncio.current_task())
+        inner.append(each)
+        yield each
+
+
+def _creators(task: Any) -> Iterator[FrameType]:
+    while task := getattr(task, "creator", None):
+        yield from (frames := await_chain(task.get_coro())[::-1])
+        if any(map(is_users, frames)):
+            return
+
+
 def place(filename: str, line: int | None) -> str:
     filename = filename.removeprefix(focus.disk)
     return user_code.place(filename, line, focus.folder or os.getcwd())
@@ -60,7 +77,7 @@ def first_user_line(frames: Iterable[FrameType]) -> str:
 
 
 def called_at() -> str:
-    return first_user_line(outward(sys._getframe(1)))
+    return first_user_line(callers(sys._getframe(1)))
 
 
 def raised_at(error: BaseException) -> str:
@@ -76,7 +93,7 @@ def task_name(task: asyncio.Task[Any]) -> str:
 
 def calling_frame() -> FrameType | None:
     """The frame of the user's that a report should name for what is happening now."""
-    frames = [frame for frame in outward(sys._getframe(1)) if is_users(frame)]
+    frames = [frame for frame in callers(sys._getframe(1)) if is_users(frame)]
     frames = [frame for frame in frames if frame.f_code.co_filename != _CORE_RETRY]
     # A subject's shim lies between the package under test and the port.
     return next(filter(_in_installed_focus, frames), frames[0] if frames else None)

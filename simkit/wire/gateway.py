@@ -33,6 +33,7 @@ class Gateway:
         self.late_requests: list[InFlightRequest] = []
         self._classes = {vendor.name: vendor for vendor in vendors}
         self._vendors: dict[str, Vendor] = {}
+        self._base_urls: list[tuple[str, str, str]] | None = None
 
     @property
     def model(self) -> Model:
@@ -64,6 +65,7 @@ class Gateway:
         self._classes.pop(vendor.name, None)
         self._classes = {vendor.name: vendor, **self._classes}
         self._vendors.pop(vendor.name, None)
+        self._base_urls = None
         return self.vendor(vendor.name)
 
     def vendor(self, name: str) -> Vendor:
@@ -75,12 +77,14 @@ class Gateway:
 
     def base_urls(self) -> list[tuple[str, str, str]]:
         """Each real base URL, longest first, with its vendor and the routes' path for it."""
-        found = [
-            (url.rstrip("/"), name, path)
-            for name, vendor in self._classes.items()
-            for url, path in paths_by_url(vendor).items()
-        ]
-        return sorted(found, key=lambda entry: -len(entry[0]))
+        if self._base_urls is None:
+            found = [
+                (url.rstrip("/"), name, path)
+                for name, vendor in self._classes.items()
+                for url, path in paths_by_url(vendor).items()
+            ]
+            self._base_urls = sorted(found, key=lambda entry: -len(entry[0]))
+        return self._base_urls
 
     def by_url(self, request: Request) -> tuple[Vendor, Request] | None:
         """The vendor at the request's real URL, and the request as its routes see it."""

@@ -17,6 +17,7 @@ MAX_BODY_BYTES = 2**20
 MAX_JSON_DEPTH = 64
 REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 WITHOUT_A_BODY = (204, 304)
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class HttpError(Exception):
@@ -82,6 +83,13 @@ class Response:
     ) -> Response:
         body = json.dumps(value, separators=(",", ":")).encode()
         return cls(status, body, {"content-type": "application/json", **(headers or {})})
+
+
+def origin_of(scheme: str, host: str, port: int | None) -> str:
+    host = host.lower().rstrip(".").strip("[]")
+    host = f"[{host}]" if ":" in host else host
+    usual = port is None or port == DEFAULT_PORTS.get(scheme)
+    return f"{scheme}://{host}" if usual else f"{scheme}://{host}:{port}"
 
 
 def timestamp(moment: datetime) -> str:

@@ -32,7 +32,7 @@ def through_a_link(port, outside):
 
 ESCAPES = {
     "connect a real socket": connect,
-    "real socket, pipe": lambda port, _: asyncio.run(asyncio.open_connection("127.0.0.1", port)),
+    "a real socket to": lambda port, _: asyncio.run(asyncio.open_connection("127.0.0.1", port)),
     "run the real program": lambda _, outside: subprocess.run(["touch", outside / "new"]),
     "run the real command": lambda *_: os.system("true"),
     "start a thread without": lambda *_: _thread.start_new_thread(int, ()),

@@ -17,7 +17,7 @@ import urllib3
 
 from simkit.ports import MachinePort
 from simkit.sandbox import child
-from simkit.wire import Response, Vendor, gateway, route
+from simkit.wire import Response, Vendor, flight, route
 from tests.outcomes import passes
 
 # Only the calls that are meant to time out get this, and their server never answers.
@@ -179,7 +179,7 @@ def real_server():
 
 @pytest.fixture
 def compare(monkeypatch):
-    monkeypatch.setattr(gateway, "SILENCES", ("reset",))
+    monkeypatch.setattr(flight, "SILENCES", ("reset",))
 
     def both_ways(case):
         seen = []

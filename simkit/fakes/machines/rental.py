@@ -47,6 +47,7 @@ class Rental:
     scope: str = ""
     on_destroy: Callable[[], object] | None = None
     on_preemption: Callable[[], str] | None = None
+    other_ips: set[str] = field(default_factory=set)  # Such as a reserved one.
     adjustment_usd: float = 0.0  # For the time that it ran at earlier prices.
 
     def __post_init__(self) -> None:

@@ -97,8 +97,11 @@ class State(Vendor):
             raise HttpError(422, f"the droplet and the {item.kind} must be in the same region")
         if item.holder:
             del self._attached[item.holder][item.id]
+            item.holder.other_ips.discard(item.id)
         if rental:
             self._attached[rental][item.id] = item
+            if item.kind == "address":
+                rental.other_ips.add(item.id)
         item.holder = rental
 
     def release(self, item: Attachable) -> None:

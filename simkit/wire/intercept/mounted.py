@@ -3,22 +3,27 @@
 import asyncio
 import functools
 import inspect
+import socket
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import httpx
 import respx
 from respx.mocks import HTTPCoreMocker
-from respx.models import SideEffectError
+from respx.models import AllMockedAssertionError, PassThrough, SideEffectError
 
 from simkit.errors import InputError
 from simkit.faults.places import SAFE_METHODS
+from simkit.kernel.context import living
+from simkit.kernel.objects import SimThread
+from simkit.kernel.patching import Patches
 from simkit.wire.flight import BrokenConnection, Wait
 from simkit.wire.gateway import Gateway
-from simkit.wire.messages import Request, Response
+from simkit.wire.messages import DEFAULT_PORTS, Request, Response, origin_of
 from simkit.wire.vendor import Vendor
 
+_OWN_HOST = ("localhost", "127.0.0.1", "::1", socket.gethostname())
 _FRAMING = ("content-length", "transfer-encoding")
 
 
@@ -39,6 +44,17 @@ class MountedRouter(Vendor):
         for route in self._router.routes:
             if not route.pattern or route.pattern.match(sent):
                 return not route.is_pass_through
+        return False
+
+    def could_serve(self, host: str, port: int | None) -> bool:
+        probe = httpx.Request("GET", httpx.URL(scheme="http", host=host, port=port))
+        for route in self._router.routes:
+            parts = [it for it in route.pattern if it is not None and it.key == "host"]
+            if not route.is_pass_through and (not parts or any(it.match(probe) for it in parts)):
+                # Any port of the run's own host would otherwise seem to be taken.
+                ports = [it for it in route.pattern if it is not None and it.key == "port"]
+                if host not in _OWN_HOST or (parts and port in (None, *_ports_in(ports))):
+                    return True
         return False
 
     def fault_place(self, request: Request) -> tuple[str, bool]:
@@ -88,6 +104,38 @@ class MountedRouter(Vendor):
             finish()
 
         return Wait(lambda resume: self._loop.call_soon(self._loop.create_task, run(resume)))
+
+
+def _ports_in(patterns: list[Any]) -> list[int]:
+    return [it.value for it in patterns] or [*DEFAULT_PORTS.values()]
+
+
+class _PastTheMocks(respx.Router):
+    """Asked before a router that the user has started, which would refuse a vendor's URL."""
+
+    def handler(self, request: httpx.Request) -> NoReturn:
+        thread = living()
+        if HTTPCoreMocker.routers[-1] is self or (thread and _is_simulated(thread, request)):
+            raise PassThrough("simulated", request=request, origin=respx.Route())
+        raise AllMockedAssertionError(f"RESPX: {request!r} not mocked!")
+
+    async def async_handler(self, request: httpx.Request) -> NoReturn:
+        self.handler(request)
+
+
+def _is_simulated(thread: SimThread, request: httpx.Request) -> bool:
+    url = request.url
+    path, _, query = url.raw_path.decode("ascii").partition("?")
+    whole = origin_of(url.scheme, url.raw_host.decode("ascii"), url.port) + path
+    sent = Request(request.method, path, query, dict(request.headers), request.content, whole)
+    return thread.kernel.network.find(sent) is not None
+
+
+def install(patches: Patches) -> None:
+    router = _PastTheMocks()
+    HTTPCoreMocker.register(router)
+    patches.on_undo(HTTPCoreMocker.stop)
+    patches.on_undo(functools.partial(HTTPCoreMocker.unregister, router))
 
 
 def _for_httpx(request: Request) -> httpx.Request:

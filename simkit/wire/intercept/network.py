@@ -18,36 +18,25 @@ from simkit.faults.places import SAFE_METHODS
 from simkit.kernel import sources
 from simkit.kernel.context import living, running
 from simkit.kernel.history import Violation, is_failed_check
+from simkit.kernel.process import cancel_scope
 from simkit.kernel.spelling import near_miss
 from simkit.wire.flight import InFlightRequest, Receiver
 from simkit.wire.gaps import Gaps
 from simkit.wire.gateway import Gateway
-from simkit.wire.messages import Request, Response, Unsupported
+from simkit.wire.messages import DEFAULT_PORTS, Request, Response, Unsupported, origin_of
 from simkit.wire.registry import known_vendors
 from simkit.wire.vendor import Vendor, paths_by_url
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _MAX_REFUSALS = 200  # A client may try a gap again for ever.
 
 
-def origin_of(scheme: str, host: str, port: int | None) -> str:
-    host = host.lower().rstrip(".").strip("[]")
-    host = f"[{host}]" if ":" in host else host
-    usual = port is None or port == _DEFAULT_PORTS.get(scheme)
-    return f"{scheme}://{host}" if usual else f"{scheme}://{host}:{port}"
-
-
 class Client(SimulatedCaller):
-    """Make it where the user's code is on the stack: a library may send from another task."""
+    """Made inside the client's own call of `send`."""
 
     def __init__(self, scope: asyncio.Task[Any] | None = None) -> None:
         sim_thread = running()
         super().__init__(sim_thread, scope)
         self.place = sources.called_at()
-        self.network: Network = sim_thread.kernel.network
-
-    def send(self, request: Request, receiver: Receiver) -> InFlightRequest:
-        return self.network.send(request, self, receiver)
 
 
 class _Stub(Vendor):
@@ -86,8 +75,6 @@ class Network:
         self._sent_to_vendors: dict[tuple[str, str], None] = {}
         self._gaps = Gaps()
         self._advice: dict[str, str] = {}  # One of each kind.
-        # What a seam keeps for the length of the run.
-        self.state: dict[object, Any] = {}
 
     @functools.cached_property
     def _gateway(self) -> Gateway:
@@ -148,17 +135,34 @@ class Network:
             self._sent_to_vendors[request.method, request.url] = None
         return self._gateway.by_url(request)
 
-    def send(self, request: Request, client: Client, receiver: Receiver) -> InFlightRequest:
+    def serves(self, host: str, port: int | None) -> bool:
+        """Whether anything could answer there. With no port, at any."""
+        urls = (
+            *(stub.url for stub in self._stubs),
+            *(url for url, _, _ in self._gateway.base_urls()),
+        )
+        if port is None:
+            is_listed = _origins(urls, with_ports=False).fullmatch(host) is not None
+        else:
+            origins = _origins(urls, with_ports=True)
+            is_listed = any(origins.fullmatch(origin_of(it, host, port)) for it in DEFAULT_PORTS)
+        return is_listed or any(router.could_serve(host, port) for router in self._routers)
+
+    def note_unserved(self, what: str, method: str) -> str:
+        gap = f"{what}, and nothing is simulated there"
+        known = ", ".join(sorted(url for url, _, _ in self._gateway.base_urls())) or "none"
+        self.note_gap(
+            gap,
+            f"Answer a URL with sim.stub({method!r}, URL, ANSWER), or add a vendor "
+            f"with sim.vendor. The vendors' URLs are: {known}",
+        )
+        return gap
+
+    def send(self, request: Request, receiver: Receiver, is_async: bool) -> InFlightRequest:
+        client = Client(cancel_scope.get() if is_async else None)
         if (found := self.find(request)) is None:
-            gap = f"{client.name} sent {request.method} {request.url}{client.place}"
-            gap += ", and nothing is simulated there"
-            known = ", ".join(sorted(url for url, _, _ in self._gateway.base_urls())) or "none"
-            self._note_gap(
-                gap,
-                f"Answer a URL with sim.stub({request.method!r}, URL, ANSWER), or add a vendor "
-                f"with sim.vendor. The vendors' URLs are: {known}",
-            )
-            answer = Response.json({"error": gap}, 400)
+            what = f"{client.name} sent {request.method} {request.url}{client.place}"
+            answer = Response.json({"error": self.note_unserved(what, request.method)}, 400)
             found = _Stub(self._gateway, request.method, request.url, answer, False), request
         living()
         flight = self._gateway.send(*found, client, receiver)
@@ -168,9 +172,9 @@ class Network:
     def _unsupported(self, error: Unsupported) -> None:
         advice = "Answer it with sim.stub, or in a subclass of the vendor"
         for gap in error.gaps:
-            self._note_gap(gap + error.place, advice)
+            self.note_gap(gap + error.place, advice)
 
-    def _note_gap(self, gap: str, advice: str) -> None:
+    def note_gap(self, gap: str, advice: str) -> None:
         """The search will end with no verdict. The run goes on, to find what else is lacking."""
         kernel = self._kernel
         self._gaps.add(gap)
@@ -196,6 +200,15 @@ class Network:
         kernel.abort(problem)
 
 
+@functools.lru_cache(maxsize=64)
+def _origins(urls: tuple[str, ...], *, with_ports: bool) -> re.Pattern[str]:
+    """Matches the origin of any of these URLs, or else its host."""
+    found = ("/".join(url.split("/")[:3]) for url in urls)
+    if not with_ports:
+        found = (re.sub(r"^\w+://|:\d+$", "", origin) for origin in found)
+    return re.compile("|".join(re.escape(it).replace(r"\*", ".*") for it in dict.fromkeys(found)))
+
+
 def _differ_by_a_slip(pattern: str, url: str) -> bool:
     pairs = itertools.zip_longest(pattern.split("/"), url.split("/"), fillvalue="")
     differing = [(wanted, sent) for wanted, sent in pairs if wanted != sent and "*" not in wanted]
@@ -209,7 +222,7 @@ def _differ_by_a_slip(pattern: str, url: str) -> bool:
 def _canonical(url: str) -> str:
     try:
         parts = urlsplit(str(url))
-        if parts.scheme in _DEFAULT_PORTS and parts.hostname and not parts.query:
+        if parts.scheme in DEFAULT_PORTS and parts.hostname and not parts.query:
             return origin_of(parts.scheme, parts.hostname, parts.port) + parts.path.rstrip("/")
     except ValueError:
         pass
