@@ -28,6 +28,8 @@ _FRAMING = ("content-length", "transfer-encoding")
 
 
 class MountedRouter(Vendor):
+    name = "router"
+
     def __init__(self, site: Gateway, router: object) -> None:
         if not isinstance(router, respx.Router):
             raise InputError(f"sim.mount takes a respx router, not {router!r}")
