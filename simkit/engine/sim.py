@@ -74,6 +74,10 @@ class Sim:
         """What else a reader of the finding should know."""
         dropped = [line for line in self._expectations.unawaited() if line != violation.message]
         hints = environment.hints(violation.__cause__)
+        # A suite's rule can be about an error that its subject raised.
+        ended = [event.data for event in self._kernel.history[-1:] if event.kind == "end"]
+        error = violation.__cause__ or getattr(next(iter(ended), None), "error", None)
+        hints += sources.installed_traceback(error)
         return dropped + hints + self._network.assumptions(violation.invariant)
 
     @property

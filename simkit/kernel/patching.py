@@ -5,6 +5,7 @@ A seam behaves as the original on any thread that is not part of a run.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -91,5 +92,8 @@ class Patches:
         self._undo.append(action)
 
     def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        """Every action is taken, even if an earlier one raises."""
+        actions, self._undo = self._undo, []
+        with contextlib.ExitStack() as stack:
+            for action in actions:
+                stack.callback(action)

@@ -26,6 +26,7 @@ from simkit.kernel import (
     loop,
     module_state,
     modules,
+    singletons,
     sources,
     sqlite,
     system,
@@ -103,6 +104,7 @@ class Simulator:
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
         environment.install(patches, self._root)
+        singletons.install(patches)
         for install in (net.install, dropped_work.install, sqlite.install, *self._more_seams):
             install(patches)
         patches.follow_aliases()
@@ -193,7 +195,7 @@ class _HostState:
             asyncio._set_running_loop(self._loop)
         if self._loop is not None and self._task is not None:
             asyncio._enter_task(self._loop, self._task)
-        if traced:
+        if traced or sys.gettrace() is not self._trace:
             sys.settrace(self._trace)
             builtins.print = self._print
         if self._collecting:

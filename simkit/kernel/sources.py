@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import linecache
 import os
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from simkit.sandbox import user_code
 from simkit.sandbox.user_code import is_local as is_local
 
 _CORE_RETRY = os.path.join(user_code.KIT, "core", "retry.py")
+_OUTER_FRAMES, _INNER_FRAMES, _MAX_CAUSES = 3, 9, 10
 
 
 class _Focus:
@@ -85,6 +87,39 @@ def raised_at(error: BaseException) -> str:
         if is_users(frame):
             return f" ({place(frame.f_code.co_filename, line)})"
     return ""
+
+
+def installed_traceback(error: BaseException | None) -> list[str]:
+    """The way from the user's last line to an error, if an installed package raised it."""
+    for _ in range(_MAX_CAUSES):
+        if error is None:
+            break
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        elif frames := _installed_frames(error):
+            return [f"{type(error).__name__} came through:", *_listed(frames)]
+        else:
+            error = error.__cause__
+    return []
+
+
+def _listed(frames: list[tuple[CodeType, int]]) -> list[str]:
+    lines = [f"  {place(code.co_filename, line)} in {code.co_qualname}" for code, line in frames]
+    if (extra := len(lines) - _OUTER_FRAMES - _INNER_FRAMES) > 1:
+        lines[_OUTER_FRAMES:-_INNER_FRAMES] = [f"  ({extra} more)"]
+    code, line = frames[-1]
+    text = linecache.getline(code.co_filename, line).strip()
+    return [*lines, f"    {text}"] if text else lines
+
+
+def _installed_frames(error: BaseException) -> list[tuple[CodeType, int]]:
+    frames: list[tuple[CodeType, int]] = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if user_code.is_installed(file := frame.f_code.co_filename):
+            frames.append((frame.f_code, line))
+        elif user_code.is_under_test(file) and not file.startswith("<"):
+            frames.clear()
+    return frames
 
 
 def task_name(task: asyncio.Task[Any]) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from simkit.kernel import sources
+from simkit.kernel import sources, spins
 from simkit.kernel.context import living, local, real_world, running
 from simkit.kernel.locks import SimRLock
 from simkit.kernel.loop import unwind_tasks
@@ -56,6 +56,7 @@ def _bootstrap(sim_thread: SimThread, body: Callable[[], object], thread: thread
     sys.settrace(tracer_of(kernel) or threading.gettrace())
     if tracer_of(kernel):
         sys.set_coroutine_origin_tracking_depth(1)
+    spins.watch(sim_thread)
     try:
         living()
         body()
@@ -76,6 +77,7 @@ def _start(sim_thread: SimThread, real: Any, thread: Any) -> None:
     if thread._started.is_set():
         raise RuntimeError("threads can only be started once")
     thread._started._flag = True
+    spins.look_around(sim_thread, thread)
     start(sim_thread.process, lambda: _run(thread), thread, daemon=thread.daemon)
     # Also on the instance, so that they still answer once the seams are gone.
     for name, method in (("join", _join_thread), ("is_alive", _is_alive)):

@@ -1,4 +1,4 @@
-"""`time` and `datetime` inside a run, through freezegun.
+"""`time` and `datetime` inside a run: the first through freezegun, the second changed in place.
 
 freezegun asks a function for the time, and ours answers per thread: the process's own wall clock
 in a run, the real one elsewhere. The monotonic clock is kept apart so that it never steps.
@@ -6,9 +6,14 @@ in a run, the real one elsewhere. The monotonic clock is kept apart so that it n
 
 from __future__ import annotations
 
+import ctypes
 import datetime
+import functools
+import gc
 import os
+import sys
 import time
+from types import FunctionType, ModuleType
 from typing import Any
 
 import freezegun
@@ -37,10 +42,13 @@ def wall_time_s(thread: SimThread) -> float:
     return _START_S + thread.kernel.clock.now + thread.process.clock_offset_s
 
 
-def _now() -> datetime.datetime:
+def _wall_s() -> float:
     thread = local.sim_thread
-    seconds = Real.time() if thread is None else wall_time_s(thread)
-    return _UNIX_EPOCH + datetime.timedelta(seconds=seconds)
+    return Real.time() if thread is None else wall_time_s(thread)
+
+
+def _now() -> datetime.datetime:
+    return _UNIX_EPOCH + datetime.timedelta(seconds=_wall_s())
 
 
 def _monotonic() -> float:
@@ -48,17 +56,52 @@ def _monotonic() -> float:
     return Real.monotonic() if thread is None else MONOTONIC_ORIGIN_S + thread.kernel.clock.now
 
 
-def _pydantic_schema(kind: str) -> Any:
-    return classmethod(lambda cls, source, handler: {"type": kind})
+def _datetime_now(cls: type[datetime.datetime], tz: Any = None) -> datetime.datetime:
+    return cls.fromtimestamp(_wall_s(), tz)
 
 
-def _real_constructor(fake: type, real: Any) -> Any:
-    """Serialisers refuse freezegun's subclasses, so only the classes are fake, not their values."""
+def _datetime_utcnow(cls: type[datetime.datetime]) -> datetime.datetime:
+    return _datetime_now(cls, datetime.UTC).replace(tzinfo=None)
 
-    def new(cls: type, *args: Any, **kwargs: Any) -> Any:
-        return real.__new__(real if cls is fake else cls, *args, **kwargs)
 
-    return staticmethod(new)
+def _date_today(cls: type[datetime.date]) -> datetime.date:
+    return cls.fromtimestamp(_wall_s())
+
+
+def _set_on_builtin(kind: type, name: str, value: object) -> None:
+    (attributes,) = gc.get_referents(vars(kind))
+    attributes[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+def _keep_the_date_classes(patches: Patches) -> None:
+    """freezegun's own have a metaclass, and are other keys in a table of types."""
+    patches.set(api, "FakeDatetime", datetime.datetime)
+    patches.set(api, "FakeDate", datetime.date)
+    for reducer in ("pickle_fake_datetime", "pickle_fake_date"):
+        patches.set(api, reducer, lambda value: value.__reduce_ex__(4))
+    readers: list[tuple[type, str, Any]] = [
+        (datetime.datetime, "now", _datetime_now),
+        (datetime.datetime, "utcnow", _datetime_utcnow),
+        (datetime.date, "today", _date_today),
+    ]
+    for kind, name, reader in readers:
+        real = getattr(kind, name)
+        reader.__name__ = name  # A bound method is pickled by its name.
+        patches.on_undo(functools.partial(_set_on_builtin, kind, name, vars(kind)[name]))
+        _set_on_builtin(kind, name, classmethod(reader))
+        patches.captured[real] = getattr(kind, name)
+
+
+def _stop(freezer: Any) -> None:
+    """freezegun would ask each new module for every name in dir(), and wake what is lazy."""
+    for name in sys.modules.keys() - freezer.modules_at_start:
+        if issubclass(type(module := sys.modules[name]), ModuleType):
+            names = object.__getattribute__(module, "__dict__")
+            fakes = [(key, it) for key, it in names.items() if type(it) is FunctionType]
+            names.update({key: freezer.reals.get(id(it), it) for key, it in fakes})
+    freezer.modules_at_start = set(sys.modules)
+    freezer.stop()
 
 
 def _clock_gettime(thread: SimThread, real: Any, clock: int) -> float:
@@ -93,19 +136,12 @@ def install(patches: Patches) -> None:
     patches.set(api, "get_current_time", _now)
     patches.set(api, "_get_fake_monotonic", _monotonic)
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
-    for fake_class in (api.FakeDatetime, api.FakeDate):
-        patches.set(fake_class, "_tz_offset", staticmethod(datetime.timedelta))
+    _keep_the_date_classes(patches)
     patches.set(api, "_get_module_attributes", _loaded_attributes)
     patches.set(api, "_get_module_attributes_hash", _attributes_hash)
     freezer.start()
-    patches.on_undo(freezer.stop)
+    patches.on_undo(functools.partial(_stop, freezer))
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]
     patches.seam(time, "clock_gettime", _clock_gettime)
     for name, real_clock in real_clocks.items():
         patches.captured[real_clock] = getattr(time, name)
-    for fake, real in ((api.FakeDatetime, api.real_datetime), (api.FakeDate, api.real_date)):
-        patches.set(fake, "__new__", _real_constructor(fake, real))
-        # Without this, a model with a datetime field cannot be defined during a run.
-        patches.set(fake, "__get_pydantic_core_schema__", _pydantic_schema(real.__name__))
-    patches.captured[api.real_datetime.now] = api.FakeDatetime.now
-    patches.captured[api.real_datetime.utcnow] = api.FakeDatetime.utcnow

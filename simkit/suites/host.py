@@ -173,6 +173,7 @@ class Host(Generic[S]):
                 end("killed", "is cut short")
             elif isinstance(error, _MISTAKES) and self._is_untried():
                 said = self._kernel.describe(error) + sources.raised_at(error)
+                said = "\n".join([said, *sources.installed_traceback(error)])
                 self._kernel.abort(InputError(f"the subject fails as it starts: {said}"))
             else:
                 end("error", f"fails at start-up with {self._kernel.describe(error)}", error)

@@ -7,7 +7,7 @@ from simkit.errors import InputError
 from simkit.kernel.commands import PythonCommand
 from simkit.kernel.modules import PrivateModules
 from simkit.kernel.process import Process, ProcessKilled
-from simkit.kernel.sources import raised_at
+from simkit.kernel.sources import installed_traceback, raised_at
 from simkit.suites.autoscaler.subject import AutoscalerSubject
 from simkit.suites.subject import environment_of
 
@@ -78,5 +78,6 @@ class Daemon:
                 InputError(
                     f"{self._subject.main} ended before its first request, with {cause}. "
                     "Check the subject's `main`, `arguments` and `environment`"
+                    + "".join(f"\n{line}" for line in installed_traceback(error))
                 )
             )
