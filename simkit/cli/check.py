@@ -80,7 +80,7 @@ def check(
         typer.Option("--saved/--no-saved", help="Try earlier failures first, and save new ones."),
     ] = None,
     coverage: Annotated[
-        bool, typer.Option("--coverage", help="Print which faults struck which calls.")
+        bool, typer.Option("--coverage", help="Print which faults were injected at which calls.")
     ] = False,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="For reports. The default is reports/latest.")

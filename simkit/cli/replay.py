@@ -15,7 +15,7 @@ from simkit.cli.output import Output
 from simkit.cli.unconfined import Unconfined
 from simkit.engine import named_code
 from simkit.engine.suites import is_in_a_suite
-from simkit.engine.token import decode, encode
+from simkit.engine.token import Token, decode, encode
 from simkit.errors import InputError
 from simkit.files.shipped import actual_path
 from simkit.pytest_plugin import pinning
@@ -61,18 +61,23 @@ def replay(
 
             return replay_probe(text, subject, model, output)
         settings.set_watchdog(settings.resolve(None, watchdog=watchdog))
-        code = _replay(text, subject, model, output, debug=debug)
+        code = _replay(text, decoded, subject, model, output, debug=debug)
         if pin is not None and code is not ExitCode.INTERRUPTED:
-            _pin(text, pin, output)
+            _pin(decoded, pin, output)
         return code
 
     finish(work)
 
 
 def _replay(
-    text: str, subject: str | None, model: str | None, output: Output, *, debug: bool
+    text: str,
+    decoded: Token,
+    subject: str | None,
+    model: str | None,
+    output: Output,
+    *,
+    debug: bool,
 ) -> ExitCode:
-    decoded = decode(text)
     name = decoded.scenario
     path = actual_path(name.partition("::")[0])
     if "::" in name and not os.path.isfile(path):
@@ -97,9 +102,8 @@ def _replay(
     return output.run(lambda: local.replay(batch, output))
 
 
-def _pin(text: str, path: Path, output: Output) -> None:
+def _pin(decoded: Token, path: Path, output: Output) -> None:
     """The token from this replay, if it failed: that has the subject and model that were named."""
-    decoded = decode(text)
     found = output.results[0].outcome.failure
     about, text = (found.id, found.token) if found else (decoded.scenario, encode(decoded))
     output.say(f"pinned as {path}::{pinning.pin(text, about, path)}")

@@ -15,6 +15,8 @@ from simkit.engine.expectations import Unmet
 from simkit.engine.inputs import Inputs
 from simkit.engine.outcome import key_of
 from simkit.engine.sites import BugSite
+from simkit.fakes.inventory import Resource
+from simkit.fakes.model import Model
 from simkit.faults.kinds import FiredFault, Injection, Point
 from simkit.kernel import history
 from simkit.kernel.choices import Recording
@@ -41,6 +43,9 @@ class RunResult:
     points: list[Point]  # Where a fault could have been injected.
     violation: Violation | None = None
     inconclusive: str | None = None  # Why it proves nothing.
+    # As they were at the end, for a run that is to be told.
+    model: Model | None = None
+    resources: Sequence[Resource] = ()
     # Only a run in the kernel has the rest.
     discarded: bool = False
     marks: dict[str, bool] = field(default_factory=dict)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from simkit.engine import story, timeline, token
+from simkit.engine import findings, timeline, token
+from simkit.engine.causes import experiments
 from simkit.engine.coverage import Coverage
 from simkit.engine.executor import Case, RunResult
 from simkit.engine.expectations import merge
@@ -167,7 +168,7 @@ class ShardSearch:
             return
         results.seen.add(failing.key)
         # A search that is killed as it shrinks still has this to show.
-        results.unshrunk = story.finding(self._job, failing)
+        results.unshrunk = findings.finding(self._job, failing)
         self._on_change(self, True)
         self._shrink(example, failing)
         results.unshrunk = None
@@ -194,4 +195,10 @@ class ShardSearch:
                 what = f"{best.id} did not fail again in the same way, so its token may not replay"
                 self._note_divergence(what, best, told)
                 told = best
-            results.findings[told.key] = story.finding(self._job, told)
+            # An experiment that hangs or runs out of time must not cost the finding.
+            results.unshrunk = findings.finding(self._job, told)
+            if told is not best and self._shard.shrink and not shrinker.is_late:
+                self._on_change(self, True)
+                studied = experiments.study(self._executor, told)
+                results.unshrunk = findings.finding(self._job, told, studied)
+            results.findings[told.key] = results.unshrunk

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from simkit.engine import story
+from simkit.engine import findings
 from simkit.engine.executor import RunResult
 from simkit.engine.explore import ShardSearch
 from simkit.engine.job import Job
@@ -213,7 +213,7 @@ class _SearchServer:
             results = search.results() if search else Results()
             results.runs += 1
             results.extend_digest(run.digest)
-            results.findings[run.key] = story.finding(job, run)
+            results.findings[run.key] = findings.finding(job, run)
             return results.cut_short()
 
         def halted(run: RunResult | InputError) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simkit.kernel.history import KERNEL_RULES
+from simkit.kernel.history import KERNEL_RULES, Harm
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -39,6 +39,13 @@ class Finding:
     swallowed: tuple[str, ...] = field(default=(), repr=False)
     needs: str = field(default="", repr=False)  # What the shrinker could not take away.
     cause: str = field(default="", repr=False)  # The same for findings that one fix should end.
+    code: tuple[str, ...] = field(default=(), repr=False)  # The line that decided, and its callers.
+    remedy: str = field(default="", repr=False)
+    harm: Harm = field(default="wrong", repr=False)
+    left_behind: tuple[str, ...] = field(default=(), repr=False)
+    # For an overshoot: how long it lasted, and what it cost in all.
+    repaired_after_s: float | None = field(default=None, repr=False)
+    usd_until_repaired: float | None = field(default=None, repr=False)
     # Tells apart bugs that share an id, by the code that they are in. See sites.py.
     fingerprint: str = field(default="", repr=False)
     site: str = field(default="", repr=False)  # The file and function, for people.
@@ -80,7 +87,7 @@ class Outcome:
     notes: tuple[str, ...] = ()  # Why it is inconclusive, or how a replay differed.
     faults_fired: dict[str, int] = field(default_factory=dict)
     marks: dict[str, int] = field(default_factory=dict)  # Runs that reached each "sometimes".
-    # By operation, how often each fault that could strike there did. Empty if it was never called.
+    # By operation, how often each fault that could fire there did. Empty if it was never called.
     coverage: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
     default_runs: int = field(default=0, repr=False)  # What the scenario asks for; 0 in a replay.
     every_run_failed: bool = field(default=False, repr=False)

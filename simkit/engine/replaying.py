@@ -1,6 +1,7 @@
 """Runs the case in a token again."""
 
-from simkit.engine import plain, story
+from simkit.engine import findings, plain
+from simkit.engine.causes import experiments
 from simkit.engine.executor import Case, RunResult
 from simkit.engine.job import Job
 from simkit.engine.outcome import Outcome
@@ -40,8 +41,8 @@ def replay_token(executor: SimulatedExecutor, token: Token, *, debug: bool = Fal
         notes.append(f"the same inputs and faults were tried under {runs - 1} further schedules")
     if run.violation is None and most_fired < len(token.faults):
         notes.append("not every fault in the token found its call; run `simkit check` to be sure")
-    found = story.finding(executor.job, run) if run.violation else None
-    return story.outcome_of(run, found, runs, notes)
+    found = run.violation and findings.finding(executor.job, run, experiments.study(executor, run))
+    return findings.outcome_of(run, found, runs, notes)
 
 
 def _check_inputs(job: Job, token: Token) -> None:

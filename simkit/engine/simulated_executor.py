@@ -65,6 +65,7 @@ class SimulatedExecutor(Executor[Case]):
         *,
         traced: bool = False,
         attach: Callable[[Kernel], object] = lambda kernel: None,
+        adjust: Callable[[Sim], object] = lambda sim: None,
     ) -> RunResult:
         """With no `choices`, follow the case's own."""
         job = self.job
@@ -90,6 +91,7 @@ class SimulatedExecutor(Executor[Case]):
             kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
             sims.append(Sim(injector, job.model.model, job.subject, bool(job.space.names)))
+            adjust(sims[0])
             if job.space.steps is not None:
                 arguments["steps"] = Steps(arguments["steps"], injector, sims[0]._expectations)
             return functools.partial(job.function, sims[0], **job.fixtures, **arguments)
@@ -127,6 +129,8 @@ def _result(job: Job, kernel: Kernel, case: Case, sim: Sim, discarded: bool = Fa
         kernel.history,
         injector.points,
         None if discarded else violation,
+        model=sim.model,
+        resources=sim._services.inventory.resources() if violation and tracer_of(kernel) else (),
         discarded=discarded,
         marks=sim._marks,
         touches=choices.touches,

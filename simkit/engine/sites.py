@@ -47,6 +47,7 @@ class _Where(str):
     """The `where` of an event while its run lasts."""
 
     stack: Stack
+    serials: Sequence[int]  # Of those frames, if the run is traced.
 
 
 def locate_calls(kernel: Kernel) -> None:
@@ -55,7 +56,8 @@ def locate_calls(kernel: Kernel) -> None:
 
     def where() -> str:
         text = _Where(usual())
-        frames = filter(sources.is_users, sources.callers(sys._getframe(1)))
+        frames = list(filter(sources.is_users, sources.callers(sys._getframe(1))))
+        text.serials = [getattr(frame.f_trace, "serial", 0) for frame in frames]
         text.stack = [(_file_of(frame), frame.f_lineno) for frame in frames]
         return text
 
@@ -163,13 +165,13 @@ def _file_of(frame: FrameType) -> str:
 
 
 @functools.cache
-def _is_kits(filename: str) -> bool:
+def is_kits(filename: str) -> bool:
     return filename.startswith(_KIT) or os.path.dirname(filename) == str(SUITE_SCENARIOS)
 
 
 def _path(stack: Stack) -> list[Statement]:
     """Without simkit's core and suites, which change with an upgrade, unless that is all."""
-    own = [frame for frame in stack if not _is_kits(frame[0])] or stack[:1]
+    own = [frame for frame in stack if not is_kits(frame[0])] or stack[:1]
     return list(dict.fromkeys(statement_at(*frame) for frame in own))
 
 

@@ -1,22 +1,14 @@
 """Boils a failing run down to the few events that matter."""
 
-import dataclasses
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from simkit.engine import plain, sites, timeline, token
-from simkit.engine.executor import RunResult
-from simkit.engine.job import Job
-from simkit.engine.outcome import Finding, Outcome, StoryLine
-from simkit.files.text import encodable
-from simkit.kernel.history import KERNEL_RULES, Event
-from simkit.redaction import redact
+from simkit.engine import timeline
+from simkit.engine.outcome import StoryLine
+from simkit.kernel.history import Event
 
 MAX_EVENTS = 15
-_MAX_SWALLOWED = 8
 _NEVER_TOLD = ("send", "reply", "stuck")
 _DISK_CHANGES = ("create", "truncate", "write", "rename", "remove", "commit")
 # What a driver sees of a run from outside. The last of them explain a rule that is about them.
@@ -25,8 +17,9 @@ _OBSERVED = ("status", "close", "callback", "logged")
 _ROUTINE_TIMES = 4
 _NEVER_FOLDED = ("disk", "fault", "process")
 _WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
+_DATABASE = re.compile(r"\.(db|sqlite)\d?$")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.
-_COLOUR, _READS, _DISK, _ESSENTIAL = range(4)
+_COLOUR, _READS, _DISK, _ESSENTIAL, _EVIDENCE = range(5)
 
 
 @dataclass
@@ -60,13 +53,33 @@ def _weight(event: Event, has_faults: bool) -> int | None:
     return None if event.kind == "audit" else _ESSENTIAL
 
 
-def _lines(history: Sequence[Event]) -> list[_Candidate]:
+def _database_chatter(history: Sequence[Event]) -> set[Event]:
+    """A database's events tell of a race, of a crash, or of a run in which little else happens."""
+    on_disk = [event for event in history if event.kind == "disk"]
+    paths = {it.data[1] for it in on_disk if it.data[0] == "commit" or _DATABASE.search(it.data[1])}
+    chatter = {event for event in on_disk if event.data[1] in paths}
+    writers = {event.actor for event in chatter if event.data[0] == "commit"} - {"scenario"}
+    if len(writers) > 1 or not any(event.kind in ("effect", "request") for event in history):
+        return set()
+    last_commit = None
+    for event in history:
+        if event.kind == "disk" and event.data[0] == "commit":
+            last_commit = event
+        elif event.kind == "process" and last_commit is not None:
+            chatter.discard(last_commit)
+    return chatter
+
+
+def _lines(history: Sequence[Event], remarks: Mapping[Event, str]) -> list[_Candidate]:
+    chatter = _database_chatter(history)
     observers = {event.actor for event in history if event.kind == "start" and not event.data}
     has_faults = any(event.kind == "fault" for event in history)
     lines: list[_Candidate] = []
     is_routine: dict[str, bool] = {}
     for event in history:
-        weight = _ESSENTIAL if event is history[-1] else _weight(event, has_faults)
+        weight = None if event in chatter else _weight(event, has_faults)
+        if event is history[-1] or event in remarks:
+            weight = _EVIDENCE if event in remarks else _ESSENTIAL
         if event.kind == "start" and weight == _DISK and is_routine.get(event.actor):
             weight = _COLOUR  # Its last run ended quietly, as a script under cron does.
         if event.kind in ("start", "process"):
@@ -79,6 +92,7 @@ def _lines(history: Sequence[Event]) -> list[_Candidate]:
             continue
         last = lines[-1] if lines else None
         alike = last and (last.event.actor, last.event.kind) == (event.actor, event.kind)
+        alike = alike and last and not (remarks.get(event) or remarks.get(last.event))
         if last and alike and (event.kind == "disk" or event.text == last.event.text):
             last.parts.append(event.text)
             if weight > last.weight:
@@ -107,14 +121,14 @@ def _fold_routine(lines: list[_Candidate], weight: int, message: str) -> list[_C
     return [line for line in lines if id(line) not in folded]
 
 
-def _told(line: _Candidate) -> StoryLine:
+def _told(line: _Candidate, remark: str, where: str) -> StoryLine:
     event, parts = line.event, list(dict.fromkeys(line.parts))
     text = f"{event.text} ({len(line.parts)} times)" if len(line.parts) > 1 else event.text
     if event.kind == "disk":
         text = ", ".join(_without_repeated_paths(parts))
     if line.alike_before:
         text += f" (after {line.alike_before} more like it)"
-    return timeline.line_of(event, text)
+    return timeline.line_of(event, f"{text} ({remark})" if remark else text, where)
 
 
 def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
@@ -126,9 +140,18 @@ def _without_repeated_paths(parts: Sequence[str]) -> Iterator[str]:
         previous = source
 
 
-def tell(history: Sequence[Event], message: str) -> tuple[tuple[StoryLine, ...], int]:
-    """At most MAX_EVENTS lines, and how many essential ones did not fit."""
-    lines = _lines(history)
+def tell(
+    history: Sequence[Event],
+    message: str,
+    remarks: Mapping[Event, str] | None = None,
+    place_of: timeline.Places = timeline.innermost_place,
+) -> tuple[tuple[StoryLine, ...], int]:
+    """At most MAX_EVENTS lines, and how many essential ones did not fit.
+
+    The events in `remarks` are evidence, and are the last to go.
+    """
+    remarks = remarks or {}
+    lines = _lines(history, remarks)
     for weight in (_COLOUR, _READS, _DISK):
         lines = _fold_routine(lines, weight, message)
         # Oldest first: what happened just before the failure explains it best.
@@ -137,99 +160,8 @@ def tell(history: Sequence[Event], message: str) -> tuple[tuple[StoryLine, ...],
                 lines.remove(line)
     lines = _fold_routine(lines, _ESSENTIAL, message)
     omitted = max(0, len(lines) - MAX_EVENTS)
-    for line in sorted(lines[:-1], key=lambda line: line.event.kind == "fault")[:omitted]:
+    by_worth = sorted(lines[:-1], key=lambda line: (line.event.kind == "fault", line.weight))
+    for line in by_worth[:omitted]:
         lines.remove(line)
-    return tuple(map(_told, lines)), omitted
-
-
-def _brief(value: Any) -> str:
-    """Like repr, without the fields of a dataclass that are at their defaults."""
-    if type(value) in (list, tuple):
-        return f"[{', '.join(map(_brief, value))}]"
-    if not dataclasses.is_dataclass(value):
-        return repr(value)
-    fields = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    shown = [f"{f.name}={_brief(v)}" for f, v in fields if f.repr and v != f.default]
-    return f"{type(value).__name__}({', '.join(shown)})"
-
-
-def _needs(run: RunResult) -> str:
-    count = len(run.fired_faults)
-    faults = "no faults" if not count else "1 fault" if count == 1 else f"{count} faults"
-    unusual = sum(map(bool, (choice for step in run.case.choices for choice in step)))
-    if not unusual:
-        return f"{faults}, default schedule"
-    return f"{faults}, {unusual} non-default scheduling decision{'s' if unusual > 1 else ''}"
-
-
-def _cause(run: RunResult, site: sites.BugSite) -> str:
-    """The rule, the user's line that broke it, and the calls that the faults hit."""
-    assert run.violation is not None
-    places = (event.where for event in reversed(run.history) if event.kind == "effect")
-    cause = run.violation.invariant
-    if cause in KERNEL_RULES and site.breach:
-        cause += f" at {site.place}"
-    elif place := next(filter(None, places), ""):
-        cause += f" after {place}"
-    # Which fault it was matters little: a lost reply and a kill both leave a create unrecorded.
-    calls = sorted({str(fired).rpartition("@")[2] for fired in run.fired_faults})
-    cause += f", with trouble at {' and '.join(calls)}" if calls else ", with no faults"
-    return f"{cause}, between processes" if run.processes > 1 else cause
-
-
-def finding(job: Job, run: RunResult) -> Finding:
-    """Of a simulated run, with the token that replays it."""
-    case = run.case
-    replay_token = token.Token(
-        encodable(job.name),
-        encodable(job.subject_name),
-        job.model.source,
-        token.hash_seed(),
-        case.inputs,
-        case.faults,
-        case.choices,
-        case.entropy,
-        run.digest,
-    )
-    return describe(run, token=token.encode(replay_token), needs=_needs(run))
-
-
-def describe(run: RunResult, *, token: str = "", needs: str = "") -> Finding:
-    """The finding in a failed run of any executor."""
-    violation, tracer, site = run.violation, run.tracer, run.site
-    assert violation is not None
-    events, omitted = tell(run.history, violation.message)
-    inputs = run.case.inputs.items()
-    found = Finding(
-        run.id,
-        violation.invariant,
-        violation.message,
-        token,
-        violation.meaning,
-        violation.usd_per_hour and round(violation.usd_per_hour, 4),
-        tuple(f"{name} = {_brief(plain.decode(value))}" for name, value in inputs),
-        events,
-        omitted,
-        tuple(tracer.swallowed()[-_MAX_SWALLOWED:] if tracer else ()),
-        needs,
-        _cause(run, site),
-        site.fingerprint,
-        site.function,
-        skips_checks=site.skips_checks,
-        history=timeline.whole(run.history, tracer.logs if tracer else ()),
-        sources=tracer.source_lines() if tracer else {},
-    )
-    # Here, since only the process that made the run knows which .env files that opened.
-    return redact(found)
-
-
-def outcome_of(run: RunResult, found: Finding | None, runs: int, notes: Sequence[str]) -> Outcome:
-    """Of one case, as in a replay or an attempt of a probe."""
-    return Outcome(
-        "fail" if found else "inconclusive" if run.inconclusive else "pass",
-        runs,
-        run.digest,
-        (found,) if found else (),
-        (run.inconclusive, *notes) if run.inconclusive else tuple(notes),
-        dict(Counter(str(fired.fault) for fired in run.fired_faults)),
-    )
+    told = (_told(it, remarks.get(it.event, ""), place_of(it.event)) for it in lines)
+    return tuple(told), omitted

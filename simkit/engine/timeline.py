@@ -2,12 +2,17 @@
 
 import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from simkit.engine.outcome import StoryLine
 from simkit.kernel.history import Event
 
 MAX_HISTORY = 200_000
+Places = Callable[[Event], str]
+
+
+def innermost_place(event: Event) -> str:
+    return str(event.where)  # Without the stack that sites.py may have put on it.
 
 
 def _worded(event: Event) -> str:
@@ -16,21 +21,20 @@ def _worded(event: Event) -> str:
     return f"sends: {event.text}" if event.kind == "send" else event.text
 
 
-def line_of(event: Event, text: str) -> StoryLine:
+def line_of(event: Event, text: str, where: str) -> StoryLine:
     operation = "disk" if event.kind == "disk" else getattr(event.data, "operation", "")
     service = "http" if event.kind == "request" else str(operation).partition(".")[0]
     is_fault = event.kind == "fault"
-    where = str(event.where)  # Without the stack that sites.py may have put on it.
     return StoryLine(event.time_s, event.actor, text, where, is_fault, event.kind, service)
 
 
 def whole(
-    history: Sequence[Event], logs: Sequence[tuple[int, Event]] = ()
+    history: Sequence[Event], logs: Sequence[tuple[int, Event]], place_of: Places
 ) -> tuple[StoryLine, ...]:
     """Every event and log line in order, or the last MAX_HISTORY of them."""
     merged = heapq.merge(logs, enumerate(history), key=lambda pair: pair[0])
     events = [event for _, event in merged][-MAX_HISTORY:]
-    return tuple(line_of(event, _worded(event)) for event in events)
+    return tuple(line_of(event, _worded(event), place_of(event)) for event in events)
 
 
 def divergence(first: Sequence[Event], second: Sequence[Event]) -> str:

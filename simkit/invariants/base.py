@@ -41,8 +41,12 @@ class Invariant:
         *,
         usd_per_hour: float | None = None,
         resources: Iterable[Resource | str] = (),
+        is_surplus: bool = False,
     ) -> NoReturn:
-        """`resources` are those that are wrong, or their ids. Their price is the default cost."""
+        """`resources` are those that are wrong, or their ids. Their price is the default cost.
+
+        With `is_surplus` they are only too many, and a report may blame others like them.
+        """
         wrong = [resources] if isinstance(resources, Resource | str) else list(resources)
         if usd_per_hour is None:
             usd_per_hour = sum(it.usd_per_hour for it in wrong if isinstance(it, Resource))
@@ -53,6 +57,7 @@ class Invariant:
             usd_per_hour=usd_per_hour or None,
             harm=self.harm,
             resources=[str(getattr(it, "id", it)) for it in wrong],
+            is_surplus=is_surplus,
         )
         # Called from a stub or from the code under test, it could be caught.
         if local.sim_thread is not None and not local.sim_thread.kernel.observing:

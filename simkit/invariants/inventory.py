@@ -130,6 +130,10 @@ class BillingAudit:
     final: bool = False
 
 
+class Surplus(str):
+    """A reason that would hold as well for any other resource of that kind and status."""
+
+
 class NoBillingLeak(InventoryRule):
     """`unwanted(resource, audit)` gives the reason why a resource should be gone by now, or None.
 
@@ -151,7 +155,7 @@ class NoBillingLeak(InventoryRule):
 
     def on_billing(self, event: Event) -> None:
         audit: BillingAudit = event.data
-        leaks = {}
+        leaks, is_surplus = {}, True
         for resource in self._source.resources():
             if resource.key in self._strangers:
                 continue
@@ -160,8 +164,9 @@ class NoBillingLeak(InventoryRule):
                 reason = "the controller does not know of it"
             if reason is not None:
                 leaks[resource] = f"{resource.value or resource} is still billed, but {reason}"
+                is_surplus &= isinstance(reason, Surplus)
         if leaks:
-            self.fail("; ".join(leaks.values()), resources=leaks)
+            self.fail("; ".join(leaks.values()), resources=leaks, is_surplus=is_surplus)
 
 
 # What is intended differs for each of these, so a suite or `probe` supplies the test.

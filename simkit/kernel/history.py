@@ -41,6 +41,7 @@ class Violation(Exception):
         usd_per_hour: float | None = None,
         harm: Harm = "wrong",
         resources: Iterable[str] = (),
+        is_surplus: bool = False,
     ) -> None:
         super().__init__(message)
         self.invariant = invariant
@@ -49,6 +50,7 @@ class Violation(Exception):
         self.usd_per_hour = usd_per_hour
         self.harm = harm
         self.resources = tuple(resources)  # The ids of those that are wrong.
+        self.is_surplus = is_surplus  # There are too many, and others like them would do as well.
 
 
 # The rules that every run has, whatever its scenario adds.

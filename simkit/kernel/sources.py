@@ -33,6 +33,11 @@ def is_users(frame: FrameType) -> bool:
     return user_code.is_under_test(frame.f_code.co_filename) or _in_focus(frame)
 
 
+def is_in_core(filename: str) -> bool:
+    """Whether it is one of the shipped controllers', apart from the retries that they share."""
+    return filename.startswith(os.path.dirname(_CORE_RETRY) + os.sep) and filename != _CORE_RETRY
+
+
 def _in_focus(frame: FrameType) -> bool:
     """Whether the frame is in an installed package that the process was told to isolate."""
     return str(frame.f_globals.get("__name__")).partition(".")[0] in focus.packages

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from simkit.engine import story
+from simkit.engine import findings
 from simkit.errors import InputError
 from simkit.probe import tokens
 from simkit.probe.cases import CLEAN, TWICE_AT_ONCE, TWICE_OVER, ProbeCase, sweep
@@ -143,9 +143,9 @@ class Prober:
                 tokens.Replay(invocation, result.case, self._executor.model.source)
             )
             tokens.remember(token)
-            found = story.describe(result, token=token, needs=result.needs)
+            found = findings.describe(result, token=token, needs=result.needs)
             found = replace(found, inputs=(invocation.command_line(),))
-        outcome = story.outcome_of(result, found, runs_in(result.stages), result.notes)
+        outcome = findings.outcome_of(result, found, runs_in(result.stages), result.notes)
         self._report(redact(ScenarioResult(result.case.name, outcome, result.seconds)), place)
 
     def _alone(self, case: ProbeCase) -> CommandResult:

@@ -11,7 +11,7 @@ from simkit.report.units import counted
 class Effort:
     scenarios_cut_short: int  # Those that made fewer runs than they ask for.
     runs_short: int
-    fault_pairs: int  # Of a fault and an operation that it could have struck.
+    fault_pairs: int  # Of a fault and an operation at which it could have fired.
     fault_pairs_struck: int
 
     @classmethod

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from simkit.report.causes import cause_groups, cost_of
 from simkit.report.certificate import Certificate
 from simkit.report.coverage import coverage_rows
 from simkit.report.page import render_page
-from simkit.report.results import ScenarioResult, findings_by_cause, verdict
+from simkit.report.results import ScenarioResult, verdict
 from simkit.report.terminal import details, headline
 from simkit.report.timeline import Lanes
-from simkit.report.units import HOURS_PER_MONTH
 
 _TEMPLATE = Path(__file__).parent / "templates" / "report.html"
 _TITLES = {"pass": "No rule was broken", "inconclusive": "Inconclusive"}
@@ -17,8 +17,8 @@ _CERTIFY_TITLES = {"pass": "No new failure", "fail": "Failed", "inconclusive": "
 
 
 def to_html(results: Sequence[ScenarioResult], certificates: Sequence[Certificate] = ()) -> bytes:
-    groups, overall = findings_by_cause(results), verdict(results)
-    rules = len({group[0][0].invariant for group in groups})
+    groups, overall = cause_groups(results), verdict(results)
+    rules = len({seen.finding.invariant for group in groups for seen in group.findings})
     broken = "A rule was broken" if rules == 1 else f"{rules} rules were broken"
     title = _TITLES.get(overall, broken)
     if certificates:
@@ -36,5 +36,5 @@ def to_html(results: Sequence[ScenarioResult], certificates: Sequence[Certificat
         results=results,
         coverage=coverage_rows(results),
         lanes=Lanes,
-        hours_per_month=HOURS_PER_MONTH,
+        cost_of=cost_of,
     ).encode()

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from simkit.report.causes import cause_groups
 from simkit.report.certificate import Certificate
-from simkit.report.results import ScenarioResult, findings_by_cause
+from simkit.report.results import ScenarioResult
 from simkit.report.terminal import finding_text, headline, printable
 
 # GitHub drops a step's summary that is over 1 MiB.
@@ -16,9 +17,14 @@ def to_markdown(
 ) -> bytes:
     parts = [f"## simkit {headline(results)}\n"]
     parts += [block(printable("\n".join(one.summary)) + "\n") for one in certificates]
-    for group in findings_by_cause(results):
-        parts.append(f"### {code(group[0][0].cause or group[0][0].id)}\n")
-        parts += [block(finding_text(finding, scenarios).plain) for finding, scenarios in group]
+    groups = cause_groups(results)
+    lines = [
+        f"1. **{it.harm}** {code(it.price) if it.price else ''} {code(it.title)}\n" for it in groups
+    ]
+    parts += ["".join(lines)] if lines else []
+    for group in groups:
+        parts.append(f"### {code(group.title)}\n")
+        parts += [block(finding_text(*seen).plain) for seen in group.findings]
     rows = ["| Verdict | Scenario | Runs | Notes |", "|---|---|--:|---|"]
     for result in sorted(results, key=lambda result: result.outcome.verdict == "pass"):
         outcome = result.outcome

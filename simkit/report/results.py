@@ -59,22 +59,3 @@ def verdict(results: Sequence[ScenarioResult]) -> Verdict:
     """Having no result at all is no pass."""
     verdicts = {result.outcome.verdict for result in results}
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
-
-
-def distinct_findings(results: Sequence[ScenarioResult]) -> list[tuple[Finding, list[str]]]:
-    """Each bug once, in its shortest telling, with the scenarios that found it, that one first."""
-    by_key: dict[str, list[tuple[Finding, str]]] = {}
-    for result in results:
-        for finding in result.outcome.failures:
-            by_key.setdefault(finding.key, []).append((finding, result.name))
-    for found in by_key.values():
-        found.sort(key=lambda pair: len(pair[0].events) + pair[0].events_omitted)
-    return [(found[0][0], [name for _, name in found]) for found in by_key.values()]
-
-
-def findings_by_cause(results: Sequence[ScenarioResult]) -> list[list[tuple[Finding, list[str]]]]:
-    """The distinct findings in groups that one fix should end, each with its shortest first."""
-    groups: dict[str, list[tuple[Finding, list[str]]]] = {}
-    for pair in distinct_findings(results):
-        groups.setdefault(pair[0].cause or pair[0].key, []).append(pair)
-    return [sorted(group, key=lambda pair: len(pair[0].events)) for group in groups.values()]

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from simkit.engine.outcome import Finding
+from simkit.report.causes import CauseGroup, Seen, cause_groups, cost_of, title_of
 from simkit.report.coverage import coverage_rows
 from simkit.report.effort import remarks
-from simkit.report.results import ScenarioResult, distinct_findings, findings_by_cause, verdict
-from simkit.report.units import HOURS_PER_MONTH, counted
+from simkit.report.results import ScenarioResult, verdict
+from simkit.report.units import counted
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _SHOWN_CALLS = 12
+_SHOWN_OTHERS = 2
+# Stories are told for as long as the summary stays within this. The worst is always told.
+_SUMMARY_LINES = 110
 _MARKERS = {"fault": ("!", "yellow"), "log": (">", "cyan")}
 
 
@@ -31,11 +35,8 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool
     text.append(printable(f"BROKEN {finding.invariant}"), "bold red")
     text.append(printable(f": {finding.meaning}\n" if finding.meaning else "\n"), "bold")
     line(finding.message)
-    if finding.usd_per_hour:
-        monthly = finding.usd_per_hour * HOURS_PER_MONTH
-        line(
-            f"The leak costs ${finding.usd_per_hour:,.2f} an hour (${monthly:,.0f} a month).", "red"
-        )
+    if cost := cost_of(finding):
+        line(cost, "red")
     text.append("\n")
     events = finding.history if whole and finding.history else finding.events
     if finding.events_omitted and events is finding.events:
@@ -51,7 +52,7 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool
         text.append("\n")
     for label, values in details(finding, scenarios):
         for value in values:
-            line(f"{label + ':':<10} {value}", "dim")
+            line(f"{label + ':':<10} {value}", "" if label in ("Cause", "Remedy") else "dim")
     if finding.rerun:
         line(f"{'Replay:':<10} {finding.rerun}")
     return text
@@ -60,6 +61,10 @@ def finding_text(finding: Finding, scenarios: Sequence[str] = (), *, whole: bool
 def details(finding: Finding, scenarios: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
     """The labelled lines below a story, without those that are empty."""
     rows: list[tuple[str, Sequence[str]]] = [
+        ("Cause", [title_of(finding)]),
+        ("Code", [" < ".join(finding.code)]),
+        ("Remedy", [finding.remedy]),
+        ("Left over", finding.left_behind),
         ("Swallowed", finding.swallowed),
         ("Input", finding.inputs),
         ("Minimal repro", [finding.needs]),
@@ -91,7 +96,8 @@ def scenario_line(result: ScenarioResult) -> Text:
 
 
 def headline(results: Sequence[ScenarioResult]) -> str:
-    findings, causes = len(distinct_findings(results)), len(findings_by_cause(results))
+    groups = cause_groups(results)
+    findings, causes = sum(len(group.findings) for group in groups), len(groups)
     runs = sum(result.outcome.runs for result in results)
     totals = f"{counted(runs, 'run')} of {counted(len(results), 'scenario')}"
     if findings:
@@ -105,19 +111,53 @@ def headline(results: Sequence[ScenarioResult]) -> str:
 
 
 def summary(results: Sequence[ScenarioResult], *, whole: bool = False) -> Text:
-    groups = findings_by_cause(results)
-    text = Text("\n")
-    for (first, scenarios), *others in groups:
-        text.append(finding_text(first, scenarios, whole=whole))
-        for finding, _ in others:
-            text.append(f"  Same cause: {printable(finding.key)}\n", "dim")
-            text.append(f"  {'Replay:':<10} {printable(finding.rerun)}\n", "dim")
-        text.append("\n")
-    if len(groups) > 1:
-        for group in sorted(groups, key=lambda group: group[0][0].id):
-            text.append(f"  {printable(', '.join(finding.key for finding, _ in group))}\n")
-        text.append("\n")
+    """A line for each cause, the stories of the worst, and how to replay each of the others."""
+    groups = cause_groups(results)
+    text = Text("\n").append(_overview(groups))
+    briefs = [_brief(number, group) for number, group in enumerate(groups, 1)]
+    while briefs:
+        story = _story(groups[-len(briefs)], whole=whole)
+        lines = sum(part.plain.count("\n") for part in (text, story, *briefs[1:]))
+        if lines > _SUMMARY_LINES and len(briefs) < len(groups):
+            text.append("The other causes, whose stories are in report.html:\n", "bold")
+            text.append(Text().join([*briefs, Text("\n")]))
+            break
+        text.append(story)
+        del briefs[0]
     return text.append(headline(results), STYLES[verdict(results)])
+
+
+def _overview(groups: Sequence[CauseGroup]) -> Text:
+    text = Text()
+    harm_width = max((len(group.harm) for group in groups), default=0)
+    price_width = max((len(group.price) for group in groups), default=0)
+    for number, group in enumerate(groups, 1):
+        harm = f"{group.harm:<{harm_width}} {group.price:>{price_width}}"
+        text.append(f"{number:>2}. ").append(harm, "red")
+        text.append("  " + " ".join(printable(group.title).split()))
+        text.append("".join(f"  {printable(place)}" for place in group.first.code[:1]), "dim")
+        text.append("\n")
+    return text.append("\n") if groups else text
+
+
+def _story(group: CauseGroup, *, whole: bool) -> Text:
+    first, *others = group.findings
+    text = finding_text(*first, whole=whole)
+    for finding, _ in others[:_SHOWN_OTHERS]:
+        text.append(f"  Same cause: {printable(finding.key)}\n", "dim")
+        text.append(f"  {'Replay:':<10} {printable(finding.rerun)}\n", "dim")
+    if rest := others[_SHOWN_OTHERS:]:
+        text.append(f"  Same cause: {_keys(rest)}\n", "dim")
+    return text.append("\n")
+
+
+def _brief(number: int, group: CauseGroup) -> Text:
+    text = Text(f"{number:>2}. {_keys(group.findings)}\n")
+    return text.append(f"    {printable(group.first.rerun)}\n", "dim")
+
+
+def _keys(findings: Sequence[Seen]) -> str:
+    return printable(", ".join(seen.finding.key for seen in findings))
 
 
 def coverage_text(results: Sequence[ScenarioResult]) -> Text:

@@ -15,7 +15,7 @@ from simkit.certify.errors import BrokenRule, Inconclusive, NotApplicable
 from simkit.certify.suites.bridge import AdapterBridge, HostContext
 from simkit.certify.suites.timings import has_virtual_time, model_for
 from simkit.certify.suites.view import Observed
-from simkit.engine import story
+from simkit.engine import findings
 from simkit.engine.api import Declaration
 from simkit.engine.executor import Case, Executor, RunResult
 from simkit.engine.planner import Planner
@@ -137,7 +137,7 @@ def _search(declared: Declaration, observer: Observer, host: HostContext) -> str
 
 def _passed(run: RunResult) -> RunResult:
     if run.violation is not None:
-        raise BrokenRule(story.describe(run))
+        raise BrokenRule(findings.describe(run))
     if run.inconclusive:
         raise Inconclusive(run.inconclusive)
     return run

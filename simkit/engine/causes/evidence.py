@@ -1,0 +1,83 @@
+"""All that one failing run shows about its cause."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from simkit.engine.causes.handling import Handling
+from simkit.engine.causes.listings import Omission, ids_in, omissions
+from simkit.engine.causes.stacks import CALLS, Stacks
+from simkit.engine.causes.syntax import except_clause
+from simkit.engine.executor import RunResult
+from simkit.engine.job import Job
+from simkit.kernel import sources
+from simkit.kernel.history import Event
+
+_WORD = re.compile(r"[\w.-]*\w")
+# Programs use these to ask a question, such as whether a file or a key is there.
+_ROUTINE = (LookupError, AttributeError, ImportError, OSError)
+_ROUTINE_NAMES = ("Empty", "QueueEmpty", "Full", "QueueFull")
+
+
+class Evidence:
+    def __init__(self, run: RunResult, job: Job | None = None) -> None:
+        assert run.violation is not None
+        self.run = run
+        self.violation = run.violation
+        self.faults = [event for event in run.history if event.kind == "fault"]
+        self.stacks = Stacks(job, run.history)
+        self.handling = Handling(run, self.stacks)
+
+    @functools.cached_property
+    def omissions(self) -> list[Omission]:
+        """A listing may rightly filter, so that is told only of what the broken rule names."""
+        named = set(_WORD.findall(self.violation.message))
+        found = omissions(self.run.history, self.run.model) if self.run.model else ()
+        return [it for it in found if it.reason != "filter" or named.intersection(it.ids)]
+
+    @property
+    def broke_at_a_call(self) -> bool:
+        history = self.run.history
+        return bool(history) and history[-1].kind in (*CALLS, "effect", "reply")
+
+    @functools.cached_property
+    def offending_call(self) -> Event | None:
+        """The one that broke the rule, or the last write of the request whose end did."""
+        history = self.run.history
+        if self.broke_at_a_call:
+            return history[-1]
+        if not history or history[-1].kind != "end":
+            return None
+        for event in self.handling.before(history[-1]):
+            if event.kind == "begin":
+                break
+            if event.kind == "send" and event.data.writes:
+                return event
+        return None
+
+    def calls_about(self, resource_id: str) -> Sequence[Event]:
+        effects = (it for it in self.run.history if it.kind == "effect")
+        return [it for it in effects if resource_id in ids_in(it)]
+
+    def swallowed(self) -> list[str]:
+        """The errors that faults led to, and those that the program did not expect."""
+        if (tracer := self.run.tracer) is None:
+            return []
+        caused = {id(it.error) for it in self.handling.troubles}
+        first_fault = self.run.history.index(self.faults[0]) if self.faults else None
+        usual: set[tuple[str, int, type]] = set()
+        lines = []
+        for throw in tracer.caught():
+            error, place = throw.error, (throw.filename, throw.line, type(throw.error))
+            if first_fault is None or throw.events <= first_fault:
+                usual.add(place)
+            clause = except_clause(throw.filename, throw.line, error)
+            is_routine = isinstance(error, _ROUTINE) or type(error).__name__ in _ROUTINE_NAMES
+            if (
+                caused.intersection(map(id, throw.chain))
+                or (clause and clause[1] and not isinstance(error, ImportError))
+                or (place not in usual and not is_routine)
+                or type(error).__module__.startswith("simkit.ports")
+            ):
+                lines.append(f"{throw.headline} ({sources.place(throw.filename, throw.line)})")
+        return list(dict.fromkeys(lines))
