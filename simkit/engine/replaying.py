@@ -41,7 +41,9 @@ def replay_token(executor: SimulatedExecutor, token: Token, *, debug: bool = Fal
         notes.append(f"the same inputs and faults were tried under {runs - 1} further schedules")
     if run.violation is None and most_fired < len(token.faults):
         notes.append("not every fault in the token found its call; run `simkit check` to be sure")
-    found = run.violation and findings.finding(executor.job, run, experiments.study(executor, run))
+    found = None
+    if run.violation is not None:
+        found = findings.finding(executor.job, run, experiments.study(executor, run))
     return findings.outcome_of(run, found, runs, notes)
 
 

@@ -41,6 +41,7 @@ class BugSite:
     place: str = ""  # The file and line of `breach`.
     breach: str = ""  # The statement that failed or made the offending call, if there is one.
     skips_checks: bool = False  # An error kept the scenario from reaching its last line.
+    owners: tuple[str, ...] = ()  # The subject, and the scenario or its file.
 
 
 class _Where(str):
@@ -82,8 +83,9 @@ def site_of(
     depth = 0 if rule in _AT_ANY_LINE else 2 if rule == "assertion" else 1
     paths = [path for path in map(_path, (*thrown, *broke)) if path]
     fault_paths = [path for path in map(_path, faults) if path]
+    owners = tuple(_owners(job, is_placed=bool(paths or fault_paths)))
     parts = [
-        *_owners(job, is_placed=bool(paths or fault_paths)),
+        *owners,
         *sorted({type(it).__qualname__ for it in raised}),
         *sorted({_spelled(path, depth) for path in paths}),
         *sorted({f"fault in {_spelled(path, 1)}" for path in fault_paths}),
@@ -96,6 +98,7 @@ def site_of(
         " from ".join(statement.place for statement in breach),
         _spelled(breach, depth),
         violation.__cause__ is not None and not is_at_end,
+        owners,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from simkit.fakes.inventory import Resource, usd_per_hour
+from simkit.fakes.inventory import Resource
 from simkit.fakes.model import Model
 from simkit.faults.caller import Call
 from simkit.invariants.inventory import (
@@ -112,7 +112,7 @@ class DiffChecker:
         if twins and result.assumed:
             message += f" {result.assumed}"
         rule = OneLivePerName if twins else NoOrphans
-        return result.failed(rule.name, message, stages, usd_per_hour([*twins, *orphans]) or None)
+        return result.failed(rule.name, message, stages, [*twins, *orphans])
 
     def _hidden_for_s(self, history: Sequence[Event], world: Resources, twin: Resource) -> float:
         """The visibility delay, if a listing made between the two creates fell within it."""

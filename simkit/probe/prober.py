@@ -143,7 +143,9 @@ class Prober:
                 tokens.Replay(invocation, result.case, self._executor.model.source)
             )
             tokens.remember(token)
-            found = findings.describe(result, token=token, needs=result.needs)
+            found = findings.describe(
+                replace(result, model=self._model), token=token, needs=result.needs
+            )
             found = replace(found, inputs=(invocation.command_line(),))
         outcome = findings.outcome_of(result, found, runs_in(result.stages), result.notes)
         self._report(redact(ScenarioResult(result.case.name, outcome, result.seconds)), place)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from simkit.engine.executor import RunResult
-from simkit.fakes.inventory import Resource
+from simkit.fakes.inventory import Resource, usd_per_hour
 from simkit.invariants.inventory import Converges, NoOrphans, OneLivePerName, Resources
-from simkit.kernel.history import KERNEL_RULES, Event, Violation, short_hash
+from simkit.kernel.history import KERNEL_RULES, Event, Harm, Violation, short_hash
 from simkit.probe.cases import ProbeCase
 from simkit.probe.escapes import Escape
 from simkit.probe.injector import CommandRun
@@ -19,6 +19,10 @@ MEANINGS = {
     **{rule.name: rule.meaning for rule in (OneLivePerName, NoOrphans, Converges)},
     "no-needless-writes": "A second run, with nothing changed, writes nothing.",
     "escape": KERNEL_RULES["escape"],
+}
+_HARMS: dict[str, Harm] = {
+    **{rule.name: rule.harm for rule in (OneLivePerName, NoOrphans, Converges)},
+    "no-needless-writes": "waste",
 }
 
 
@@ -58,10 +62,17 @@ class CommandResult(RunResult):
     runs_to_fail: int = 0
 
     def failed(
-        self, rule: str, message: str, stages: Sequence[Stage], usd_per_hour: float | None = None
+        self, rule: str, message: str, stages: Sequence[Stage], leaked: Resources = ()
     ) -> CommandResult:
         """`stages` are the first few, which are enough to break the rule."""
-        violation = Violation(rule, message, meaning=MEANINGS[rule], usd_per_hour=usd_per_hour)
+        violation = Violation(
+            rule,
+            message,
+            meaning=MEANINGS[rule],
+            usd_per_hour=usd_per_hour(leaked) or None,
+            harm=_HARMS.get(rule, "wrong"),
+            resources=[resource.id for resource in leaked],
+        )
         history = stages[-1].history
         last = Event(history[-1].time_s, "probe", "violation", f"{rule} is broken")
         runs = runs_in(stages)

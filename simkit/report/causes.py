@@ -1,6 +1,8 @@
 """The findings of a command in groups with one cause each, the most harmful first."""
 
+import os
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
@@ -29,6 +31,12 @@ class CauseGroup:
     @property
     def title(self) -> str:
         return title_of(self.first) or self.first.id
+
+    @property
+    def clue(self) -> str:
+        """The line that decided, or else the start of the message."""
+        said = textwrap.shorten(self.first.message.partition("\n")[0], 72, placeholder=" ...")
+        return os.path.basename(self.first.code[0]) if self.first.code else said
 
     @property
     def harm(self) -> Harm:

@@ -16,6 +16,11 @@ from simkit.report.junit import to_junit
 from simkit.report.markdown import to_markdown
 from simkit.report.results import FORMAT, ScenarioResult, verdict
 
+_NOT_STORED = (
+    *("inconclusive_reasons", "every_run_failed"),
+    *("history", "sources", "skips_checks", "exchange"),
+)
+
 
 def json_bytes(document: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
@@ -24,9 +29,9 @@ def json_bytes(document: object) -> bytes:
 def to_json(results: Sequence[ScenarioResult], certificates: Sequence[Certificate] = ()) -> bytes:
     scenarios = [result.as_json() for result in results if result.label != "not-applicable"]
     for scenario in scenarios:
-        del scenario["inconclusive_reasons"], scenario["every_run_failed"]
-        for finding in (*scenario["failures"], *scenario["accepted"]):
-            del finding["history"], finding["sources"], finding["skips_checks"], finding["exchange"]
+        for fields in (scenario, *scenario["failures"], *scenario["accepted"]):
+            for name in _NOT_STORED:
+                fields.pop(name, None)  # What was read from a report has none of them.
     document: dict[str, Any] = {
         "format": FORMAT,
         "verdict": verdict(results),

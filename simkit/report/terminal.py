@@ -1,5 +1,6 @@
 """Results as text. Whatever came from the user's code is shown as text and never as markup."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -62,7 +63,7 @@ def details(finding: Finding, scenarios: Sequence[str]) -> list[tuple[str, Seque
     """The labelled lines below a story, without those that are empty."""
     rows: list[tuple[str, Sequence[str]]] = [
         ("Cause", [title_of(finding)]),
-        ("Code", [" < ".join(finding.code)]),
+        ("Code", [" < ".join([*finding.code[:1], *map(os.path.basename, finding.code[1:])])]),
         ("Remedy", [finding.remedy]),
         ("Left over", finding.left_behind),
         ("Swallowed", finding.swallowed),
@@ -135,8 +136,7 @@ def _overview(groups: Sequence[CauseGroup]) -> Text:
         harm = f"{group.harm:<{harm_width}} {group.price:>{price_width}}"
         text.append(f"{number:>2}. ").append(harm, "red")
         text.append("  " + " ".join(printable(group.title).split()))
-        text.append("".join(f"  {printable(place)}" for place in group.first.code[:1]), "dim")
-        text.append("\n")
+        text.append(f"  {printable(group.clue)}\n", "dim")
     return text.append("\n") if groups else text
 
 
@@ -147,17 +147,17 @@ def _story(group: CauseGroup, *, whole: bool) -> Text:
         text.append(f"  Same cause: {printable(finding.key)}\n", "dim")
         text.append(f"  {'Replay:':<10} {printable(finding.rerun)}\n", "dim")
     if rest := others[_SHOWN_OTHERS:]:
-        text.append(f"  Same cause: {_keys(rest)}\n", "dim")
+        text.append(f"  Same cause: {_ids(rest)}\n", "dim")
     return text.append("\n")
 
 
 def _brief(number: int, group: CauseGroup) -> Text:
-    text = Text(f"{number:>2}. {_keys(group.findings)}\n")
+    text = Text(f"{number:>2}. {_ids(group.findings)}\n")
     return text.append(f"    {printable(group.first.rerun)}\n", "dim")
 
 
-def _keys(findings: Sequence[Seen]) -> str:
-    return printable(", ".join(seen.finding.key for seen in findings))
+def _ids(findings: Sequence[Seen]) -> str:
+    return printable(", ".join(dict.fromkeys(seen.finding.id for seen in findings)))
 
 
 def coverage_text(results: Sequence[ScenarioResult]) -> Text:

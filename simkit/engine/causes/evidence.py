@@ -66,7 +66,7 @@ class Evidence:
         caused = {id(it.error) for it in self.handling.troubles}
         first_fault = self.run.history.index(self.faults[0]) if self.faults else None
         usual: set[tuple[str, int, type]] = set()
-        lines = []
+        lines: dict[tuple[str, int, type], str] = {}
         for throw in tracer.caught():
             error, place = throw.error, (throw.filename, throw.line, type(throw.error))
             if first_fault is None or throw.events <= first_fault:
@@ -79,5 +79,6 @@ class Evidence:
                 or (place not in usual and not is_routine)
                 or type(error).__module__.startswith("simkit.ports")
             ):
-                lines.append(f"{throw.headline} ({sources.place(throw.filename, throw.line)})")
-        return list(dict.fromkeys(lines))
+                where = sources.place(throw.filename, throw.line)
+                lines.setdefault(place, f"{throw.headline} ({where})")
+        return list(lines.values())

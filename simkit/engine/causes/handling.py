@@ -1,5 +1,7 @@
 """The calls that a run's faults made fail, and what the program did about each."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,6 +23,7 @@ from simkit.kernel.history import Event
 from simkit.kernel.tracer import Throw
 from simkit.ports import NotFound
 
+_LATENCY_S = 1.0
 _READING = ("GET ", "HEAD ")
 
 
@@ -37,6 +40,10 @@ class Trouble:
     # Where the program took the failure in hand. None if it gave up, or only tried again.
     reaction: Frame | None = None
     is_caught: bool = False  # `reaction` is an except clause, and not what was done next.
+
+    @property
+    def changed_nothing(self) -> bool:
+        return self.outcome == "failed" and self.reaction is None and not self.is_on_disk
 
     @property
     def is_on_disk(self) -> bool:
@@ -57,6 +64,7 @@ def is_window(fault: Event) -> bool:
 class Handling:
     def __init__(self, run: RunResult, stacks: Stacks) -> None:
         self._history = run.history
+        self._model = run.model
         self._stacks = stacks
         self._tracer = run.tracer
         self._numbers = {event: number for number, event in enumerate(run.history)}
@@ -71,6 +79,13 @@ class Handling:
 
     def after(self, event: Event) -> Sequence[Event]:
         return self._history[self._numbers[event] + 1 :]
+
+    def is_only_passed_on(self, trouble: Trouble) -> bool:
+        """Whether nothing was done, and the next that the program did was to report the error."""
+        doings = (it for it in self.after(trouble.event) if it.actor == trouble.event.actor)
+        following = next((it for it in doings if it.data is not trouble.call), None)
+        is_reported = following and following.kind == "end" and following.data.status == "error"
+        return bool(is_reported) and trouble.outcome == "failed" and trouble.call is not None
 
     def _made_by(self, fault: Event) -> Iterator[Trouble]:
         kind, operation = fault.data.fault, fault.data.operation
@@ -106,7 +121,9 @@ class Handling:
 
     def _in_window(self, fault: Event) -> Iterator[Trouble]:
         is_stale = fault.data.fault is Fault.STALE_READ
-        for event in self.after(fault):
+        longest_s = self._model.bounds.longest_s(fault.data.fault) if self._model else 0
+        until_s = fault.time_s + (longest_s or math.inf) + _LATENCY_S
+        for event in itertools.takewhile(lambda it: it.time_s <= until_s, self.after(fault)):
             operation = operation_of(event)
             if event.kind == "effect" and operation.partition(".")[0] == fault.actor:
                 if event.data.error and isinstance(event.data.error, NotFound) == is_stale:
@@ -146,7 +163,9 @@ class Handling:
                     break
             elif event.data[0] in ("fsync", "commit"):
                 break
-            elif (event.data[0] == "truncate" and event.data[1] in read) or (has_no_power and event.data[0] in ("write", "rename")):
+            elif (event.data[0] == "truncate" and event.data[1] in read) or (
+                has_no_power and event.data[0] in ("write", "rename")
+            ):
                 return event
         return None
 

@@ -13,7 +13,7 @@ from simkit.engine.causes.evidence import Evidence
 from simkit.engine.causes.experiments import Study
 from simkit.engine.causes.handling import Trouble, is_crash, is_window
 from simkit.engine.causes.stacks import CALLS, Frame, Stack, depth_of_decision, operation_of
-from simkit.kernel.history import Event, short_hash
+from simkit.kernel.history import KERNEL_RULES, Event, short_hash
 
 # The line that broke one of these is the bug, whatever led there.
 _AT_THEIR_OWN_LINE = ("unhandled-exception", "escape", "hang", "crash")
@@ -43,6 +43,7 @@ def cause_of(study: Study) -> Cause:
         _needless_call(evidence)
         or _mishandled(evidence, [it for it in evidence.handling.troubles if it.is_caught])
         or _trusted_listing(evidence, study.needs_lag)
+        or _race(evidence)
         or _by_faults(evidence)
         or _by_rule(evidence)
     )
@@ -88,7 +89,8 @@ def _together(causes: Sequence[Cause]) -> Cause | None:
     """The last gives its name, since it was the last chance to get things right."""
     if not causes:
         return None
-    return replace(causes[-1], key=tuple(sorted({repr(it.key) for it in causes})))
+    keys = sorted({cause.key for cause in causes})
+    return replace(causes[-1], key=tuple(part for key in keys for part in key))
 
 
 def _of_trouble(evidence: Evidence, trouble: Trouble) -> Cause:
@@ -145,14 +147,19 @@ def _trusted_listing(evidence: Evidence, needs_lag: bool) -> Cause | None:
 def _by_faults(evidence: Evidence) -> Cause | None:
     """None unless each fault left evidence of its own."""
     causes: list[Cause] = []
+    every = evidence.handling.troubles
+    ends_in_doubt = bool(every) and every[-1].outcome == "unknown"
     for fault in evidence.faults:
-        troubles = [it for it in evidence.handling.troubles if it.fault is fault]
+        troubles = [it for it in every if it.fault is fault]
+        # An earlier failure on which the program gave up only brought it to that later call.
+        if ends_in_doubt and troubles and all(it.changed_nothing for it in troubles):
+            continue
         if (cause := _mishandled(evidence, troubles) or _of_fault(evidence, fault)) is None:
             return None
         if is_window(fault) and len(troubles) > 1:
             cause = replace(cause, key=(*cause.key, "again and again"))
         causes.append(cause)
-    return causes[0] if len(causes) == 1 else _together(causes)
+    return _together(causes)
 
 
 def _of_fault(evidence: Evidence, fault: Event) -> Cause | None:
@@ -176,14 +183,25 @@ def _programs(evidence: Evidence) -> list[str]:
     return sorted({stack[-1].statement.function for stack in stacks if stack})
 
 
-def _by_rule(evidence: Evidence) -> Cause:
+def _race(evidence: Evidence) -> Cause | None:
+    """Between processes, a failure that was only passed on does no more than change their order."""
+    troubles, run = evidence.handling.troubles, evidence.run
+    is_all = {it.fault for it in troubles} == set(evidence.faults)
+    if run.processes > 1 and is_all and all(map(evidence.handling.is_only_passed_on, troubles)):
+        return _by_rule(evidence, "no-faults") if evidence.broke_at_a_call else None
+    return None
+
+
+def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
     run, call = evidence.run, evidence.offending_call
     rule, is_shared = evidence.violation.invariant, run.processes > 1 and run.tracer is not None
     stack = evidence.stacks.of(call) if call else ()
     code = stack[depth_of_decision(stack) or 0 :]
-    title = f"{_who(code)} breaks {rule}"
-    title += " with no fault" if run.trigger == "no-faults" else f" after {run.trigger}"
-    key = (run.site.fingerprint, str(is_shared), *(it.name for it in code[:1]))
-    is_race = is_shared and not evidence.faults
-    remedy = remedies.RACE if is_race else remedies.BY_RULE.get(rule, "")
+    has_faults = (trigger or run.trigger) != "no-faults"
+    title = f"{_who(code)} breaks {rule}" if code else f"{rule} is broken"
+    title += f" after {run.trigger}" if has_faults else " with no fault"
+    key = (*run.site.owners, run.site.breach, *(frame.name for frame in stack))
+    if has_faults or not stack or rule in KERNEL_RULES:
+        key += (run.site.fingerprint,)
+    remedy = remedies.RACE if is_shared and not has_faults else remedies.BY_RULE.get(rule, "")
     return Cause(title + (", between processes" if is_shared else ""), key, code, remedy)

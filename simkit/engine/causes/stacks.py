@@ -1,6 +1,7 @@
 """The program's own stack at each event, and the line in it that decided."""
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ Stack = Sequence[Frame]  # Innermost first.
 def whole_stack(event: Event) -> Stack:
     where = event.where
     frames = zip(getattr(where, "stack", ()), getattr(where, "serials", ()), strict=True)
-    return [Frame(*place, serial) for place, serial in frames]
+    return [Frame(filename, line, serial) for (filename, line), serial in frames]
 
 
 def depth_of_decision(stack: Stack) -> int | None:
@@ -101,7 +102,7 @@ class Stacks:
             self._operations = {}
             for event in (it for it in self._history if it.kind in CALLS):
                 stack = self.of(event)
-                for inner, outer in zip(stack, stack[1:], strict=False):
+                for inner, outer in itertools.pairwise(stack):
                     callers = self._operations.setdefault(inner.name, {})
                     callers.setdefault(outer.name, set()).add(operation_of(event))
         made = list(self._operations.get(frame.name, {}).values())

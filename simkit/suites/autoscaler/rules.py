@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 from simkit.fakes.inventory import Resource
 from simkit.fakes.machines import FakeMachines
-from simkit.invariants.inventory import BillingAudit, Converges, ForeignUntouched, WithinMax
+from simkit.invariants.inventory import (
+    BillingAudit,
+    Converges,
+    ForeignUntouched,
+    Surplus,
+    WithinMax,
+)
 from simkit.kernel.history import Event
 from simkit.ports.machines import Machine
 
@@ -51,7 +57,7 @@ class Fleet:
         if machine.status != "active":
             return "it does no work, and is neither started nor destroyed"
         is_spare = machine in self.active()[self.wanted :]
-        return f"the demand calls for only {self.wanted}" if is_spare else None
+        return Surplus(f"the demand calls for only {self.wanted}") if is_spare else None
 
 
 def _listed(machines: Iterable[Machine]) -> str:
