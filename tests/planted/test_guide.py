@@ -31,7 +31,10 @@ def test_the_guide_finds_the_bug_and_its_fix_passes(tmp_path):
     for other in ("kill-after@machines.create", "empty-list@machines.list"):
         assert f"within-max:{other}:1p" in found.stdout
 
-    replay = replay.replace("TOKEN", re.search(r"simkit replay (\S+)", found.stdout)[1])
+    shown = re.search(
+        r"lost-reply@machines.create:1p#\w+\s+Replay: +simkit replay (\S+)", found.stdout
+    )
+    replay = replay.replace("TOKEN", shown[1])
     assert run(replay).returncode == 1
     (removed,) = re.findall(r"^-(.*\n)", blocks(GUIDE, "diff")[0], re.MULTILINE)
     daemon = tmp_path / "scaler.py"
