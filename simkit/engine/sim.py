@@ -33,6 +33,7 @@ from simkit.kernel.process import Process, handles_of
 from simkit.kernel.waits import who_waits
 from simkit.kernel.watch import is_used, watched
 from simkit.wire import Vendor
+from simkit.wire.intercept.hosts import Hosts
 from simkit.wire.intercept.network import Network
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Sim:
         self._given_subject = subject
         self._services = Services(injector, model)
         self._network = self._kernel.network = Network(self._services)
+        self._kernel.outside = Hosts(self._services, self._network)
         self._dummy_keys: dict[str, str] = {}  # Of the vendors that the scenario has added.
         self._marks: dict[str, bool] = {}
         self._expectations = expectations = Expectations(self._kernel)
@@ -72,6 +74,10 @@ class Sim:
         """What else a reader of the finding should know."""
         dropped = [line for line in self._expectations.unawaited() if line != violation.message]
         hints = environment.hints(violation.__cause__)
+        # A suite's rule can be about an error that its subject raised.
+        ended = [event.data for event in self._kernel.history[-1:] if event.kind == "end"]
+        error = violation.__cause__ or getattr(next(iter(ended), None), "error", None)
+        hints += sources.installed_traceback(error)
         return dropped + hints + self._network.assumptions(violation.invariant)
 
     @property

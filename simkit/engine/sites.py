@@ -41,12 +41,14 @@ class BugSite:
     place: str = ""  # The file and line of `breach`.
     breach: str = ""  # The statement that failed or made the offending call, if there is one.
     skips_checks: bool = False  # An error kept the scenario from reaching its last line.
+    owners: tuple[str, ...] = ()  # The subject, and the scenario or its file.
 
 
 class _Where(str):
     """The `where` of an event while its run lasts."""
 
     stack: Stack
+    serials: Sequence[int]  # Of those frames, if the run is traced.
 
 
 def locate_calls(kernel: Kernel) -> None:
@@ -55,7 +57,8 @@ def locate_calls(kernel: Kernel) -> None:
 
     def where() -> str:
         text = _Where(usual())
-        frames = filter(sources.is_users, sources.outward(sys._getframe(1)))
+        frames = list(filter(sources.is_users, sources.callers(sys._getframe(1))))
+        text.serials = [getattr(frame.f_trace, "serial", 0) for frame in frames]
         text.stack = [(_file_of(frame), frame.f_lineno) for frame in frames]
         return text
 
@@ -80,8 +83,9 @@ def site_of(
     depth = 0 if rule in _AT_ANY_LINE else 2 if rule == "assertion" else 1
     paths = [path for path in map(_path, (*thrown, *broke)) if path]
     fault_paths = [path for path in map(_path, faults) if path]
+    owners = tuple(_owners(job, is_placed=bool(paths or fault_paths)))
     parts = [
-        *_owners(job, is_placed=bool(paths or fault_paths)),
+        *owners,
         *sorted({type(it).__qualname__ for it in raised}),
         *sorted({_spelled(path, depth) for path in paths}),
         *sorted({f"fault in {_spelled(path, 1)}" for path in fault_paths}),
@@ -94,6 +98,7 @@ def site_of(
         " from ".join(statement.place for statement in breach),
         _spelled(breach, depth),
         violation.__cause__ is not None and not is_at_end,
+        owners,
     )
 
 
@@ -163,13 +168,13 @@ def _file_of(frame: FrameType) -> str:
 
 
 @functools.cache
-def _is_kits(filename: str) -> bool:
+def is_kits(filename: str) -> bool:
     return filename.startswith(_KIT) or os.path.dirname(filename) == str(SUITE_SCENARIOS)
 
 
 def _path(stack: Stack) -> list[Statement]:
     """Without simkit's core and suites, which change with an upgrade, unless that is all."""
-    own = [frame for frame in stack if not _is_kits(frame[0])] or stack[:1]
+    own = [frame for frame in stack if not is_kits(frame[0])] or stack[:1]
     return list(dict.fromkeys(statement_at(*frame) for frame in own))
 
 

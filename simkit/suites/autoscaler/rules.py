@@ -4,8 +4,13 @@ from collections.abc import Iterable
 
 from simkit.fakes.inventory import Resource
 from simkit.fakes.machines import FakeMachines
-from simkit.invariants.base import Invariant
-from simkit.invariants.inventory import BillingAudit, Converges, WithinMax
+from simkit.invariants.inventory import (
+    BillingAudit,
+    Converges,
+    ForeignUntouched,
+    Surplus,
+    WithinMax,
+)
 from simkit.kernel.history import Event
 from simkit.ports.machines import Machine
 
@@ -52,7 +57,7 @@ class Fleet:
         if machine.status != "active":
             return "it does no work, and is neither started nor destroyed"
         is_spare = machine in self.active()[self.wanted :]
-        return f"the demand calls for only {self.wanted}" if is_spare else None
+        return Surplus(f"the demand calls for only {self.wanted}") if is_spare else None
 
 
 def _listed(machines: Iterable[Machine]) -> str:
@@ -72,10 +77,7 @@ class FleetWithinMax(WithinMax):
             )
 
 
-class ForeignUntouched(Invariant):
-    name = "foreign-untouched"
-    meaning = "A machine that the daemon did not make is never destroyed or switched on or off."
-
+class FleetLeavesForeign(ForeignUntouched):
     def __init__(self, fleet: Fleet) -> None:
         self._foreign = fleet.foreign
 

@@ -1,0 +1,207 @@
+"""Names a cause by its evidence, so that findings with the same evidence get the same name.
+
+Where the evidence is thin, the name takes in the broken rule and the fingerprint too: it is
+better to tell one cause twice than to hide a second behind the first.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from simkit.engine.causes import remedies
+from simkit.engine.causes.evidence import Evidence
+from simkit.engine.causes.experiments import Study
+from simkit.engine.causes.handling import Trouble, is_crash, is_window
+from simkit.engine.causes.stacks import CALLS, Frame, Stack, depth_of_decision, operation_of
+from simkit.kernel.history import KERNEL_RULES, Event, short_hash
+
+# The line that broke one of these is the bug, whatever led there.
+_AT_THEIR_OWN_LINE = ("unhandled-exception", "escape", "hang", "crash")
+_PARTICULARS = re.compile(r"\([^()]*\)|[\w-]*\d[\w.-]*")
+_DISK_READS = ("disk.open", "disk.read")
+
+
+@dataclass(frozen=True)
+class Cause:
+    title: str
+    key: tuple[str, ...]
+    code: Stack = ()  # The line that decided, and then its callers.
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.title} #{short_hash(repr(self.key))[:6]}"
+
+
+def cause_of(study: Study) -> Cause:
+    evidence = study.plainest
+    if evidence.violation.invariant in _AT_THEIR_OWN_LINE and evidence.run.site.breach:
+        return _error_at_a_line(evidence)
+    # Only a traced run shows its code. A real process has none to show, so its routes must do.
+    if evidence.run.tracer is None and evidence.run.site.fingerprint:
+        return _by_rule(evidence)
+    return (
+        _needless_call(evidence)
+        or _mishandled(evidence, [it for it in evidence.handling.troubles if it.is_caught])
+        or _trusted_listing(evidence, study.needs_lag)
+        or _race(evidence)
+        or _by_faults(evidence)
+        or _by_rule(evidence)
+    )
+
+
+def _named(evidence: Evidence, event: Event, deed: str, remedy: str = "") -> Cause:
+    """Of a call, by the whole of its stack."""
+    stack = evidence.stacks.of(event)
+    code = stack[depth_of_decision(stack) or 0 :]
+    key = (deed, *(frame.name for frame in stack))
+    if stack and depth_of_decision(stack) is None:
+        key += _by_rule(evidence).key
+    return Cause(f"{_who(code)} {deed}", key, code, remedy)
+
+
+def _who(code: Sequence[Frame]) -> str:
+    return f"{code[0].function}()" if code else "the program"
+
+
+def _error_at_a_line(evidence: Evidence) -> Cause:
+    rule, site, error = (
+        evidence.violation.invariant,
+        evidence.run.site,
+        evidence.violation.__cause__,
+    )
+    deed = f"breaks {rule}" if error is None else f"raises {type(error).__name__}"
+    return Cause(f"{site.function.rpartition(':')[2]}() {deed}", (site.breach,))
+
+
+def _needless_call(evidence: Evidence) -> Cause | None:
+    if evidence.violation.harm != "waste" or (call := evidence.offending_call) is None:
+        return None
+    rule = evidence.violation.invariant
+    deed = f"sends {operation_of(call)} for nothing ({rule})"
+    return _named(evidence, call, deed, remedies.BY_RULE.get(rule, ""))
+
+
+def _mishandled(evidence: Evidence, troubles: Sequence[Trouble]) -> Cause | None:
+    return _together([_of_trouble(evidence, it) for it in troubles])
+
+
+def _together(causes: Sequence[Cause]) -> Cause | None:
+    """The last gives its name, since it was the last chance to get things right."""
+    if not causes:
+        return None
+    keys = sorted({cause.key for cause in causes})
+    return replace(causes[-1], key=tuple(part for key in keys for part in key))
+
+
+def _of_trouble(evidence: Evidence, trouble: Trouble) -> Cause:
+    if trouble.is_on_disk:
+        return _of_disk_error(evidence, trouble)
+    operation, reaction = trouble.operation, trouble.reaction
+    if trouble.outcome == "unknown":
+        deed = f"mishandles {operation} when its outcome is unknown"
+    else:
+        deed = f"mishandles a failed {operation}"
+    cause = _named(evidence, trouble.event, deed, remedies.for_trouble(trouble, evidence.violation))
+    if reaction is None:
+        return cause
+    if not trouble.is_caught:
+        return replace(cause, key=(*cause.key, f"then {reaction.name}"))
+    # Whoever called the function that caught it had no say.
+    stack = evidence.stacks.of(trouble.event)
+    caught = next(depth for depth, it in enumerate(stack) if it.serial == reaction.serial)
+    if (decided := depth_of_decision(stack)) is None:
+        return cause
+    key = (deed, *(it.name for it in stack[: max(caught, decided) + 1]), f"at {reaction.name}")
+    code = cause.code if caught < decided else [reaction, *stack[caught + 1 :]]
+    return Cause(f"{_who(code)} {deed}", key, code, cause.remedy)
+
+
+def _of_disk_error(evidence: Evidence, trouble: Trouble) -> Cause:
+    """A load or a save is several operations, and it matters little which of them fails."""
+    is_read, stack = trouble.operation in _DISK_READS, evidence.stacks.of(trouble.event)
+    deed = f"mishandles a failed {'read from' if is_read else 'write to'} the disk"
+    remedy = remedies.FAILED_LOAD if is_read else remedies.FAILED_SAVE
+    key = (deed, *(it.statement.function for it in stack[:1]))
+    if trouble.is_caught and (clause := trouble.reaction):
+        depth = next(at for at, it in enumerate(stack) if it.serial == clause.serial)
+        code = [clause, *stack[depth + 1 :]]
+        return Cause(f"{_who(code)} {deed}", (*key, clause.statement.function), code, remedy)
+    # What is lost is the record of the call before it.
+    calls = (it for it in evidence.handling.before(trouble.event) if it.kind in CALLS)
+    if call := next(calls, None):
+        frames = evidence.stacks.of(call)
+        key += tuple(it.name for it in frames[: (depth_of_decision(frames) or 0) + 1])
+        key += (operation_of(call),)
+    return Cause(f"{_who(stack)} {deed}", key, stack, remedy)
+
+
+def _trusted_listing(evidence: Evidence, needs_lag: bool) -> Cause | None:
+    reasons = ("fault", "lag") if needs_lag else ("fault",)
+    if not (misleading := [it for it in evidence.omissions if it.reason in reasons]):
+        return None
+    listing = misleading[-1].listing
+    deed = f"trusts that {operation_of(listing)} shows everything"
+    return _named(evidence, listing, deed, remedies.LISTING)
+
+
+def _by_faults(evidence: Evidence) -> Cause | None:
+    """None unless each fault left evidence of its own."""
+    causes: list[Cause] = []
+    every = evidence.handling.troubles
+    ends_in_doubt = bool(every) and every[-1].outcome == "unknown"
+    for fault in evidence.faults:
+        troubles = [it for it in every if it.fault is fault]
+        # An earlier failure on which the program gave up only brought it to that later call.
+        if ends_in_doubt and troubles and all(it.changed_nothing for it in troubles):
+            continue
+        if (cause := _mishandled(evidence, troubles) or _of_fault(evidence, fault)) is None:
+            return None
+        if is_window(fault) and len(troubles) > 1:
+            cause = replace(cause, key=(*cause.key, "again and again"))
+        causes.append(cause)
+    return _together(causes)
+
+
+def _of_fault(evidence: Evidence, fault: Event) -> Cause | None:
+    kind = fault.data.fault
+    if is_crash(kind) and (write := evidence.handling.torn_write(fault)):
+        stack = evidence.stacks.of(write)
+        deed = "writes a file that a crash can damage"
+        key = (deed, *(it.statement.function for it in stack[:1]))
+        return Cause(f"{_who(stack)} {deed}", key, stack, remedies.TORN_FILE)
+    if kind.needs == "fake" and not kind.has_place:
+        # It changes the world, so no one call is to blame. Each kind of harm may be another bug.
+        key = (kind.value, _PARTICULARS.sub("", fault.text), evidence.violation.harm)
+        remedy = remedies.BY_FAULT.get(kind, "")
+        return Cause(f"the program mishandles {kind}", (*key, *_programs(evidence)), (), remedy)
+    return None
+
+
+def _programs(evidence: Evidence) -> list[str]:
+    """The functions in which the calls began, since one check can cover several programs."""
+    stacks = (evidence.stacks.of(it) for it in evidence.run.history if it.kind == "send")
+    return sorted({stack[-1].statement.function for stack in stacks if stack})
+
+
+def _race(evidence: Evidence) -> Cause | None:
+    """Between processes, a failure that was only passed on does no more than change their order."""
+    troubles, run = evidence.handling.troubles, evidence.run
+    is_all = {it.fault for it in troubles} == set(evidence.faults)
+    if run.processes > 1 and is_all and all(map(evidence.handling.is_only_passed_on, troubles)):
+        return _by_rule(evidence, "no-faults") if evidence.broke_at_a_call else None
+    return None
+
+
+def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
+    run, call = evidence.run, evidence.offending_call
+    rule, is_shared = evidence.violation.invariant, run.processes > 1 and run.tracer is not None
+    stack = evidence.stacks.of(call) if call else ()
+    code = stack[depth_of_decision(stack) or 0 :]
+    has_faults = (trigger or run.trigger) != "no-faults"
+    title = f"{_who(code)} breaks {rule}" if code else f"{rule} is broken"
+    title += f" after {run.trigger}" if has_faults else " with no fault"
+    key = (*run.site.owners, run.site.breach, *(frame.name for frame in stack))
+    if has_faults or not stack or rule in KERNEL_RULES:
+        key += (run.site.fingerprint,)
+    remedy = remedies.RACE if is_shared and not has_faults else remedies.BY_RULE.get(rule, "")
+    return Cause(title + (", between processes" if is_shared else ""), key, code, remedy)
