@@ -36,7 +36,7 @@ class Planner:
         self._selection = selection
         self._faults = selection.candidates
         # Few programs offer these a place. Left out of the draw, they change no other's search.
-        self._rare = [fault for fault in self._faults if fault.needs == "signal"]
+        self._rare = [it for it in self._faults if it in (Fault.SIGTERM, Fault.REDIS_RESTART)]
         self._common = [fault for fault in self._faults if fault not in self._rare]
         self._bounds = bounds
         self._survey = Choices()

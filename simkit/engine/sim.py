@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import simpy
 
@@ -19,6 +19,7 @@ from simkit.engine.targeted_faults import TargetedFaults
 from simkit.errors import InputError
 from simkit.fakes.inventory import Resource
 from simkit.fakes.model import Model
+from simkit.fakes.programs.table import ProgramTable
 from simkit.fakes.services import Services
 from simkit.faults.injector import Injector
 from simkit.faults.link import Link
@@ -35,6 +36,9 @@ from simkit.kernel.watch import is_used, watched
 from simkit.wire import Vendor
 from simkit.wire.intercept.hosts import Hosts
 from simkit.wire.intercept.network import Network
+
+if TYPE_CHECKING:
+    from simkit.fakes.redis.server import RedisServer
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Vendor)
@@ -56,6 +60,7 @@ class Sim:
         self._services = Services(injector, model)
         self._network = self._kernel.network = Network(self._services)
         self._kernel.outside = Hosts(self._services, self._network)
+        self._programs = self._kernel.programs = ProgramTable(self._services)
         self._dummy_keys: dict[str, str] = {}  # Of the vendors that the scenario has added.
         self._marks: dict[str, bool] = {}
         self._expectations = expectations = Expectations(self._kernel)
@@ -204,6 +209,26 @@ class Sim:
         stub = self._network.stub(method, url, answer, faults)
         what = f"a request for the stub {stub.method} {url}{sources.called_at()}"
         self._expectations.judge_at_end(what, lambda: self._network.sign_of_misspelling(stub))
+
+    def program(self, name: str, answer: object, faults: bool = True) -> None:
+        """Say what a program does when a process runs it. No real one ever runs.
+
+        `answer` is its standard output, a `subprocess.CompletedProcess`, None if it is not
+        installed, or a function of argv that returns output or a `CompletedProcess`. The function
+        runs as the child, so it may sleep, print and read `sys.stdin`.
+        """
+        self._programs.add(name, answer, faults)
+
+    def redis(self, url: str = "redis://localhost:6379", *, persistent: bool = True) -> RedisServer:
+        """Start a Redis server at that address. Unless it is `persistent`, a restart empties it."""
+        try:
+            from simkit.fakes.redis.server import RedisServer
+        except ImportError as error:
+            raise InputError(
+                f"sim.redis{sources.called_at()} needs an extra ({error}): "
+                "pip install 'fleet-simkit[redis]'"
+            ) from None
+        return RedisServer(self._injector, url, persistent=persistent)
 
     def mount(self, router: object) -> None:
         """Let a `respx.Router` answer what its routes match, for any HTTP library, with faults."""

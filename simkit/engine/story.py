@@ -42,7 +42,7 @@ def _weight(event: Event, has_faults: bool) -> int | None:
         return _ESSENTIAL if event.data.writes or event.data.error else _READS
     if event.kind in _OBSERVED:
         return _DISK
-    if event.kind == "request":
+    if event.kind in ("request", "command"):
         return _COLOUR
     if event.kind == "end":
         return _COLOUR if event.data.status == "ok" else _DISK

@@ -8,9 +8,11 @@ from simkit.errors import InputError, suggestion
 from simkit.faults.caller import OF_A_PROCESS
 from simkit.faults.kinds import DISK_OPERATIONS, Fault, Selection, is_at, possible_faults
 from simkit.faults.link import operations_of
+from simkit.faults.local import FAMILIES, possible_among
 from simkit.ports.operations import PORT_NAMES
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_LOCAL = re.compile(r"program\.[^\s/]+|redis\.[a-z_.]+")
 _REQUEST = re.compile(r"([A-Z]+ )?[\w.:-]+((?:/[^/ ]+)*)/?")
 # Any other part of a path may be an id, which differs between runs, or a credential.
 _WORD = re.compile(r"v\d{1,2}|(?=.{1,32}$)[a-z]{1,21}(?:[A-Z_.-][a-z]{1,21})*")
@@ -52,7 +54,7 @@ def operations() -> dict[str, tuple[str, ...]]:
 def check_operation(name: str) -> None:
     if " " in str(name):
         request_faults(name, OF_A_PROCESS)
-    elif name not in operations():
+    elif name not in operations() and not _LOCAL.fullmatch(str(name)):
         raise InputError(f"unknown operation {name!r}. {suggestion(str(name), operations())}")
 
 
@@ -61,6 +63,8 @@ def check_can_strike(faults: Collection[Fault], place: str) -> None:
     offers, of_fake = OF_A_PROCESS | {"task", "signal"}, frozenset([*Fault, *faults])
     if place == "http" or " " in place or "/" in place:
         at_place = [request_faults(place, offers)]
+    elif place in FAMILIES or _LOCAL.fullmatch(place):
+        at_place = [possible_among(FAMILIES[place.partition(".")[0]], "write", offers)]
     else:
         kinds = (kinds for name, kinds in operations().items() if is_at(name, place))
         at_place = [possible_faults(it, offers, of_fake) for it in kinds]

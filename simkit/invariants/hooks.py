@@ -17,7 +17,7 @@ from simkit.kernel.history import Event
 from simkit.kernel.spelling import code_of, near_miss, words_around, words_in
 
 CALL_KINDS = frozenset({"send", "effect", "reply"})
-RUN_KINDS = CALL_KINDS | {"fault", "request", "disk", "start", "process", "note", "calm"}
+RUN_KINDS = CALL_KINDS | {"fault", "request", "command", "disk", "start", "process", "note", "calm"}
 # Only the drivers of the stock suites record these.
 SUITE_KINDS = frozenset(
     {

@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from typing import Any, NoReturn
+from typing import Any
 
 from simkit.kernel import signals, sources
 from simkit.kernel.clock import MONOTONIC_ORIGIN_S, RESOLUTION_S
@@ -272,9 +272,6 @@ class SimLoop(SocketLoop):
     def close(self) -> None:
         super().close()
         signals.remove_loop_handlers(self)
-
-    async def _make_subprocess_transport(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self.kernel.escape(running(), "program", "run a real program, from an event loop")
 
     def _write_to_self(self) -> None:
         pass

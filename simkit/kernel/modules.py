@@ -60,12 +60,17 @@ class _SharedModules:
     def hidden(self, prefixes: tuple[str, ...], all_local: bool) -> list[str]:
         """The loaded modules that a process must not share."""
         if (prefixes, all_local) not in self._hidden:
-            self._hidden[prefixes, all_local] = [
+            hidden = self._hidden[prefixes, all_local] = [
                 name
                 for name in self.shared
                 if (all_local and name in self.local)
                 or (f"{name}.".startswith(prefixes) and has_source(self.specs[name]))
             ]
+            # A folder with no __init__.py finds its files through the package that it is in.
+            for name, namespace in self.shared.items():
+                is_folder = "__path__" in namespace and not namespace.get("__file__")
+                if is_folder and name.rpartition(".")[0] in hidden:
+                    hidden.append(name)
         return self._hidden[prefixes, all_local]
 
     def forget_run(self) -> None:
@@ -154,6 +159,13 @@ class PrivateModules:
         if self._listed or self._is_command:
             process.on_enter.append(self._enter)
             process.on_leave.append(self._swap)
+
+    def afresh(self) -> PrivateModules:
+        """For a new interpreter that runs the same program."""
+        return PrivateModules(self._listed, all_local=True, is_command=True)
+
+    def has_own(self, name: str) -> bool:
+        return (id(sys.modules), name) in self._slots
 
     def _enter(self) -> None:
         if not self._prepared:

@@ -96,6 +96,8 @@ class SimProcess(ThreadGroup):
         self.parent: SimProcess | None = None
         self.is_awaited = False  # Its parent has yet to wait for it, so its id stays in use.
         self.is_told_to_stop = False
+        self.is_forked = False
+        self.place = ""  # The user's line that started a child, which may run none of its own.
         self.dead = kernel.ending
         self.handle: Parent | None = None  # The scenario's own process has none.
         self.faultable = False
@@ -156,6 +158,7 @@ class Kernel(Scheduler[SimThread]):
 
     network: Any  # The vendors and stubs, by URL.
     outside: Any = None  # The hosts that sockets can reach, besides the run's own.
+    programs: Any = None  # Those that a process can start.
     # Set once a fake has lacked something. The run goes on, and this takes its verdict's place.
     gap_error: InputError | None = None
 
@@ -240,7 +243,8 @@ class Kernel(Scheduler[SimThread]):
             self.fail(violation)
 
     def escape(self, thread: SimThread, kind: str, what: str) -> NoReturn:
-        self.fail(broken("escape", Attempt(kind, what, sources.called_at()).message(thread.name)))
+        place = sources.called_at() or thread.process.place
+        self.fail(broken("escape", Attempt(kind, what, place).message(thread.name)))
         thread.unwind()
 
     def abort(self, error: BaseException) -> None:

@@ -77,6 +77,8 @@ class Patches:
                 thread.unwind()
             return simulated(thread, real, *args, **kwargs)
 
+        if type(owner) is ModuleType:
+            switch.__module__ = owner.__name__  # Where pickle looks for it: `os`, and not `posix`.
         self.replace(owner, name, switch)
 
     def follow_aliases(self) -> None:

@@ -219,12 +219,7 @@ class Process:
             error = failure
         living()
         exits.shut_down(process.sim_threads[0])
-        for loop in loops_of(process):
-            for task in loop.tasks:
-                # These two went on up through the loop, so they have been seen.
-                if isinstance(task._exception, SystemExit | KeyboardInterrupt):
-                    task._log_traceback = False
-            loop.report_unseen_errors()
+        self._report_unseen_tasks()
         self.returncode = status or int(error is not None)
         if process.is_told_to_stop and (error is None or isinstance(error, ProcessKilled)):
             self._kernel.record(self.name, "process", f"exits with status {self.returncode}")
@@ -239,6 +234,14 @@ class Process:
             if is_failed_check(error) and self._restart:
                 self._kernel.fail_with(error, f"process {self.name}")
         self._finish(result, error)
+
+    def _report_unseen_tasks(self) -> None:
+        for loop in loops_of(self._now):
+            for task in loop.tasks:
+                # These two went on up through the loop, so they have been seen.
+                if isinstance(task._exception, SystemExit | KeyboardInterrupt):
+                    task._log_traceback = False
+            loop.report_unseen_errors()
 
     def _call_main(self, process: SimProcess) -> Any:
         loop = SimLoop(process)

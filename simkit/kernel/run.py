@@ -34,6 +34,7 @@ from simkit.kernel import (
     wallclock,
 )
 from simkit.kernel.affinity import Affinity
+from simkit.kernel.children import seams as children
 from simkit.kernel.choices import Choices
 from simkit.kernel.context import local
 from simkit.kernel.net import seams as net
@@ -104,8 +105,9 @@ class Simulator:
         for seams in (wallclock, loop, locks, threads, files, file_locks, system, logs, modules):
             seams.install(patches)
         environment.install(patches, self._root)
-        singletons.install(patches)
-        for install in (net.install, dropped_work.install, sqlite.install, *self._more_seams):
+        for seams in (singletons, net, children, dropped_work, sqlite):
+            seams.install(patches)
+        for install in self._more_seams:
             install(patches)
         patches.follow_aliases()
         captures.install(patches)

@@ -18,6 +18,7 @@ from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 from simkit.sandbox import libraries
 
+_STARTERS_OF_PROCESSES = ("multiprocessing.", "concurrent.futures.process")
 # By audit event. These are caught here, with a fuller report, before the sandbox has to.
 _REFUSED = {
     "socket.connect": ("connect", "connect a real socket to {1!r}"),
@@ -91,7 +92,10 @@ def _temporary_names(thread: SimThread, real: Any) -> Iterator[str]:
 def _getpid(thread: SimThread, real: Any) -> int:
     """A shared library gets the real id, or it would think it had forked and drop its locks."""
     caller = sys._getframe(2)
-    return thread.process.pid if sources.is_users(caller) else int(real())
+    is_told = thread.process.is_forked or sources.is_users(caller)
+    if is_told or str(caller.f_globals.get("__name__")).startswith(_STARTERS_OF_PROCESSES):
+        return thread.process.pid
+    return int(real())
 
 
 def _start_raw_thread(thread: SimThread, real: Any, *args: Any) -> None:

@@ -15,7 +15,8 @@ ADVICE = {
     "connect": "Answer HTTP calls with sim.stub, and replace any other client with a fake in your "
     "subject or scenario.",
     "listen": "Switch that listener off in your subject or scenario.",
-    "program": "Replace that call with a fake in your subject or scenario.",
+    "program": "Start programs inside a run, with subprocess, and answer them with sim.program. "
+    "Replace any other call with a fake.",
     "signal": "Start other processes with sim.spawn, and stop them with their kill().",
     "lock": "Use flock or lockf, which are simulated.",
     "thread": "Use the threading module, whose threads are simulated.",

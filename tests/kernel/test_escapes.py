@@ -33,8 +33,9 @@ def through_a_link(port, outside):
 ESCAPES = {
     "connect a real socket": connect,
     "a real socket to": lambda port, _: asyncio.run(asyncio.open_connection("127.0.0.1", port)),
-    "run the real program": lambda _, outside: subprocess.run(["touch", outside / "new"]),
-    "run the real command": lambda *_: os.system("true"),
+    "run the real program": lambda _, outside: os.execvp("touch", ["touch", outside / "new"]),
+    "/new, outside": lambda _, outside: subprocess.run(f"echo > {outside}/new", shell=True),
+    "fork a real process": lambda *_: os.fork(),
     "start a thread without": lambda *_: _thread.start_new_thread(int, ()),
     "write /": lambda _, outside: (outside / "new").write_text("x"),
     "remove kept from /": lambda _, outside: (outside / "kept").unlink(),

@@ -14,7 +14,11 @@ from tests.outcomes import passes
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("name", ["signals"])
+def start(sim, module, case):
+    return sim.spawn(outcome, module, case, name=case, cwd=case, modules=[module])
+
+
+@pytest.mark.parametrize("name", ["signals", "children", "workers"])
 def test_a_run_agrees_with_the_real_system(name, tmp_path):
     module = f"tests.kernel.twins.{name}"
     command = [sys.executable, "-m", "tests.kernel.twins.real", module]
@@ -25,9 +29,10 @@ def test_a_run_agrees_with_the_real_system(name, tmp_path):
     assert list(real) == cases(module)
 
     async def scenario(sim):
+        sim.program("not-installed", None)
         differing = []
         for case, expected in real.items():
-            if (seen := await sim.spawn(outcome, module, case, name=case, cwd=case)) != expected:
+            if (seen := await start(sim, module, case)) != expected:
                 differing.append(f"{case}\n  real: {expected}\n  run:  {seen}")
         assert not differing, "\n".join(differing)
 

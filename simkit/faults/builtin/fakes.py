@@ -75,4 +75,5 @@ _define_server_fault("boot-failure", "A pod or machine does not come up properly
 _define_server_fault("corruption", "Bytes are damaged in storage, in transit or in a buffer.")
 _define_server_fault("bad-reply", "An error envelope, a malformed body, or a fetch that hangs.")
 _define_server_fault("command-failure", "A child process fails, is missing or is killed.")
+_define_server_fault("redis-restart", "Redis restarts.")
 _define_server_fault("device-error", "A GPU write or free fails halfway, or a pod's node is lost.")

@@ -26,6 +26,8 @@ class Table:
     def __init__(self, kernel: Kernel) -> None:
         self.open: dict[int, Descriptor] = {}
         self.owners: dict[int, SimProcess] = {}
+        # The processes that have one number in common, as after a fork. The last one closes it.
+        self._sharers: dict[int, list[SimProcess]] = {}
         self._kernel = kernel
         self.last_poll_step = -1
         self._last_fd = STALE_FD
@@ -43,8 +45,21 @@ class Table:
             raise error(errno.EBADF)
         return self.open[fd]
 
-    def close(self, fd: int) -> None:
+    def share(self, fd: int, process: SimProcess) -> None:
+        self.get(fd)
+        self._sharers.setdefault(fd, [self.owners[fd]]).append(process)
+
+    def held_by(self, process: SimProcess) -> list[int]:
+        shared = self._sharers
+        return [fd for fd, owner in self.owners.items() if process in shared.get(fd, (owner,))]
+
+    def close(self, fd: int, process: SimProcess | None = None) -> None:
         descriptor = self.get(fd)
+        if fd in self._sharers:
+            closer = process or self._kernel.current.process
+            self._sharers[fd] = [it for it in self._sharers[fd] if it is not closer]
+            if self._sharers[fd]:
+                return
         del self.open[fd], self.owners[fd]
         descriptor.holders -= 1
         if not descriptor.holders:
@@ -62,9 +77,9 @@ class Table:
         kernel.preempt(thread)
 
     def _close_all(self, process: SimProcess) -> None:
-        for fd in [fd for fd, owner in self.owners.items() if owner is process]:
+        for fd in self.held_by(process):
             if fd in self.open:
-                self.close(fd)
+                self.close(fd, process)
 
 
 table_of = Attached(Table)
