@@ -29,6 +29,8 @@ from simkit.kernel.context import running
 from simkit.kernel.disk import disk_of
 from simkit.kernel.history import Event, Violation, broken
 from simkit.kernel.modules import PrivateModules
+from simkit.kernel.net.cuts import How
+from simkit.kernel.net.disconnecting import disconnect
 from simkit.kernel.process import Process, handles_of
 from simkit.kernel.waits import who_waits
 from simkit.kernel.watch import is_used, watched
@@ -208,6 +210,16 @@ class Sim:
     def mount(self, router: object) -> None:
         """Let a `respx.Router` answer what its routes match, for any HTTP library, with faults."""
         self._network.mount(router)
+
+    def disconnect(
+        self, address: str, how: How = "partition", seconds: float | None = None
+    ) -> None:
+        """Cut the way to "HOST" or "HOST:PORT", which may be a vendor, a machine or a process.
+
+        A "partition" holds back all traffic and "refuse" turns it away, for `seconds` or for good.
+        "reset" and "silence" strike the connections that are open, and spare new ones.
+        """
+        disconnect(self._kernel, address, how, seconds)
 
     def check(self, *invariants: Invariant) -> None:
         """Hold the run to these rules, from now on."""

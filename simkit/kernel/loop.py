@@ -232,8 +232,16 @@ class SimLoop(SocketLoop):
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
         # Reports made by the garbage collector come at no fixed time; see report_unseen_errors.
-        if error is not None and "handle" in context and not self.process.dead:
-            self.kernel.fail_with(error, f"a callback in {self.process.name}")
+        if error is None or self.process.dead:
+            return
+        if "handle" in context:
+            # asyncio's own servers stumble over a handler that is cancelled as the loop closes.
+            home = getattr(getattr(context["handle"], "_callback", None), "__module__", None)
+            if not (home == "asyncio.streams" and isinstance(error, asyncio.CancelledError)):
+                self.kernel.fail_with(error, f"a callback in {self.process.name}")
+        # A server expects to lose clients, and goes on.
+        elif "transport" in context and not isinstance(error, OSError | EOFError):
+            self.kernel.fail_with(error, f"a connection's handler in {self.process.name}")
 
     def report_unseen_errors(self, *, only_checks: bool = False) -> None:
         """A handler of the user's excuses an error, as does a kill, but never a failed check."""

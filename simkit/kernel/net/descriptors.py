@@ -70,18 +70,6 @@ class Table:
 table_of = Attached(Table)
 
 
-class Descriptors:
-    """The table as one process uses it. Its death closes what it holds."""
-
-    def __init__(self, process: SimProcess) -> None:
-        table = table_of(process.kernel)
-        self.add: Callable[[Descriptor], int] = functools.partial(table.add, owner=process)
-        self.get, self.close = table.get, table.close
-
-
-descriptors_of = Attached(Descriptors)
-
-
 def is_simulated(fd: object) -> bool:
     return isinstance(fd, int) and fd >= FIRST_FD
 

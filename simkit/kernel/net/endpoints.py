@@ -163,7 +163,7 @@ class Endpoint(Stream):
             )
         self.is_opening = found == "silent" and tries < len(_SYN_WAITS_S)
         if self.is_opening:
-            again = lambda: self._open(thread, only_asks, tries + 1)  # noqa: E731
+            again = lambda: self._open(thread, True, tries + 1)  # noqa: E731
             network.kernel.clock.after(_SYN_WAITS_S[tries], again)
         elif isinstance(found, str):
             self.pending_errno = errno.ECONNREFUSED if found == "refused" else errno.ETIMEDOUT

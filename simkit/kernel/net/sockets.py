@@ -293,6 +293,7 @@ class SimSocket(socket.socket):
         thread, end = self._user(), self._end
         data = data if type(data) is bytes else bytes(memoryview(data))
         if end.peer is not None and end.peer.on_data is not None:
+            end.sender = thread
             return end.send(data)
         self._table.note_transfer(thread)
         if isinstance(end, DatagramEndpoint):

@@ -9,6 +9,8 @@ import stat
 from collections.abc import Callable
 from select import POLLERR, POLLHUP, POLLIN, POLLOUT
 
+from simkit.kernel.objects import SimThread
+
 PIPE_BYTES = 2**16
 UNIX_BYTES = 212_992
 TCP_BYTES = 2_500_000
@@ -53,6 +55,8 @@ class Stream(Descriptor):
 
     peer: Stream | None = None
     on_data: Callable[[bytes], object] | None = None
+    # Who last sent from this end. What a partition held back reaches a fake from a timer.
+    sender: SimThread | None = None
     is_tcp = False
     is_secure = False  # Of a fake's end: the client has begun TLS.
     is_closed = is_reset = False

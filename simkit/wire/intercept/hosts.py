@@ -84,7 +84,8 @@ class Hosts:
 
         def judge(is_http: bool) -> None:
             if not is_http and not stream.has_ended:
-                who, place = running().process.name, sources.called_at()
+                sender = stream.peer and stream.peer.sender
+                who, place = sender.process.name if sender else "a client", sources.called_at()
                 what = f"{who} spoke something other than HTTP to {host}:{port}{place}"
                 self._network.note_gap(what, "A fake machine answers only HTTP and the ssh program")
 

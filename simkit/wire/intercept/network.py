@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import inspect
 import itertools
@@ -16,8 +15,9 @@ from simkit.fakes.services import Services
 from simkit.faults.caller import SimulatedCaller
 from simkit.faults.places import SAFE_METHODS
 from simkit.kernel import sources
-from simkit.kernel.context import living, running
+from simkit.kernel.context import living, local, running
 from simkit.kernel.history import Violation, is_failed_check
+from simkit.kernel.net.streams import Stream
 from simkit.kernel.process import cancel_scope
 from simkit.kernel.spelling import near_miss
 from simkit.wire.flight import InFlightRequest, Receiver
@@ -31,12 +31,17 @@ _MAX_REFUSALS = 200  # A client may try a gap again for ever.
 
 
 class Client(SimulatedCaller):
-    """Made inside the client's own call of `send`."""
+    """Whoever wrote to a socket. It is still inside that call, unless the request was held up."""
 
-    def __init__(self, scope: asyncio.Task[Any] | None = None) -> None:
-        sim_thread = running()
-        super().__init__(sim_thread, scope)
-        self.place = sources.called_at()
+    def __init__(self, end: Stream) -> None:
+        sim_thread = end.sender or running()
+        self.is_sending = not sim_thread.kernel.observing and sim_thread is local.sim_thread
+        is_async = self.is_sending and not end.is_blocking
+        super().__init__(sim_thread, cancel_scope.get() if is_async else None)
+        if self.is_sending:
+            self.place = sources.called_at()
+        else:
+            self.where, self.offers = "", self.offers - {"sending"}
 
 
 class _Stub(Vendor):
@@ -158,15 +163,15 @@ class Network:
         )
         return gap
 
-    def send(self, request: Request, receiver: Receiver, is_async: bool) -> InFlightRequest:
-        client = Client(cancel_scope.get() if is_async else None)
+    def send(self, request: Request, receiver: Receiver, end: Stream) -> InFlightRequest:
+        client = Client(end)
         if (found := self.find(request)) is None:
             what = f"{client.name} sent {request.method} {request.url}{client.place}"
             answer = Response.json({"error": self.note_unserved(what, request.method)}, 400)
             found = _Stub(self._gateway, request.method, request.url, answer, False), request
-        living()
         flight = self._gateway.send(*found, client, receiver)
-        living()
+        if client.is_sending:
+            living()
         return flight
 
     def _unsupported(self, error: Unsupported) -> None:

@@ -19,7 +19,7 @@ _TUNNEL = re.compile(rb"CONNECT (\S+):(\d+) HTTP/")
 
 
 class HttpServer:
-    """`send` gets each request, and whether its client waits in an event loop."""
+    """`send` gets each request, and the client's end."""
 
     # Told, once, whether the client spoke HTTP. If not, it is dealt with there.
     on_first_word: Callable[[bool], object] | None = None
@@ -31,7 +31,7 @@ class HttpServer:
         stream: Stream,
         host: str,
         port: int,
-        send: Callable[[Request, Receiver, bool], InFlightRequest],
+        send: Callable[[Request, Receiver, Stream], InFlightRequest],
     ) -> None:
         self._stream = stream
         self._host, self._port = host, port
@@ -80,8 +80,8 @@ class HttpServer:
             if name and request.url == own + request.path and _is_name_of(name, self._host):
                 url = origin_of(self._scheme, name, self._port) + request.path
                 request = replace(request, url=url)
-        client = self._stream.peer
-        return self._send(request, receiver, client is not None and not client.is_blocking)
+        assert self._stream.peer is not None
+        return self._send(request, receiver, self._stream.peer)
 
     def _write(self, data: bytes) -> None:
         if self.is_up():
