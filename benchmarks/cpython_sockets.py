@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import simkit
-from simkit.sandbox import child
+from simkit.sandbox import child, policy
 
 MODULES = (
     "test.test_socket",
@@ -29,10 +29,11 @@ MODULES = (
 DOES_NOT_APPLY = {
     "other families and protocols": r"CAN|ISOTP|J1939|RDS|VSOCK|QIPCRTR|Bluetooth|HyperV|TIPC|SCTP"
     r"|UDPLITE|KernelCrypto|Windows|SocketSharing|LinuxKernel",
+    "the real host and the internet": r"sethostname|Interface|scopeid_symbolic|GetServBy|test_idna",
     "ancillary data": r"Cmsg|SCM|RFC3542|SendRecvFds|Ancill",
     "real signals": r"Interrupted|interrupted",
-    "the C type": r"csocket|SocketType_is|test_uninitialized|CAPI|test_crucial",
-    "child processes": r"subprocess",
+    "the C type": r"csocket|SocketType_is|test_uninitialized|CAPI",
+    "child processes": r"subprocess|from_pipe_reader",
 }
 
 
@@ -72,13 +73,12 @@ def outcome_of(case: unittest.TestCase) -> tuple[str, str]:
 
 def run_all(name: str, only: str) -> Counter[str]:
     warnings.simplefilter("ignore")
-    loaded: list[unittest.TestCase] = []
 
     async def loading(sim: simkit.Sim) -> None:
         importlib.import_module(name)
 
     simkit.explore(loading, runs=1, faults=[])
-    loaded += [case for case in load(name) if re.search(only, case.id())]
+    loaded = [case for case in load(name) if re.search(only, case.id())]
     counts: Counter[str] = Counter()
     for case in loaded:
         if any(re.search(pattern, case.id()) for pattern in DOES_NOT_APPLY.values()):
@@ -97,6 +97,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only the tests whose names match this pattern")
     only = parser.parse_args().k
+    if policy.is_switched_off():
+        parser.error("these tests are run only confined")
     for name in MODULES:
         counts = child.run(lambda name=name: run_all(name, only), "the tests")  # type: ignore[misc]
         tried = counts["passed"] + counts["failed"]

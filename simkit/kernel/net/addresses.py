@@ -68,7 +68,7 @@ def _resolve(thread: SimThread, host: str, family: int) -> str:
 def _port(service: object) -> int:
     if not isinstance(service, int | str | bytes | None):
         raise OSError("Int or String expected")
-    text = service.decode() if isinstance(service, bytes) else str(service or 0)
+    text = (service if isinstance(service, bytes) else str(service or 0).encode()).decode()
     if not (text.isdigit() or text in _PORTS):
         raise socket.gaierror(socket.EAI_SERVICE, "Servname not supported for ai_socktype")
     return _PORTS.get(text) or int(text) & 0xFFFF

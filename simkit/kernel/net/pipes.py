@@ -16,7 +16,7 @@ from typing import Any
 from simkit.kernel.context import local, running
 from simkit.kernel.net.descriptors import READABLE, WRITABLE, is_simulated, table_of, wait_for
 from simkit.kernel.net.reader import Reader
-from simkit.kernel.net.streams import PIPE_BYTES, pipe
+from simkit.kernel.net.streams import PIPE_BYTES, bytes_of, pipe
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 
@@ -33,7 +33,7 @@ def read(thread: SimThread, fd: int, size: int) -> bytes:
 
 
 def write(thread: SimThread, fd: int, data: Any) -> int:
-    table, whole, sent = table_of(thread.kernel), bytes(memoryview(data)), 0
+    table, whole, sent = table_of(thread.kernel), bytes_of(data), 0
     end = table.get(fd)
     table.note_transfer(thread)
     if not end.is_blocking:

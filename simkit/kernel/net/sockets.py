@@ -28,7 +28,7 @@ from simkit.kernel.net.descriptors import (
 from simkit.kernel.net.endpoints import DatagramEndpoint, Endpoint, new_endpoint
 from simkit.kernel.net.network import network_of
 from simkit.kernel.net.reader import Reader
-from simkit.kernel.net.streams import error
+from simkit.kernel.net.streams import bytes_of, error
 from simkit.kernel.objects import Attached, SimProcess, SimThread
 from simkit.kernel.patching import Patches
 
@@ -291,7 +291,7 @@ class SimSocket(socket.socket):
 
     def _send(self, data: Any, flags: int, *, whole: bool, to: Any = None) -> int:
         thread, end = self._user(), self._end
-        data = data if type(data) is bytes else bytes(memoryview(data))
+        data = data if type(data) is bytes else bytes_of(data)
         if end.peer is not None and end.peer.on_data is not None:
             end.sender = thread
             return end.send(data)

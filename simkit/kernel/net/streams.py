@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Callable
 from select import POLLERR, POLLHUP, POLLIN, POLLOUT
+from typing import Any
 
 from simkit.kernel.objects import SimThread
 
@@ -20,6 +21,13 @@ TLS_HELLO = b"\x16\x03\x01\x00\x08simkit\r\n"
 
 def error(number: int) -> OSError:
     return OSError(number, os.strerror(number))
+
+
+def bytes_of(data: Any) -> bytes:
+    try:
+        return bytes(memoryview(data))
+    except TypeError:
+        raise TypeError(f"a bytes-like object is required, not {type(data).__name__!r}") from None
 
 
 class Descriptor:
