@@ -26,7 +26,8 @@ def parse(thread: SimThread, family: int, given: Any, call: str) -> Any:
     if family == AF_UNIX:
         path = os.fsencode(given) if isinstance(given, str) else bytes(memoryview(given))
         # The run's disk has a longer name than the folder that it stands for.
-        if len(path.removeprefix(os.fsencode(thread.kernel.root))) >= _MAX_PATH_BYTES:
+        size = len(path.removeprefix(os.fsencode(thread.kernel.root)).removeprefix(b"\0"))
+        if size >= _MAX_PATH_BYTES:
             raise OSError("AF_UNIX path too long")
         return path if path.startswith(b"\0") else os.fsdecode(path)
     name = socket.AddressFamily(family).name

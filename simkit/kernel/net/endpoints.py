@@ -59,7 +59,7 @@ class Endpoint(Stream):
         if self.address is not None:
             raise error(errno.EINVAL)
         if self.family == AF_UNIX:
-            self._bind_path(address)
+            self._bind_path(address or b"\0%05x" % len(self.network.paths))
             return
         if not names.is_local(address[0]):
             raise error(errno.EADDRNOTAVAIL)

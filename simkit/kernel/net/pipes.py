@@ -46,6 +46,19 @@ def write(thread: SimThread, fd: int, data: Any) -> int:
     return sent
 
 
+def _sendfile(thread: SimThread, fd: int, source: int, offset: int | None, count: int) -> int:
+    size = min(count, PIPE_BYTES)
+    if offset is not None:
+        return write(thread, fd, os.pread(source, size, offset))
+    data = os.read(source, size)
+    sent = 0
+    try:
+        sent = write(thread, fd, data)
+    finally:
+        os.lseek(source, sent - len(data), os.SEEK_CUR)
+    return sent
+
+
 def close(thread: SimThread, fd: int) -> None:
     if not thread.process.dead:
         table_of(thread.kernel).close(fd)
@@ -151,6 +164,7 @@ def install(patches: Patches) -> None:
             patches.seam(os, name, _pipe)
     calls: list[tuple[object, str, Callable[..., Any]]] = [
         (os, "fstat", status),
+        (os, "sendfile", _sendfile),
         (os, "get_blocking", _get_blocking),
         (os, "set_blocking", _set_blocking),
         (os, "get_inheritable", lambda thread, fd: False),

@@ -51,6 +51,12 @@ def _seconds(timeout: Any) -> float | None:
     return seconds
 
 
+def _writable(buffer: Any) -> memoryview:
+    if (view := memoryview(buffer).cast("B")).readonly:
+        raise TypeError("the buffer must be read-write")
+    return view
+
+
 class SimSocket(socket.socket):
     _fd = -1
     _end: Endpoint
@@ -72,6 +78,7 @@ class SimSocket(socket.socket):
         if not isinstance(found := self._table.get(fileno), Endpoint):
             raise error(errno.ENOTSOCK)
         self._end, self._fd = found, fileno
+        found.is_blocking &= self._timeout_s is None
 
     def __del__(self) -> None:
         if self._fd >= 0:
@@ -102,7 +109,7 @@ class SimSocket(socket.socket):
 
     def settimeout(self, timeout: float | None, /) -> None:
         self._timeout_s = _seconds(timeout)
-        self._open_end().is_blocking = self._timeout_s != 0
+        self._open_end().is_blocking = self._timeout_s is None
 
     def getblocking(self) -> bool:
         return self._timeout_s != 0
@@ -185,8 +192,21 @@ class SimSocket(socket.socket):
         return self._receive(size, flags)
 
     def recvmsg(self, size: int, ancillary_size: int = 0, flags: int = 0, /) -> Any:
-        data, sender = self._receive(size, flags)
-        return data, [], 0, sender
+        if min(size, ancillary_size) < 0:
+            raise ValueError("negative buffer size in recvmsg()")
+        if self._end.kind == SOCK_STREAM:
+            data, sender = self._receive(size, flags)
+        else:
+            data, sender = self._receive(sys.maxsize, flags)
+        return data[:size], [], socket.MSG_TRUNC if len(data) > size else 0, sender
+
+    def recvmsg_into(
+        self, buffers: Iterable[Any], ancillary_size: int = 0, flags: int = 0, /
+    ) -> Any:
+        views = [_writable(buffer) for buffer in buffers]
+        data, *details = self.recvmsg(sum(map(len, views)), ancillary_size, flags)
+        left = io.BytesIO(data)
+        return sum(map(left.readinto, views)), *details
 
     def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
         return self._receive_into(buffer, nbytes, flags)[0]
@@ -280,9 +300,7 @@ class SimSocket(socket.socket):
         return data, sender and addresses.shown(end.family, sender)
 
     def _receive_into(self, buffer: Any, size: int, flags: int) -> tuple[int, Any]:
-        with memoryview(buffer) as whole, whole.cast("B") as view:
-            if view.readonly:
-                raise TypeError("recv_into() argument 'buffer' must be read-write")
+        with _writable(buffer) as view:
             if size > len(view):
                 raise ValueError("buffer too small for requested bytes")
             data, sender = self._receive(size or len(view), flags)
@@ -293,7 +311,7 @@ class SimSocket(socket.socket):
         thread, end = self._user(), self._end
         data = data if type(data) is bytes else bytes_of(data)
         if end.peer is not None and end.peer.on_data is not None:
-            end.sender = thread
+            end.sender, end.is_sender_async = thread, self._timeout_s == 0
             return end.send(data)
         self._table.note_transfer(thread)
         if isinstance(end, DatagramEndpoint):

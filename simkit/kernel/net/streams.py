@@ -65,6 +65,7 @@ class Stream(Descriptor):
     on_data: Callable[[bytes], object] | None = None
     # Who last sent from this end. What a partition held back reaches a fake from a timer.
     sender: SimThread | None = None
+    is_sender_async = False
     is_tcp = False
     is_secure = False  # Of a fake's end: the client has begun TLS.
     is_closed = is_reset = False

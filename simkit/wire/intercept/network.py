@@ -36,7 +36,7 @@ class Client(SimulatedCaller):
     def __init__(self, end: Stream) -> None:
         sim_thread = end.sender or running()
         self.is_sending = not sim_thread.kernel.observing and sim_thread is local.sim_thread
-        is_async = self.is_sending and not end.is_blocking
+        is_async = self.is_sending and end.is_sender_async
         super().__init__(sim_thread, cancel_scope.get() if is_async else None)
         if self.is_sending:
             self.place = sources.called_at()
