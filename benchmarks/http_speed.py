@@ -1,7 +1,6 @@
-"""The CPU time of one HTTP call in a run, for each client. Give it trees to compare side by side."""
+"""The CPU time of one HTTP call in a run, for each client. Give it trees to compare."""
 
 import argparse
-import asyncio
 import json
 import os
 import subprocess

@@ -40,7 +40,7 @@ def is_on_disk(path: object) -> bool:
 
 def find(name: str, package_path: Sequence[str] | None) -> ModuleSpec | None:
     folders = sys.path if package_path is None else package_path
-    key = (name, *folders)
+    key = (name, str(len(sys.meta_path)), *folders)
     if key in _specs:
         return _specs[key]
     on_disk = list(filter(is_on_disk, folders))

@@ -280,6 +280,9 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
     if name in sys.modules:
         return sys.modules[name]
     spec = spec_of(name, search_path)
+    if spec is None and not parent:
+        # httpcore tries for a missing package several times in each request.
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
     if spec is not None and modules_of(thread.process).owns(name, spec):
         return modules_of(thread.process).execute(name, spec)
     kernel = thread.kernel

@@ -40,7 +40,8 @@ def is_in_core(filename: str) -> bool:
 
 def _in_focus(frame: FrameType) -> bool:
     """Whether the frame is in an installed package that the process was told to isolate."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in focus.packages
+    packages = focus.packages
+    return bool(packages) and str(frame.f_globals.get("__name__")).partition(".")[0] in packages
 
 
 def _in_installed_focus(frame: FrameType) -> bool:

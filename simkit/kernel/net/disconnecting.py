@@ -35,7 +35,7 @@ def disconnect(kernel: Kernel, address: str, how: How, seconds: float | None) ->
 
 def _host_and_port(address: str) -> tuple[str, int | None]:
     try:
-        parts = urlsplit(address if "//" in address else f"//{address}")
+        parts = urlsplit(address if "//" in address else "//" + address)
         if parts.hostname and "*" not in parts.hostname and not parts.path.strip("/"):
             return parts.hostname, parts.port
     except (TypeError, ValueError):

@@ -12,6 +12,7 @@ from simkit.kernel.net import names
 from simkit.kernel.net.streams import Stream
 from simkit.wire.connection import Connection
 from simkit.wire.flight import Breakage, InFlightRequest, Receiver
+from simkit.wire.intercept.quick import QuickConnection
 from simkit.wire.messages import Request, origin_of
 
 _REQUEST_LINE = re.compile(rb"[A-Z-]+ (/|\*|https?://)")
@@ -68,7 +69,7 @@ class HttpServer:
                 return
             self._scheme = "https" if self._stream.is_secure else "http"
             origin = origin_of(self._scheme, self._host, self._port)
-            self._connection = Connection(origin, self._dispatch, self._write, self._close)
+            self._connection = QuickConnection(origin, self._dispatch, self._write, self._close)
             self._has_aliases = names.numeric(self._host) is not None
         self._connection.received(data)
 
