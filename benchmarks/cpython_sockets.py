@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import simkit
+from simkit.errors import InputError, KitError
 from simkit.sandbox import child, policy
 
 MODULES = (
@@ -62,7 +63,7 @@ def outcome_of(case: unittest.TestCase) -> tuple[str, str]:
 
     try:
         failure = simkit.explore(scenario, runs=1, faults=[]).failure
-    except (simkit.InputError, simkit.KitError) as error:
+    except (InputError, KitError) as error:
         return "failed", str(error)
     if problems := result.errors + result.failures:
         return "failed", problems[0][1].strip().splitlines()[-1]

@@ -40,6 +40,12 @@ def test_the_http_scenarios_in_the_manual_work():
         assert simkit.explore(names[scenario]).verdict == "pass"
 
 
+def test_the_network_scenario_in_the_manual_works():
+    names = {"__name__": __name__}
+    exec(blocks("docs/network.md", "python")[0], names)
+    assert simkit.explore(names["test_the_port_goes_with_its_process"]).verdict == "pass"
+
+
 def test_the_model_in_the_manual_loads(tmp_path):
     (tmp_path / "m.toml").write_text(blocks("docs/faults-and-models.md", "toml")[0])
     assert load_model(tmp_path / "m.toml").endpoints.gpus[0].available == 16

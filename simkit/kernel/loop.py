@@ -131,6 +131,11 @@ class SimLoop(SocketLoop):
             task: asyncio.Task[Any] = SimTask(coro, self, **options)
         else:
             task = super().create_task(coro, **options)
+            if task in self.tasks:
+                return task
+        return self.keep(task)
+
+    def keep(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
         if len(self.tasks) >= self._prune_at:
             self.tasks = [old for old in self.tasks if not old.done() or _unseen_error(old)]
             self._prune_at = 64 + 2 * len(self.tasks)
@@ -316,6 +321,28 @@ def _unseen_error(task: asyncio.Task[Any]) -> bool:
     return task._log_traceback
 
 
+class _AnyTask(type):
+    """aiohttp makes its tasks with no help from the loop, which must still know of them."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type.__instancecheck__(_TASK if cls is _Task else cls, instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(_TASK if cls is _Task else cls, subclass)
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        if cls is not _Task:
+            return super().__call__(*args, **options)
+        loop = options.pop("loop", None) or asyncio.get_event_loop()
+        if isinstance(loop, SimLoop):
+            return loop.keep(SimTask(*args, loop=loop, **options))  # type: ignore[misc]
+        return _TASK(*args, loop=loop, **options)
+
+
+_TASK = asyncio.Task
+_Task = _AnyTask("Task", (_TASK,), {})
+
+
 def _replace_uvloop(patches: Patches) -> None:
     uvloop = sys.modules["uvloop"]
     real = uvloop.Loop
@@ -347,11 +374,12 @@ def install(patches: Patches) -> None:
     def become_simulated(thread: SimThread, real: Any, loop: Any, *args: Any, **named: Any) -> None:
         if type(loop) is asyncio.SelectorEventLoop:
             loop.__class__ = SimLoop
-            loop.__init__(thread.process)
+            SimLoop.__init__(loop, thread.process)
         else:
             thread.kernel.escape(thread, "thread", f"run a real {type(loop).__name__}")
 
     patches.seam(asyncio.SelectorEventLoop, "__init__", become_simulated)
+    patches.set(asyncio, "Task", _Task)
     patches.when_imported("uvloop", lambda: _replace_uvloop(patches))
     # Python 3.14 deprecates policies, and only the private getter is silent. 3.16 is to drop both.
     getters = vars(asyncio.events)

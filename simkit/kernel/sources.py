@@ -57,7 +57,7 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
 
 def callers(frame: FrameType) -> Iterator[FrameType]:
     """As `outward`, for the calling thread. A library's own task leads to the one that began it."""
-    inner = []
+    inner: list[FrameType] = []
     for each in outward(frame):
         if each.f_code.co_qualname == "SimLoop._run_once" and not any(map(is_users, inner)):
             yield from _creators(asyncio._get_running_loop() and asyncio.current_task())

@@ -32,12 +32,16 @@ class SocketLoop(asyncio.SelectorEventLoop):
     def _transports(self) -> weakref.WeakValueDictionary[int, Any]:
         return weakref.WeakValueDictionary()
 
+    @functools.cached_property
+    def _unix_server_sockets(self) -> dict[Any, int]:
+        return {}
+
     def close(self) -> None:
         asyncio.BaseEventLoop.close(self)
         if "_selector" in vars(self):
             self._selector.close()
 
-    async def getaddrinfo(self, host: Any, port: Any, **options: int) -> Any:  # type: ignore[override]
+    async def getaddrinfo(self, host: Any, port: Any, **options: int) -> Any:
         return socket.getaddrinfo(host, port, **options)
 
     async def getnameinfo(self, sockaddr: Any, flags: int = 0) -> tuple[str, str]:

@@ -131,7 +131,7 @@ class Network:
         """The fake at an address."""
         if service := self._services.get((_host_key(address), port)):
             return service if service.is_open else "refused"
-        return self.outside and self.outside.reach(self.names.host_at(address), port)
+        return self.outside.reach(self.names.host_at(address), port) if self.outside else None
 
     def stray(self, thread: SimThread, address: str, port: int, *, only_asks: bool) -> Reached:
         """What a connection meets where nothing listens."""
@@ -139,7 +139,8 @@ class Network:
         what = f"connect a real socket to {(host, port)!r}"
         if names.is_local(address):
             if not only_asks:
-                self.strays.note(port, thread, what, outside and outside.report_for(host, port))
+                instead = outside.report_for(host, port) if outside else None
+                self.strays.note(port, thread, what, instead)
             return "refused"
         if outside is None:
             self.kernel.escape(thread, "connect", what)

@@ -236,7 +236,7 @@ class SimSocket(socket.socket):
         data = b"".join(buffers)
         return self.send(data, flags) if address is None else self.sendto(data, flags, address)
 
-    def makefile(self, mode: Any = "r", buffering: Any = None, **text: Any) -> Any:  # type: ignore[override]
+    def makefile(self, mode: Any = "r", buffering: Any = None, **text: Any) -> Any:
         if mode not in ("r", "rb", "br") or buffering == 0:
             return super().makefile(mode, buffering, **text)
         reader: Any = Reader(super().makefile("rb", 0), io.DEFAULT_BUFFER_SIZE)

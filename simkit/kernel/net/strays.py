@@ -59,7 +59,8 @@ class Strays:
         if not self._open or kernel.crash is not None:
             return
         # Whoever was to listen may have been stopped first.
-        if kernel.has_met_fault() or any(it.text == "is killed" for it in kernel.history):
+        ends = (it.text for it in kernel.history if it.kind == "process")
+        if kernel.has_met_fault() or any(not it.startswith("exits") for it in ends):
             return
         for stray in self._open.values():
             if kernel.violation is None or self._was_alone(stray.thread):

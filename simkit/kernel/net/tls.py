@@ -108,7 +108,7 @@ class _Session:
 class _OnSocket(_Session):
     socket: weakref.ref[Any]  # A dropped socket must close at once, as a real one does.
 
-    def shutdown(self) -> Any:
+    def shutdown(self, *args: object) -> Any:
         return self.socket()
 
     def _send(self, data: Any) -> int:

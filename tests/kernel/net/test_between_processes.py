@@ -210,6 +210,15 @@ def test_a_selector_loop_made_by_hand_is_simulated():
     passes(scenario, runs=2)
 
 
+def test_a_task_made_by_hand_is_known_to_its_loop():
+    async def scenario(sim):
+        task = asyncio.Task(asyncio.sleep(1))
+        assert task in asyncio.all_tasks() and isinstance(asyncio.current_task(), asyncio.Task)
+        await task
+
+    passes(scenario, runs=2)
+
+
 def test_a_process_learns_its_own_address():
     async def scenario(sim):
         with socket.socket(type=socket.SOCK_DGRAM) as probe:
