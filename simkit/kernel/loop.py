@@ -131,6 +131,11 @@ class SimLoop(SocketLoop):
             task: asyncio.Task[Any] = SimTask(coro, self, **options)
         else:
             task = super().create_task(coro, **options)
+            if task in self.tasks:
+                return task
+        return self.keep(task)
+
+    def keep(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
         if len(self.tasks) >= self._prune_at:
             self.tasks = [old for old in self.tasks if not old.done() or _unseen_error(old)]
             self._prune_at = 64 + 2 * len(self.tasks)
@@ -232,8 +237,16 @@ class SimLoop(SocketLoop):
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
         # Reports made by the garbage collector come at no fixed time; see report_unseen_errors.
-        if error is not None and "handle" in context and not self.process.dead:
-            self.kernel.fail_with(error, f"a callback in {self.process.name}")
+        if error is None or self.process.dead:
+            return
+        if "handle" in context:
+            # asyncio's own servers stumble over a handler that is cancelled as the loop closes.
+            home = getattr(getattr(context["handle"], "_callback", None), "__module__", None)
+            if not (home == "asyncio.streams" and isinstance(error, asyncio.CancelledError)):
+                self.kernel.fail_with(error, f"a callback in {self.process.name}")
+        # A server expects to lose clients, and goes on.
+        elif "transport" in context and not isinstance(error, OSError | EOFError):
+            self.kernel.fail_with(error, f"a connection's handler in {self.process.name}")
 
     def report_unseen_errors(self, *, only_checks: bool = False) -> None:
         """A handler of the user's excuses an error, as does a kill, but never a failed check."""
@@ -305,6 +318,28 @@ def _unseen_error(task: asyncio.Task[Any]) -> bool:
     return task._log_traceback
 
 
+class _AnyTask(type):
+    """aiohttp makes its tasks with no help from the loop, which must still know of them."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type.__instancecheck__(_TASK if cls is _Task else cls, instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(_TASK if cls is _Task else cls, subclass)
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        if cls is not _Task:
+            return super().__call__(*args, **options)
+        loop = options.pop("loop", None) or asyncio.get_event_loop()
+        if isinstance(loop, SimLoop):
+            return loop.keep(SimTask(*args, loop=loop, **options))  # type: ignore[misc]
+        return _TASK(*args, loop=loop, **options)
+
+
+_TASK = asyncio.Task
+_Task = _AnyTask("Task", (_TASK,), {})
+
+
 def _replace_uvloop(patches: Patches) -> None:
     uvloop = sys.modules["uvloop"]
     real = uvloop.Loop
@@ -336,11 +371,12 @@ def install(patches: Patches) -> None:
     def become_simulated(thread: SimThread, real: Any, loop: Any, *args: Any, **named: Any) -> None:
         if type(loop) is asyncio.SelectorEventLoop:
             loop.__class__ = SimLoop
-            loop.__init__(thread.process)
+            SimLoop.__init__(loop, thread.process)
         else:
             thread.kernel.escape(thread, "thread", f"run a real {type(loop).__name__}")
 
     patches.seam(asyncio.SelectorEventLoop, "__init__", become_simulated)
+    patches.set(asyncio, "Task", _Task)
     patches.when_imported("uvloop", lambda: _replace_uvloop(patches))
     # Python 3.14 deprecates policies, and only the private getter is silent. 3.16 is to drop both.
     getters = vars(asyncio.events)

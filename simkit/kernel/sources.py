@@ -40,7 +40,8 @@ def is_in_core(filename: str) -> bool:
 
 def _in_focus(frame: FrameType) -> bool:
     """Whether the frame is in an installed package that the process was told to isolate."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in focus.packages
+    packages = focus.packages
+    return bool(packages) and str(frame.f_globals.get("__name__")).partition(".")[0] in packages
 
 
 def _in_installed_focus(frame: FrameType) -> bool:
@@ -56,7 +57,7 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
 
 def callers(frame: FrameType) -> Iterator[FrameType]:
     """As `outward`, for the calling thread. A library's own task leads to the one that began it."""
-    inner = []
+    inner: list[FrameType] = []
     for each in outward(frame):
         if each.f_code.co_qualname == "SimLoop._run_once" and not any(map(is_users, inner)):
             yield from _creators(asyncio._get_running_loop() and asyncio.current_task())

@@ -26,7 +26,8 @@ def parse(thread: SimThread, family: int, given: Any, call: str) -> Any:
     if family == AF_UNIX:
         path = os.fsencode(given) if isinstance(given, str) else bytes(memoryview(given))
         # The run's disk has a longer name than the folder that it stands for.
-        if len(path.removeprefix(os.fsencode(thread.kernel.root))) >= _MAX_PATH_BYTES:
+        size = len(path.removeprefix(os.fsencode(thread.kernel.root)).removeprefix(b"\0"))
+        if size >= _MAX_PATH_BYTES:
             raise OSError("AF_UNIX path too long")
         return path if path.startswith(b"\0") else os.fsdecode(path)
     name = socket.AddressFamily(family).name
@@ -68,7 +69,7 @@ def _resolve(thread: SimThread, host: str, family: int) -> str:
 def _port(service: object) -> int:
     if not isinstance(service, int | str | bytes | None):
         raise OSError("Int or String expected")
-    text = service.decode() if isinstance(service, bytes) else str(service or 0)
+    text = (service if isinstance(service, bytes) else str(service or 0).encode()).decode()
     if not (text.isdigit() or text in _PORTS):
         raise socket.gaierror(socket.EAI_SERVICE, "Servname not supported for ai_socktype")
     return _PORTS.get(text) or int(text) & 0xFFFF

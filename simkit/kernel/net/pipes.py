@@ -16,7 +16,7 @@ from typing import Any
 from simkit.kernel.context import local, running
 from simkit.kernel.net.descriptors import READABLE, WRITABLE, is_simulated, table_of, wait_for
 from simkit.kernel.net.reader import Reader
-from simkit.kernel.net.streams import PIPE_BYTES, pipe
+from simkit.kernel.net.streams import PIPE_BYTES, bytes_of, pipe
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 
@@ -33,7 +33,7 @@ def read(thread: SimThread, fd: int, size: int) -> bytes:
 
 
 def write(thread: SimThread, fd: int, data: Any) -> int:
-    table, whole, sent = table_of(thread.kernel), bytes(memoryview(data)), 0
+    table, whole, sent = table_of(thread.kernel), bytes_of(data), 0
     end = table.get(fd)
     table.note_transfer(thread)
     if not end.is_blocking:
@@ -43,6 +43,19 @@ def write(thread: SimThread, fd: int, data: Any) -> int:
             sent += end.send(whole[sent : sent + PIPE_BYTES])
         except BlockingIOError:
             wait_for(thread, end, WRITABLE, "room in a pipe", None)
+    return sent
+
+
+def _sendfile(thread: SimThread, fd: int, source: int, offset: int | None, count: int) -> int:
+    size = min(count, PIPE_BYTES)
+    if offset is not None:
+        return write(thread, fd, os.pread(source, size, offset))
+    data = os.read(source, size)
+    sent = 0
+    try:
+        sent = write(thread, fd, data)
+    finally:
+        os.lseek(source, sent - len(data), os.SEEK_CUR)
     return sent
 
 
@@ -151,6 +164,7 @@ def install(patches: Patches) -> None:
             patches.seam(os, name, _pipe)
     calls: list[tuple[object, str, Callable[..., Any]]] = [
         (os, "fstat", status),
+        (os, "sendfile", _sendfile),
         (os, "get_blocking", _get_blocking),
         (os, "set_blocking", _set_blocking),
         (os, "get_inheritable", lambda thread, fd: False),

@@ -28,7 +28,7 @@ from simkit.kernel.net.descriptors import (
 from simkit.kernel.net.endpoints import DatagramEndpoint, Endpoint, new_endpoint
 from simkit.kernel.net.network import network_of
 from simkit.kernel.net.reader import Reader
-from simkit.kernel.net.streams import error
+from simkit.kernel.net.streams import bytes_of, error
 from simkit.kernel.objects import Attached, SimProcess, SimThread
 from simkit.kernel.patching import Patches
 
@@ -49,6 +49,12 @@ def _seconds(timeout: Any) -> float | None:
     if not 0 <= seconds < math.inf:
         raise (OverflowError if seconds > 0 else ValueError)("Timeout value out of range")
     return seconds
+
+
+def _writable(buffer: Any) -> memoryview:
+    if (view := memoryview(buffer).cast("B")).readonly:
+        raise TypeError("the buffer must be read-write")
+    return view
 
 
 class SimSocket(socket.socket):
@@ -72,6 +78,7 @@ class SimSocket(socket.socket):
         if not isinstance(found := self._table.get(fileno), Endpoint):
             raise error(errno.ENOTSOCK)
         self._end, self._fd = found, fileno
+        found.is_blocking &= self._timeout_s is None
 
     def __del__(self) -> None:
         if self._fd >= 0:
@@ -102,7 +109,7 @@ class SimSocket(socket.socket):
 
     def settimeout(self, timeout: float | None, /) -> None:
         self._timeout_s = _seconds(timeout)
-        self._open_end().is_blocking = self._timeout_s != 0
+        self._open_end().is_blocking = self._timeout_s is None
 
     def getblocking(self) -> bool:
         return self._timeout_s != 0
@@ -185,8 +192,21 @@ class SimSocket(socket.socket):
         return self._receive(size, flags)
 
     def recvmsg(self, size: int, ancillary_size: int = 0, flags: int = 0, /) -> Any:
-        data, sender = self._receive(size, flags)
-        return data, [], 0, sender
+        if min(size, ancillary_size) < 0:
+            raise ValueError("negative buffer size in recvmsg()")
+        if self._end.kind == SOCK_STREAM:
+            data, sender = self._receive(size, flags)
+        else:
+            data, sender = self._receive(sys.maxsize, flags)
+        return data[:size], [], socket.MSG_TRUNC if len(data) > size else 0, sender
+
+    def recvmsg_into(
+        self, buffers: Iterable[Any], ancillary_size: int = 0, flags: int = 0, /
+    ) -> Any:
+        views = [_writable(buffer) for buffer in buffers]
+        data, *details = self.recvmsg(sum(map(len, views)), ancillary_size, flags)
+        left = io.BytesIO(data)
+        return sum(map(left.readinto, views)), *details
 
     def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
         return self._receive_into(buffer, nbytes, flags)[0]
@@ -216,7 +236,7 @@ class SimSocket(socket.socket):
         data = b"".join(buffers)
         return self.send(data, flags) if address is None else self.sendto(data, flags, address)
 
-    def makefile(self, mode: Any = "r", buffering: Any = None, **text: Any) -> Any:  # type: ignore[override]
+    def makefile(self, mode: Any = "r", buffering: Any = None, **text: Any) -> Any:
         if mode not in ("r", "rb", "br") or buffering == 0:
             return super().makefile(mode, buffering, **text)
         reader: Any = Reader(super().makefile("rb", 0), io.DEFAULT_BUFFER_SIZE)
@@ -280,9 +300,7 @@ class SimSocket(socket.socket):
         return data, sender and addresses.shown(end.family, sender)
 
     def _receive_into(self, buffer: Any, size: int, flags: int) -> tuple[int, Any]:
-        with memoryview(buffer) as whole, whole.cast("B") as view:
-            if view.readonly:
-                raise TypeError("recv_into() argument 'buffer' must be read-write")
+        with _writable(buffer) as view:
             if size > len(view):
                 raise ValueError("buffer too small for requested bytes")
             data, sender = self._receive(size or len(view), flags)
@@ -291,8 +309,9 @@ class SimSocket(socket.socket):
 
     def _send(self, data: Any, flags: int, *, whole: bool, to: Any = None) -> int:
         thread, end = self._user(), self._end
-        data = data if type(data) is bytes else bytes(memoryview(data))
+        data = data if type(data) is bytes else bytes_of(data)
         if end.peer is not None and end.peer.on_data is not None:
+            end.sender, end.is_sender_async = thread, self._timeout_s == 0
             return end.send(data)
         self._table.note_transfer(thread)
         if isinstance(end, DatagramEndpoint):

@@ -8,6 +8,9 @@ import os
 import stat
 from collections.abc import Callable
 from select import POLLERR, POLLHUP, POLLIN, POLLOUT
+from typing import Any
+
+from simkit.kernel.objects import SimThread
 
 PIPE_BYTES = 2**16
 UNIX_BYTES = 212_992
@@ -18,6 +21,13 @@ TLS_HELLO = b"\x16\x03\x01\x00\x08simkit\r\n"
 
 def error(number: int) -> OSError:
     return OSError(number, os.strerror(number))
+
+
+def bytes_of(data: Any) -> bytes:
+    try:
+        return bytes(memoryview(data))
+    except TypeError:
+        raise TypeError(f"a bytes-like object is required, not {type(data).__name__!r}") from None
 
 
 class Descriptor:
@@ -53,6 +63,9 @@ class Stream(Descriptor):
 
     peer: Stream | None = None
     on_data: Callable[[bytes], object] | None = None
+    # Who last sent from this end. What a partition held back reaches a fake from a timer.
+    sender: SimThread | None = None
+    is_sender_async = False
     is_tcp = False
     is_secure = False  # Of a fake's end: the client has begun TLS.
     is_closed = is_reset = False

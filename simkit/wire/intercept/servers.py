@@ -12,6 +12,7 @@ from simkit.kernel.net import names
 from simkit.kernel.net.streams import Stream
 from simkit.wire.connection import Connection
 from simkit.wire.flight import Breakage, InFlightRequest, Receiver
+from simkit.wire.intercept.quick import QuickConnection
 from simkit.wire.messages import Request, origin_of
 
 _REQUEST_LINE = re.compile(rb"[A-Z-]+ (/|\*|https?://)")
@@ -19,7 +20,7 @@ _TUNNEL = re.compile(rb"CONNECT (\S+):(\d+) HTTP/")
 
 
 class HttpServer:
-    """`send` gets each request, and whether its client waits in an event loop."""
+    """`send` gets each request, and the client's end."""
 
     # Told, once, whether the client spoke HTTP. If not, it is dealt with there.
     on_first_word: Callable[[bool], object] | None = None
@@ -31,7 +32,7 @@ class HttpServer:
         stream: Stream,
         host: str,
         port: int,
-        send: Callable[[Request, Receiver, bool], InFlightRequest],
+        send: Callable[[Request, Receiver, Stream], InFlightRequest],
     ) -> None:
         self._stream = stream
         self._host, self._port = host, port
@@ -68,7 +69,7 @@ class HttpServer:
                 return
             self._scheme = "https" if self._stream.is_secure else "http"
             origin = origin_of(self._scheme, self._host, self._port)
-            self._connection = Connection(origin, self._dispatch, self._write, self._close)
+            self._connection = QuickConnection(origin, self._dispatch, self._write, self._close)
             self._has_aliases = names.numeric(self._host) is not None
         self._connection.received(data)
 
@@ -80,8 +81,8 @@ class HttpServer:
             if name and request.url == own + request.path and _is_name_of(name, self._host):
                 url = origin_of(self._scheme, name, self._port) + request.path
                 request = replace(request, url=url)
-        client = self._stream.peer
-        return self._send(request, receiver, client is not None and not client.is_blocking)
+        assert self._stream.peer is not None
+        return self._send(request, receiver, self._stream.peer)
 
     def _write(self, data: bytes) -> None:
         if self.is_up():
