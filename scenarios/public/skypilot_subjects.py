@@ -29,7 +29,9 @@ class SkyPilot(LauncherSubject):
         self.cloud = importlib.import_module(self.modules[0])  # type: ignore[index]
 
     def up(self) -> None:
-        asked = ProvisionConfig(self.provider, self.auth, {}, self.node, self.machines, {}, True, [])
+        asked = ProvisionConfig(
+            self.provider, self.auth, {}, self.node, self.machines, {}, True, []
+        )
         try:
             config = self.cloud.bootstrap_instances(self.region, "my-job", asked)
             self.cloud.run_instances(self.region, "my-job", "my-job", config)

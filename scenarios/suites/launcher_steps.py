@@ -1,35 +1,20 @@
-"""The default subject of `launch-teardown`, and the steps that the suite is written in.
+"""The steps that `launch-teardown` is written in.
 
 Any list of steps is valid, and so is any step with a field at its default.
 """
 
 import asyncio
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import simkit
-from simkit.subjects import LauncherDriver, LauncherSubject
+from simkit.subjects import LauncherDriver
 
 Action = Literal["up", "down"]
 # In a command's life: at once, or as a request takes effect and before its reply comes.
 Moment = Literal["start", "first change", "first machine", "last machine", "first other"]
-
-
-class DropletLauncher(LauncherSubject):
-    machines = 2
-    environment: ClassVar[Mapping[str, str]] = {"DIGITALOCEAN_TOKEN": "dummy"}
-
-    def up(self) -> None:
-        import droplet_launcher
-
-        droplet_launcher.up("train", self.machines)
-
-    def down(self) -> None:
-        import droplet_launcher
-
-        droplet_launcher.down("train")
 
 
 def has_come(moment: Moment, driver: LauncherDriver) -> Callable[[], bool]:

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from launcher_steps import (
     BadBoot,
     Down,
-    DropletLauncher,
     Interrupt,
     Mishap,
     Overlap,
@@ -16,6 +15,7 @@ from launcher_steps import (
     Up,
     play,
 )
+from port_launcher import PortLauncher
 
 import simkit
 from simkit.faults import ALL
@@ -24,10 +24,10 @@ from simkit.faults import ALL
 def stories(*variants: list[Step]) -> Callable[..., Any]:
     """Each is played once as it is, and seven times with faults."""
     steps = st.sampled_from(variants)
-    return simkit.scenario(runs=8 * len(variants), faults=ALL, subject=DropletLauncher, steps=steps)
+    return simkit.scenario(runs=8 * len(variants), faults=ALL, subject=PortLauncher, steps=steps)
 
 
-@simkit.scenario(runs=80, faults=ALL, subject=DropletLauncher)
+@simkit.scenario(runs=80, faults=ALL, subject=PortLauncher)
 async def test_up(sim: simkit.Sim) -> None:
     driver = await play(sim, [Up()])
     sim.sometimes("`down` succeeds", "down" in driver.judged)

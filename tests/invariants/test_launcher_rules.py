@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import shutil
 import signal
 import sys
 import time
 
 import pytest
+from port_launcher import NAMES, Node, PortLauncher, every_page
 
 import simkit
 from simkit.engine.suites import scenarios
 from simkit.fakes.inventory import Resource
+from simkit.files.shipped import SCENARIOS
 from simkit.invariants.launch import Audit, identity, objections
 from simkit.ports import (
     EndpointConfig,
@@ -20,16 +23,13 @@ from simkit.ports import (
     MachinePort,
     MachineSpec,
     NameTaken,
-    NotFound,
     Pod,
     PodPort,
     PodSpec,
 )
-from simkit.subjects import LauncherSubject
 from tests.manual.reader import sample
 
 PLAYS = scenarios("launch-teardown")
-NAMES = ("job-0", "job-1")
 
 
 def findings(subject, plays=PLAYS, **options):
@@ -43,107 +43,59 @@ def findings(subject, plays=PLAYS, **options):
     return found
 
 
-async def everything(listing, *args):
-    page = await listing(*args)
-    found = list(page.items)
-    while page.next_cursor:
-        found += (page := await listing(*args, cursor=page.next_cursor)).items
-    return found
+class OnEndpoints(PortLauncher):
+    model = "default"
 
+    async def nodes(self):
+        states = {"ready": "up", "booting": "booting"}
+        listed = await every_page(self.sim.port(EndpointPort).list)
+        return [
+            Node(e.config.name, e.id, states[e.status]) for e in listed if e.config.name in NAMES
+        ]
 
-class OnAPort(LauncherSubject):
-    """Correct: it takes turns, and ends when three listings in a row are right."""
-
-    machines = 2
-
-    async def up(self):
-        await self._until(NAMES)
-
-    async def down(self):
-        await self._until(())
-
-    async def _until(self, names):
-        with open("lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            asked, agreed = set(), 0
-            for _ in range(16):
-                listed, kept = await self._list(), {}
-                for name, key, state in listed:
-                    if name in names and name not in kept and state != "bad":
-                        kept[name] = state
-                    else:
-                        with contextlib.suppress(NotFound):
-                            await self._remove(key)
-                for name in sorted({*names} - {*kept} - asked):
-                    asked.add(name)
-                    await self._create(name)
-                is_right = len(listed) == len(names) == [*kept.values()].count("up")
-                if (agreed := (agreed + 1) * is_right) == 3:
-                    return
-                await asyncio.sleep(25)
-            raise TimeoutError
-
-
-class OnMachines(OnAPort):
-    async def _list(self):
-        states = {"active": "up", "booting": "soon"}
-        listed = await everything(self.sim.port(MachinePort).list)
-        return [(m.name, m.id, states.get(m.status, "bad")) for m in listed if m.name in NAMES]
-
-    async def _create(self, name):
-        await self.sim.port(MachinePort).create(MachineSpec(name, "gpu-h100x1-80gb", "image"))
-
-    async def _remove(self, key):
-        await self.sim.port(MachinePort).destroy(key)
-
-
-class OnEndpoints(OnAPort):
-    async def _list(self):
-        states = {"ready": "up", "booting": "soon"}
-        listed = await everything(self.sim.port(EndpointPort).list)
-        return [(e.config.name, e.id, states[e.status]) for e in listed if e.config.name in NAMES]
-
-    async def _create(self, name):
+    async def create(self, name):
         await self.sim.port(EndpointPort).create(EndpointConfig(name, "image", workers_min=1))
 
-    async def _remove(self, key):
+    async def remove(self, key):
         await self.sim.port(EndpointPort).delete(key)
 
 
-class OnPods(OnAPort):
-    async def _list(self):
-        states = {"Running": "up", "Pending": "soon"}
-        listed = await everything(self.sim.port(PodPort).list, "default")
+class OnPods(PortLauncher):
+    async def nodes(self):
+        states = {"Running": "up", "Pending": "booting"}
+        listed = await every_page(self.sim.port(PodPort).list, "default")
         return [
-            (pod.name, pod.name, "bad" if pod.terminating else states.get(pod.phase, "bad"))
+            Node(
+                pod.name, pod.name, "broken" if pod.terminating else states.get(pod.phase, "broken")
+            )
             for pod in listed
             if pod.name in NAMES
         ]
 
-    async def _create(self, name):
+    async def create(self, name):
         spec = PodSpec("image", limits={"nvidia.com/gpu": "1"})
         with contextlib.suppress(NameTaken):
             await self.sim.port(PodPort).create(Pod("default", name, spec))
 
-    async def _remove(self, key):
+    async def remove(self, key):
         await self.sim.port(PodPort).delete("default", key)
 
 
-@pytest.mark.parametrize("subject", [OnMachines, OnEndpoints, OnPods])
+@pytest.mark.parametrize("subject", [OnEndpoints, OnPods])
 def test_a_correct_launcher_passes_on_any_port(subject):
     assert findings(subject, runs=16) == []
 
 
-@pytest.mark.parametrize("sound", [OnMachines, OnEndpoints, OnPods])
+@pytest.mark.parametrize("sound", [PortLauncher, OnEndpoints, OnPods])
 def test_what_is_left_and_whose_it_is_are_judged_on_any_port(sound):
     class Forgetful(sound):
         async def down(self):
-            await self._until(NAMES[:1])
+            await self.converge(NAMES[:1])
 
     class Greedy(sound):
         async def down(self):
             theirs = self.sim.inventory()[0]
-            await self._remove(theirs.name if theirs.kind == "pod" else theirs.id)
+            await self.remove(theirs.name if theirs.kind == "pod" else theirs.id)
 
     (left,), (taken,) = (findings(it, ["test_up"], runs=1) for it in (Forgetful, Greedy))
     assert left.id == "down-means-gone:no-faults:1p" and "job-0" in left.message
@@ -151,11 +103,11 @@ def test_what_is_left_and_whose_it_is_are_judged_on_any_port(sound):
     assert taken.id == "foreign-untouched:no-faults:1p" and "colleague-notebook" in taken.message
 
 
-class Blunt(OnMachines):
+class Blunt(PortLauncher):
     """It says so when there is nothing to do, or another command is at work."""
 
     async def up(self):
-        if await self._list():
+        if await self.nodes():
             sys.exit("the cluster exists")
         await self._alone(super().up)
 
@@ -175,7 +127,7 @@ def test_a_refusal_is_no_finding():
 
 
 def test_a_launcher_that_gives_up_after_an_hour_does_not_wait_for_ever():
-    class Patient(OnMachines):
+    class Patient(PortLauncher):
         async def up(self):
             try:
                 await super().up()
@@ -193,7 +145,7 @@ def test_a_launcher_that_gives_up_after_an_hour_does_not_wait_for_ever():
 
 
 def test_a_clean_exit_after_a_signal_promises_nothing():
-    class Polite(OnMachines):
+    class Polite(PortLauncher):
         def up(self):
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: sys.exit(0))
@@ -203,9 +155,9 @@ def test_a_clean_exit_after_a_signal_promises_nothing():
 
 
 def test_a_wait_with_nothing_billed_is_no_finding():
-    class Idle(OnMachines):
+    class Idle(PortLauncher):
         async def down(self):
-            if not await self._list():
+            if not await self.nodes():
                 await asyncio.Event().wait()
             await super().down()
 
@@ -216,28 +168,28 @@ def test_removals_that_are_under_way_get_their_time():
     class Hasty(OnPods):
         async def down(self):
             for name in NAMES:
-                await self._remove(name)
+                await self.remove(name)
 
     assert findings(Hasty, ["test_up"], runs=1, faults=()) == []
 
 
 def test_overlaps_and_neighbours_can_be_ruled_out():
-    class Alone(OnMachines):
+    class Alone(PortLauncher):
         concurrent_processes = neighbours = False
 
         def start(self):
             assert not any(it.name not in NAMES for it in self.sim.inventory())
             os.mkdir("busy")
 
-        async def _until(self, names):
-            await super()._until(names)
+        async def converge(self, names):
+            await super().converge(names)
             os.rmdir("busy")
 
     assert findings(Alone, ["test_two_at_once", "test_down_during_up"], faults=()) == []
 
 
 def test_each_call_is_a_new_process_with_a_main_thread():
-    class Program(OnMachines):
+    class Program(PortLauncher):
         environment = {"CLUSTER": "job"}  # noqa: RUF012
 
         def set_up(self):
@@ -257,7 +209,9 @@ def test_each_call_is_a_new_process_with_a_main_thread():
 
 
 def test_the_vendors_own_model_applies():
-    class OnLambda(OnMachines):
+    class OnLambda(PortLauncher):
+        model = None
+
         def up(self):
             import httpx
 
@@ -286,7 +240,7 @@ def test_the_vendors_own_model_applies():
         ({"model": {"machines": {"quota": 1}}}, "The model has too little room"),
         (
             {
-                "_create": lambda self, name: self.sim.port(MachinePort).create(
+                "create": lambda self, name: self.sim.port(MachinePort).create(
                     MachineSpec(name, "x", "i")
                 )
             },
@@ -296,11 +250,11 @@ def test_the_vendors_own_model_applies():
 )
 def test_a_mistake_in_the_subject_is_no_finding(members, said):
     with pytest.raises(simkit.InputError, match=said):
-        findings(type("Wrong", (OnMachines,), members | {"__qualname__": "<locals>.Wrong"}))
+        findings(type("Wrong", (PortLauncher,), members | {"__qualname__": "<locals>.Wrong"}))
 
 
 def test_a_down_that_never_succeeds_is_no_pass():
-    class Noisy(OnMachines):
+    class Noisy(PortLauncher):
         async def down(self):
             await super().down()
             raise RuntimeError
@@ -327,5 +281,6 @@ def test_the_rules_need_only_snapshots():
 
 
 def test_the_subject_in_the_manual_passes(tmp_path):
+    shutil.copy(SCENARIOS / "examples/droplet_launcher.py", tmp_path)
     (tmp_path / "subject.py").write_text(sample("docs/suites/launch-teardown.md", "class Launcher"))
     assert findings(f"{tmp_path}/subject.py:Launcher", ["test_up"], runs=4) == []

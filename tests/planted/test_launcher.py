@@ -2,6 +2,8 @@
 
 import pytest
 
+import simkit
+from simkit.engine.suites import scenarios
 from simkit.files.shipped import SCENARIOS
 from simkit.subjects import LauncherSubject
 from tests.stock import caught
@@ -177,15 +179,13 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("bug", BUGS)
-def test_planted_bug_is_caught(bug, tmp_path, monkeypatch):
-    play, expected, changes = BUGS[bug]
-    source = (SCENARIOS / "suites/droplet_launcher.py").read_text()
+def planted(changes, folder, monkeypatch):
+    source = (SCENARIOS / "examples/droplet_launcher.py").read_text()
     for old, new in changes.items():
         assert source.count(old) == 1, old
         source = source.replace(old, new)
-    (tmp_path / "planted_launcher.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
+    (folder / "planted_launcher.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
 
     class Planted(LauncherSubject):
         machines = 2
@@ -196,7 +196,21 @@ def test_planted_bug_is_caught(bug, tmp_path, monkeypatch):
         def down(self):
             __import__("planted_launcher").down("train")
 
-    finding = caught(Planted, "launch-teardown", expected, first=f"test_{play}")
+    return Planted
+
+
+@pytest.mark.parametrize("play", scenarios("launch-teardown"))
+def test_with_no_bug_it_passes(play, tmp_path, monkeypatch):
+    subject = planted({}, tmp_path, monkeypatch)
+    outcome = simkit.explore(scenarios("launch-teardown")[play], subject=subject)
+    assert outcome, (outcome.failure, outcome.notes)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_planted_bug_is_caught(bug, tmp_path, monkeypatch):
+    play, expected, changes = BUGS[bug]
+    subject = planted(changes, tmp_path, monkeypatch)
+    finding = caught(subject, "launch-teardown", expected, first=f"test_{play}")
     assert any("planted_launcher.py:" in line.where for line in finding.events)
     if finding.invariant in ("down-means-gone", "no-billing-leak", "bounded-wait"):
         assert finding.usd_per_hour > 0

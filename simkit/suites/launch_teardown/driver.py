@@ -8,6 +8,7 @@ from simkit.engine.sim import Sim
 from simkit.errors import InputError
 from simkit.faults.places import operations
 from simkit.invariants.launch import RULES, Audit, objections
+from simkit.kernel.process import handles_of
 from simkit.kernel.sources import raised_at
 from simkit.ports import NoCapacity, QuotaExceeded
 from simkit.suites.launch_teardown.cluster import Cluster
@@ -162,15 +163,21 @@ class LauncherDriver:
         """The first audit with no objection, or else one at the end of the time to settle."""
         sim = self._sim
         settle_s = max(self.subject.settle_s, 2 * sim.model.machines.boot_s)
-        # A server of the launcher's may still be at work, and faults may hold it up.
-        for _ in range(2 if sim._injector.has_struck and not sim._injector.calm else 1):
+        for is_last_round in (not self._may_be_held_up(), True):
             for _ in range(_LOOKS_WHILE_SETTLING):
                 for promise in promises:
                     if not any(objections(audit := self.cluster.audit(promise, "succeeds"))):
                         return audit
                 await asyncio.sleep(settle_s / _LOOKS_WHILE_SETTLING)
+            if is_last_round:
+                break
             sim.calm()
         return self.cluster.audit(promises[0], "succeeds")
+
+    def _may_be_held_up(self) -> bool:
+        """Whether faults may be keeping a server of the launcher's from its work."""
+        injector, processes = self._sim._injector, handles_of(self._sim._kernel)
+        return injector.has_struck and not injector.calm and any(it.alive for it in processes)
 
     async def _last_try(self, action: Action) -> None:
         """Long after, when a lease or a cool-down of the launcher's would have run out."""
