@@ -25,6 +25,9 @@ def test_a_lookup_that_takes_an_error_for_gone_and_has_no_lock(project):
         "one-live-per-name:refused@machines.list:2p",
     }
     found = project.findings["one-live-per-name:error@machines.list:2p"]
+    alike = [id for id, other in project.findings.items() if other["cause"] == found["cause"]]
+    assert {id.split(":")[1] for id in alike} == {"error@machines.list", "refused@machines.list"}
+    assert found["cause"].startswith("the program mishandles a failed machines.list")
     assert found["usd_per_hour"] == 3.39
     assert [event["actor"] for event in found["events"] if event["is_fault"]] == ["run 2"]
     assert [path.name for path in project.folder.iterdir()] == ["deploy.py"]

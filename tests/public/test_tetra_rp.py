@@ -57,16 +57,44 @@ CONFIRMED_CAUSES = {
 }
 
 
+# Read from the source of 0.24.0, with the function that is at fault. The first match counts.
+# A fault in an id may only set the scene: a kill that forces a new load, or an error that delays.
+ROOT_CAUSES_IN_NEW = {
+    r"no-false-drift:": ("the stored copy is hashed", ""),
+    r"drift-converges:.*server-change": ("the server's config is never read", ""),
+    r"lock-exclusive:.*:2p": ("the lock is for one process", ""),
+    r"lock-exclusive:": ("undeploy takes no lock", ""),
+    r"gone-means-gone:no-faults:1p": ("undeploy uses the wrong key", ""),
+    r"gone-means-gone:.*@endpoints.(delete|list)": ("a failed check means gone", "endpoint_exists"),
+    r".*disk-error@disk.(open|read)": ("a failed load means empty", "_load_resources"),
+    r".*(error|outage|stale-read)@endpoints.(get|update)": (
+        "a failed get means gone",
+        "is_deployed",
+    ),
+    r".*disk-(error|full)@": ("a failed save is not made again", "_save_resources"),
+    r".*(kill@disk|power-failure)": ("state is overwritten in place", "_save_resources"),
+    r".*:2p": ("state is read once and never merged", ""),
+    r".*@endpoints.create": ("nothing is written before a create", ""),
+}
+
+
 def simkit(*arguments, cwd):
-    command = [sys.executable, "-m", "simkit", *arguments, "--json"]
+    """The terminal's lines, and each scenario's findings."""
+    command = [sys.executable, "-m", "simkit", *arguments, "--out", "out"]
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert result.returncode == 1, result.stderr
-    return {s["name"]: s["failures"] for s in json.loads(result.stdout)["scenarios"]}
+    report = json.loads((cwd / "out" / "report.json").read_text())
+    return result.stdout.splitlines(), {s["name"]: s["failures"] for s in report["scenarios"]}
 
 
 @pytest.fixture(scope="module")
-def by_scenario(tmp_path_factory):
+def checked(tmp_path_factory):
     return simkit("check", "--subject", SUBJECT, cwd=tmp_path_factory.mktemp("check"))
+
+
+@pytest.fixture(scope="module")
+def by_scenario(checked):
+    return checked[1]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +108,7 @@ def test_each_known_defect_has_its_own_short_finding_that_replays(findings, defe
     finding = next(f for f in findings if re.fullmatch(EXPECTED_IN_NEW[defect], f["id"]))
     assert len(finding["events"]) <= 15 and finding["events_omitted"] == 0
     assert any(event["where"].startswith("tetra_rp/") for event in finding["events"])
-    assert list(simkit("replay", finding["token"], cwd=tmp_path).values()) == [[finding]]
+    assert list(simkit("replay", finding["token"], cwd=tmp_path)[1].values()) == [[finding]]
 
 
 def test_concurrent_callers_make_duplicates_in_the_old_version_only(by_scenario, findings):
@@ -92,6 +120,22 @@ def test_concurrent_callers_make_duplicates_in_the_old_version_only(by_scenario,
 def test_every_finding_has_a_confirmed_cause(findings):
     pattern = "|".join(CONFIRMED_CAUSES.values())
     assert findings and [f["id"] for f in findings if not re.match(pattern, f["id"])] == []
+
+
+@only_new
+def test_each_cause_is_told_about_once_and_no_two_are_merged(checked, findings):
+    roots = {}
+    for finding in findings:
+        pattern = next(it for it in ROOT_CAUSES_IN_NEW if re.match(it, finding["id"]))
+        root, function = ROOT_CAUSES_IN_NEW[pattern]
+        assert function in finding["cause"], finding["id"]
+        roots.setdefault(finding["cause"], set()).add(root)
+    assert {cause: merged for cause, merged in roots.items() if len(merged) > 1} == {}
+    assert 9 <= len(roots) <= 14
+    lines, _ = checked
+    overview = lines[lines.index("") + 1 :][: len(roots)]
+    assert len(lines) <= 150
+    assert all(any(cause.partition(" #")[0] in line for line in overview) for cause in roots)
 
 
 API = EndpointConfig("api", "image:1", ("ADA_24",), idle_timeout_s=30, env={"A": "1"})
