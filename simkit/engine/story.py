@@ -15,7 +15,7 @@ _DISK_CHANGES = ("create", "truncate", "write", "rename", "remove", "commit")
 _OBSERVED = ("status", "close", "callback", "logged")
 # A thing that happens this often is a timer or a retry. Any fewer may be the bug itself.
 _ROUTINE_TIMES = 4
-_NEVER_FOLDED = ("disk", "fault", "process")
+_NEVER_FOLDED = ("disk", "process")
 _WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
 _DATABASE = re.compile(r"\.(db|sqlite)\d?$")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.

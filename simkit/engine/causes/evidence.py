@@ -36,6 +36,12 @@ class Evidence:
         return [it for it in found if it.reason != "filter" or named.intersection(it.ids)]
 
     @property
+    def scripted_faults(self) -> list[Event]:
+        """Those that the scenario injected. Unlike the search's, they may have played no part."""
+        planned = {(it.fault, it.operation) for it in self.run.case.faults}
+        return [it for it in self.faults if (it.data.fault, it.data.operation) not in planned]
+
+    @property
     def broke_at_a_call(self) -> bool:
         history = self.run.history
         return bool(history) and history[-1].kind in (*CALLS, "effect", "reply")

@@ -19,6 +19,7 @@ from simkit.faults.kinds import Fault, Injection
 from simkit.faults.link import Link
 from simkit.kernel.history import KERNEL_RULES
 
+_Change = Callable[[Sim], None]
 _MAX_SINGLE_ERRORS = 6
 # Such a rule says where the bug is by itself, and may cost real seconds to break again.
 _NOT_STUDIED = KERNEL_RULES.keys() - {"assertion", "eventually"}
@@ -42,40 +43,64 @@ def study(executor: SimulatedExecutor, run: RunResult) -> Study:
     evidence = Evidence(run, executor.job)
     if evidence.violation.invariant in _NOT_STUDIED:
         return Study(evidence, evidence)
-    lab = _Experiments(executor, evidence)
-    plainest = lab.without_faults() or lab.with_one_error() or evidence
-    return Study(evidence, plainest, plainest is evidence and lab.needs_lag(), lab.repair())
+    whole = _Experiments(executor, evidence)
+    plain = whole.without_scripted_faults() or whole
+    plainest = plain.with_one_error() or plain.evidence
+    needs_lag = plainest is plain.evidence and plain.needs_lag()
+    return Study(evidence, plainest, needs_lag, whole.repair())
+
+
+def _as_it_is(sim: Sim) -> None:
+    pass
+
+
+def _inject_nothing(sim: Sim) -> None:
+    sim._services.inject = lambda *arguments, **options: None  # type: ignore[method-assign]
+
+
+def _inject_no_call_fault(sim: Sim) -> None:
+    sim._injector.arm = lambda *arguments, **options: None  # type: ignore[method-assign]
 
 
 class _Experiments:
-    def __init__(self, executor: SimulatedExecutor, evidence: Evidence) -> None:
+    """`setting` is what was changed in the run that `evidence` is of."""
+
+    def __init__(
+        self, executor: SimulatedExecutor, evidence: Evidence, setting: _Change = _as_it_is
+    ) -> None:
+        self.evidence = evidence
         self._executor = executor
-        self._evidence = evidence
         self._run = evidence.run
+        self._setting = setting
 
     def _try(
-        self, case: Case, adjust: Callable[[Sim], object] = lambda sim: None, traced: bool = False
+        self, case: Case, change: _Change = _as_it_is, traced: bool = False
     ) -> RunResult | None:
         """None if it led the program where the fakes cannot follow."""
+
+        def adjust(sim: Sim) -> None:
+            self._setting(sim)
+            change(sim)
+
         try:
             return self._executor.run(case, traced=traced, adjust=adjust)
         except (InputError, KitError):
             return None
 
-    def without_faults(self) -> Evidence | None:
+    def without_scripted_faults(self) -> "_Experiments | None":
         """The shrinker cannot take away those that the scenario injects itself."""
-        run = self._run
-        if run.case.faults or not any(it.fault.has_place for it in run.fired_faults):
-            return None
-        calm = self._try(run.case, lambda sim: setattr(sim._injector, "calm", True), traced=True)
-        if calm is None or not is_same_bug(calm, run) or calm.processes != run.processes:
-            return None
-        return Evidence(calm, self._executor.job)
+        run, scripted = self._run, self.evidence.scripted_faults
+        at_a_call = {bool(it.data.operation) for it in scripted}
+        for change in (_inject_nothing, _inject_no_call_fault)[: len(at_a_call)]:
+            plain = self._try(run.case, change, traced=True)
+            if plain is not None and is_same_bug(plain, run) and plain.processes == run.processes:
+                return _Experiments(self._executor, Evidence(plain, self._executor.job), change)
+        return None
 
     def with_one_error(self) -> Evidence | None:
         """An outage fails many calls. If one of them is enough, that is the one to blame."""
-        run, faults = self._run, self._evidence.faults
-        failed = _failed_calls(self._evidence)
+        run, faults = self._run, self.evidence.faults
+        failed = _failed_calls(self.evidence)
         if len(faults) != 1 or not (run.case.faults and is_window(faults[0])) or len(failed) < 2:
             return None
         service = faults[0].data.operation.partition(".")[0]
@@ -92,10 +117,10 @@ class _Experiments:
         return found.popitem()[1] if len(found) == 1 else None
 
     def needs_lag(self) -> bool:
-        if not any(it.reason == "lag" for it in self._evidence.omissions):
+        if not any(it.reason == "lag" for it in self.evidence.omissions):
             return False
 
-        def adjust(sim: Sim) -> None:
+        def end_lag(sim: Sim) -> None:
             services, new_link = sim._services, sim._services._new_link
 
             # A vendor may bring its own model, so this waits until each fake is made.
@@ -105,11 +130,11 @@ class _Experiments:
 
             services._new_link = prompt_link  # type: ignore[method-assign]
 
-        prompt = self._try(self._run.case, adjust)
+        prompt = self._try(self._run.case, end_lag)
         return prompt is not None and prompt.violation is None
 
     def repair(self) -> Repair | None:
-        if not (self._evidence.violation.usd_per_hour and self._evidence.broke_at_a_call):
+        if not (self.evidence.violation.usd_per_hour and self.evidence.broke_at_a_call):
             return None
         watch = RepairWatch()
         return watch.repair if self._try(self._run.case, watch.attach) else None

@@ -23,7 +23,9 @@ from simkit.kernel.history import Event
 from simkit.kernel.tracer import Throw
 from simkit.ports import NotFound
 
+_FEW = 3
 _LATENCY_S = 1.0
+_LONGEST_TIMEOUT_S = 300.0
 _READING = ("GET ", "HEAD ")
 
 
@@ -40,6 +42,7 @@ class Trouble:
     # Where the program took the failure in hand. None if it gave up, or only tried again.
     reaction: Frame | None = None
     is_caught: bool = False  # `reaction` is an except clause, and not what was done next.
+    is_still_waiting: bool = False  # The call neither returned nor raised.
 
     @property
     def changed_nothing(self) -> bool:
@@ -61,6 +64,10 @@ def is_window(fault: Event) -> bool:
     return bool(fault.data.fault.has_place and fault.actor == service)
 
 
+def _is_silent(fault: Event) -> bool:
+    return fault.data.fault == "no-answer" or "is left waiting" in fault.text
+
+
 class Handling:
     def __init__(self, run: RunResult, stacks: Stacks) -> None:
         self._history = run.history
@@ -70,7 +77,19 @@ class Handling:
         self._numbers = {event: number for number, event in enumerate(run.history)}
         self._effects = {it.data: it for it in run.history if it.kind == "effect"}
         faults = (event for event in run.history if event.kind == "fault")
-        self.troubles = [self._followed(it) for fault in faults for it in self._made_by(fault)]
+        self._is_guarding: dict[tuple[str, str], bool] = {}
+        troubles = [trouble for fault in faults for trouble in self._made_by(fault)]
+        self.calls_in_trouble = {trouble.call for trouble in troubles}
+        self.troubles = [self._followed(trouble) for trouble in self._thinned(troubles)]
+
+    def _thinned(self, troubles: Sequence[Trouble]) -> list[Trouble]:
+        """Of the many that a long outage makes at one line, the first and last few will do."""
+        alike: dict[object, list[Trouble]] = {}
+        for it in troubles:
+            place = (it.fault, it.operation, *getattr(it.event.where, "stack", ()))
+            alike.setdefault(place, []).append(it)
+        kept = {id(it) for group in alike.values() for it in (*group[:_FEW], *group[-_FEW:])}
+        return [it for it in troubles if id(it) in kept]
 
     def before(self, event: Event) -> Iterator[Event]:
         """What its actor did earlier, latest first."""
@@ -177,6 +196,9 @@ class Handling:
         following = self._next_action(trouble.event)
         throws = self._throws(trouble.event, following)
         trouble = replace(trouble, error=throws[0].error if throws else None)
+        has_waited = self._history[-1].time_s - trouble.event.time_s > _LONGEST_TIMEOUT_S
+        if has_waited and following is None and not throws and _is_silent(trouble.fault):
+            return replace(trouble, is_still_waiting=True)
         if following is not None and self._repeats(trouble, following):
             return trouble
         if throws:
@@ -230,8 +252,10 @@ class Handling:
     def _guards_all(self, event: Event, frame: Frame) -> bool:
         root = whole_stack(event)[-1].statement.function
         calls = (it for it in self._history if it.kind in CALLS and it.actor == event.actor)
-        return all(
-            any(it.name == frame.name for it in stack)
-            for stack in map(whole_stack, calls)
-            if stack and stack[-1].statement.function == root
-        )
+        if (key := (event.actor, frame.name)) not in self._is_guarding:
+            self._is_guarding[key] = all(
+                any(it.name == frame.name for it in stack)
+                for stack in map(whole_stack, calls)
+                if stack and stack[-1].statement.function == root
+            )
+        return self._is_guarding[key]

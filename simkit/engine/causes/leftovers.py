@@ -41,7 +41,7 @@ def leftovers(evidence: Evidence) -> Leftovers:
 def _last_named_in_trouble(evidence: Evidence) -> list[str]:
     """Those that no call names after one that met a fault, or a listing that left them out."""
     history = evidence.run.history
-    troubled = {it.call for it in evidence.handling.troubles}
+    troubled = evidence.handling.calls_in_trouble
     is_in_trouble: dict[str, bool] = {}
     omitted = {it.listing: it.ids for it in evidence.omissions if it.reason == "fault"}
     for event in history:

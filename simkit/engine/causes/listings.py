@@ -10,6 +10,7 @@ from simkit.kernel.history import Event
 from simkit.ports import Page
 
 _REMOVING = ("destroy", "delete", "cancel")
+_HIDING = {"empty-list": "it is wrongly empty", "shifted-page": "a row slips between two pages"}
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,10 @@ def _explained(
     for fault in reversed(faults):
         kind = fault.data.fault
         is_during = began_s <= fault.time_s <= last.time_s
-        if is_during and fault.data.operation == operation and kind.when == "result":
-            if kind is not Fault.REORDERED_LIST:
-                yield Omission(last, ids, "fault", f"the fault {kind}")
-                return
-        elif kind is Fault.STALE_READ and fault.actor == _port(last):
+        if is_during and fault.data.operation == operation and kind in _HIDING:
+            yield Omission(last, ids, "fault", _HIDING[kind])
+            return
+        if kind is Fault.STALE_READ and fault.actor == _port(last):
             lasts_s = model.bounds.stale_read_s
             if began_s <= fault.time_s + lasts_s and max(missing.values()) > began_s - lasts_s:
                 yield Omission(last, ids, "fault", "the replica lags")

@@ -39,14 +39,14 @@ def cause_of(study: Study) -> Cause:
     # Only a traced run shows its code. A real process has none to show, so its routes must do.
     if evidence.run.tracer is None and evidence.run.site.fingerprint:
         return _by_rule(evidence)
-    return (
-        _needless_call(evidence)
-        or _mishandled(evidence, [it for it in evidence.handling.troubles if it.is_caught])
-        or _trusted_listing(evidence, study.needs_lag)
-        or _race(evidence)
-        or _by_faults(evidence)
-        or _by_rule(evidence)
-    )
+    if needless := _needless_call(evidence):
+        return needless
+    # Of several faults that were all needed, these show which one was mishandled.
+    if len(evidence.faults) < 2 or not any(it.data.operation for it in evidence.scripted_faults):
+        caught = [it for it in evidence.handling.troubles if it.is_caught]
+        if telling := _mishandled(evidence, caught) or _trusted_listing(evidence, study.needs_lag):
+            return telling
+    return _race(evidence) or _by_faults(evidence) or _by_rule(evidence)
 
 
 def _named(evidence: Evidence, event: Event, deed: str, remedy: str = "") -> Cause:
@@ -97,6 +97,8 @@ def _of_trouble(evidence: Evidence, trouble: Trouble) -> Cause:
     if trouble.is_on_disk:
         return _of_disk_error(evidence, trouble)
     operation, reaction = trouble.operation, trouble.reaction
+    if trouble.is_still_waiting:
+        return _named(evidence, trouble.event, f"waits for ever for {operation}", remedies.TIMEOUT)
     if trouble.outcome == "unknown":
         deed = f"mishandles {operation} when its outcome is unknown"
     else:
@@ -174,6 +176,10 @@ def _of_fault(evidence: Evidence, fault: Event) -> Cause | None:
         key = (kind.value, _PARTICULARS.sub("", fault.text), evidence.violation.harm)
         remedy = remedies.BY_FAULT.get(kind, "")
         return Cause(f"the program mishandles {kind}", (*key, *_programs(evidence)), (), remedy)
+    if kind.when == "result":
+        deed = f"mishandles {fault.data}"
+        cause = _named(evidence, fault, deed, remedies.BY_FAULT.get(kind, ""))
+        return replace(cause, key=(*cause.key, evidence.violation.harm))
     return None
 
 
@@ -198,10 +204,15 @@ def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
     stack = evidence.stacks.of(call) if call else ()
     code = stack[depth_of_decision(stack) or 0 :]
     has_faults = (trigger or run.trigger) != "no-faults"
+    is_race = is_shared and not has_faults
+    if is_race and stack and rule == "lock-exclusive":
+        # A lock is taken for the whole of a request, so any of its writes shows the same gap.
+        title = f"{_who(stack[-1:])} breaks {rule}, between processes"
+        return Cause(title, (*run.site.owners, stack[-1].name), stack[-1:], remedies.RACE)
     title = f"{_who(code)} breaks {rule}" if code else f"{rule} is broken"
     title += f" after {run.trigger}" if has_faults else " with no fault"
     key = (*run.site.owners, run.site.breach, *(frame.name for frame in stack))
     if has_faults or not stack or rule in KERNEL_RULES:
         key += (run.site.fingerprint,)
-    remedy = remedies.RACE if is_shared and not has_faults else remedies.BY_RULE.get(rule, "")
+    remedy = remedies.RACE if is_race else remedies.BY_RULE.get(rule, "")
     return Cause(title + (", between processes" if is_shared else ""), key, code, remedy)

@@ -14,7 +14,10 @@ FAILED_SAVE = "Store the intent before the call, and keep trying a save that fai
 TORN_FILE = "Write a temporary file, fsync it, and rename it over the old one."
 LISTING = "Keep your own record of what you made, and get a missing one by id before replacing it."
 RACE = "Hold a lock that other processes see, such as a file lock, and read the state under it."
+TIMEOUT = "Give every request a timeout, and treat one that runs out as an unknown outcome."
 BY_FAULT = {
+    "repeated-row": "Key what a listing returns by its id, since pages can overlap.",
+    "reordered-list": "Sort a listing yourself before you rely on its order.",
     "boot-failure": "Count a machine in any state, and destroy one that is not working in time.",
     "preemption": "Compare your records with the vendor's, and destroy or restart what stopped.",
     "server-delete": "Compare your records with the vendor's, and drop one that it says is gone.",
