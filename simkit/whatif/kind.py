@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -63,6 +63,8 @@ class Sample:
     warmup_s: float = 0.0
     unstable: str | None = None  # Why the queue would grow without end.
     warnings: Sequence[str] = ()
+    # By "team", "gpu_type", "priority" or "pool", then by its name, some of the kind's metrics.
+    groups: Mapping[str, Mapping[str, Mapping[str, float]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,6 @@ class WhatIfKind:
     curve: tuple[str, str]  # What the distribution is of: the time, and who takes it.
     faults: tuple[str, str]  # What a timeline's shading and marks are.
     sizing: str | None = None  # A key that counts from 1, and of which less is cheaper.
+    capacity: str | None = None  # The metric that says how much was paid for.
+    # What a case takes for granted, in sentences. It takes the kind's own spec.
+    assumptions: Callable[[Any], list[str]] = lambda _: []

@@ -19,6 +19,8 @@ class WhatIfCase:
     goal: GoalStatus | None
     unstable: bool
     warmup_s: float
+    # By "team", "gpu_type", "priority" or "pool", then by its name, some of the metrics.
+    groups: dict[str, dict[str, dict[str, Estimate]]]
     # For the reports, and no part of the public API.
     curve_s: Floats = field(repr=False, compare=False)
     timeline: Timeline | None = field(repr=False, compare=False)

@@ -46,6 +46,7 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
             statuses[at],
             _why_unstable(group) is not None,
             group[0].warmup_s,
+            _group_estimates(plan, group),
             np.mean([sample.curve_s for sample in group], axis=0),
             group[0].timeline,
         )
@@ -78,13 +79,28 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
 
 
 def _estimates(plan: WhatIfPlan, group: Sequence[Sample]) -> dict[str, Estimate]:
+    return _estimated(plan, [sample.values for sample in group])
+
+
+def _estimated(plan: WhatIfPlan, rows: Sequence[Mapping[str, float]]) -> dict[str, Estimate]:
     return {
-        name: estimate(
-            [sample.values[name] for sample in group],
-            0.0,
-            1.0 if each.unit == "share" else math.inf,
-        )
+        name: estimate([row[name] for row in rows], 0.0, 1.0 if each.unit == "share" else math.inf)
         for name, each in plan.kind.metrics.items()
+        if name in rows[0]
+    }
+
+
+def _group_estimates(
+    plan: WhatIfPlan, group: Sequence[Sample]
+) -> dict[str, dict[str, dict[str, Estimate]]]:
+    rows: dict[str, dict[str, list[Mapping[str, float]]]] = defaultdict(lambda: defaultdict(list))
+    for sample in group:
+        for by, named in sample.groups.items():
+            for name, values in named.items():
+                rows[by][name].append(values)
+    return {
+        by: {name: _estimated(plan, each) for name, each in named.items()}
+        for by, named in rows.items()
     }
 
 

@@ -40,7 +40,8 @@ class PoolSimulation:
         self._spec, self._pool = spec, spec.pool
         self.fleet = PoolFleet(env, spec, streams, self._dispatch, self._requeue)
         self._arrival_s, self._duration_s = jobs.arrival_s.data, jobs.duration_s.data
-        self._gpus = (jobs.gpus if spec.pool.gpus_per_node else np.ones(len(jobs), int)).data
+        gpus = np.ceil(jobs.gpus) if spec.pool.gpus_per_node else np.ones(len(jobs))
+        self._gpus = gpus.astype(int).data
         self._backfills = spec.pool.scheduling == "backfill" and bool(spec.pool.gpus_per_node)
         self._queue: deque[int] = deque()
         self._reservation: Reservation | None = None

@@ -7,7 +7,7 @@ import numpy as np
 from simkit.whatif.spec import DAY_S
 from simkit.whatif.statistics import Floats
 from simkit.whatif.streams import Streams
-from simkit.whatif.workloads.jobs import Ints, Jobs, within_limit
+from simkit.whatif.workloads.jobs import Jobs, within_limit
 from simkit.whatif.workloads.spec import Workload
 
 DEFAULT_JOBS = 10_000
@@ -123,8 +123,8 @@ def _durations_s(
     return rng.exponential(mean_s, count)
 
 
-def _gpus(workload: Workload, count: int, rng: np.random.Generator) -> Ints:
+def _gpus(workload: Workload, count: int, rng: np.random.Generator) -> Floats:
     if not workload.gpu_mix:
-        return np.ones(count, np.int64)
+        return np.ones(count)
     sizes, weights = np.array(sorted(workload.gpu_mix.items())).T
-    return rng.choice(sizes.astype(np.int64), count, p=weights / weights.sum())
+    return rng.choice(sizes.astype(float), count, p=weights / weights.sum())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,33 @@ from simkit.whatif.statistics import Floats
 
 MAX_JOBS = 10_000_000
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+# Between the GPU types of a job that accepts several, as in "h100|a100".
+TYPE_SEPARATOR = "|"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A word for each job, such as its team. The empty word stands for none."""
+
+    names: tuple[str, ...]
+    codes: Ints  # Places in `names`.
+
+    @classmethod
+    def of(cls, words: Iterable[str]) -> Labels:
+        places: dict[str, int] = {}
+        codes = np.fromiter((places.setdefault(word, len(places)) for word in words), np.int64)
+        return cls(tuple(places), codes)
+
+    def __getitem__(self, which: Flags | Ints) -> Labels:
+        return Labels(self.names, self.codes[which])
+
+    def tolist(self) -> list[str]:
+        return [self.names[code] for code in self.codes.tolist()]
+
+    def used(self) -> list[str]:
+        """The words that some job has."""
+        return [self.names[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
 
 
 @dataclass(frozen=True)
@@ -20,25 +48,34 @@ class Jobs:
     """In order of arrival. Those that arrive before 0 are the warm-up, and are not measured."""
 
     arrival_s: Floats
-    duration_s: Floats
-    gpus: Ints
+    duration_s: Floats  # NaN where only token counts are known.
+    gpus: Floats  # Below 1, a share of one GPU.
     keys: Ints | None = None  # Jobs with one key ask for the same thing.
+    gpu_types: Labels | None = None  # Those that it accepts, in lower case.
+    teams: Labels | None = None
+    priorities: Labels | None = None  # As written: a number, or a name that the file ranks.
+    input_tokens: Floats | None = None
+    output_tokens: Floats | None = None
+    # It had its GPUs when the window opened. It arrives first, with the rest of its duration.
+    was_running: Flags | None = None
+    # It had not ended when the trace did, so it holds its GPUs at least until the period ends.
+    still_running: Flags | None = None
     warmup_s: float = 0.0
-    # Of a generated stream: the arrival rate times the mean duration, and when arrivals stop.
+    # Of a generated stream: the arrival rate times the mean duration.
     nominal_load: float | None = None
+    # When the period ends, if that is stated or arrivals are generated until then.
     stops_s: float = math.inf
 
     def __len__(self) -> int:
         return len(self.arrival_s)
 
-    def taken(self, which: NDArray[np.bool_] | Ints) -> Jobs:
-        return replace(
-            self,
-            arrival_s=self.arrival_s[which],
-            duration_s=self.duration_s[which],
-            gpus=self.gpus[which],
-            keys=None if self.keys is None else self.keys[which],
-        )
+    def taken(self, which: Flags | Ints) -> Jobs:
+        columns = {
+            name: column[which]
+            for name, column in vars(self).items()
+            if isinstance(column, np.ndarray | Labels)
+        }
+        return replace(self, **columns)  # type: ignore[arg-type]
 
     def moved(self, which: Ints, arrival_s: Floats) -> Jobs:
         """Those jobs, with new arrival times."""

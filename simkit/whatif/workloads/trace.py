@@ -94,7 +94,7 @@ class _TraceParser:
             keys = np.unique(np.array(names, object)[order], return_inverse=True)[1]
         # To the microsecond, so that every spelling of a time gives the same number.
         since_first_s = np.round(arrival_s[order] - arrival_s[order[0]], 6)
-        jobs = Jobs(since_first_s, np.round(duration_s[order], 6), gpus[order].astype(int), keys)
+        jobs = Jobs(since_first_s, np.round(duration_s[order], 6), gpus[order], keys)
         self._warn_of_oddities(jobs, arrival_s[order])
         return Trace(
             name,
