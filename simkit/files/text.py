@@ -21,6 +21,10 @@ class UnreadableText(ValueError):
 
 def read_text(path: Path, max_bytes: int) -> str:
     """The text with Unix line ends and no byte-order mark."""
+    return decoded(read_bytes(path, max_bytes), path)
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -28,6 +32,10 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise UnreadableText(f"cannot read {path}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise UnreadableText(f"{path} is larger than the limit of {max_bytes:,} bytes")
+    return data
+
+
+def decoded(data: bytes, path: Path) -> str:
     try:
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text, garbled = data.decode("utf-16" if is_utf16 else "utf-8-sig"), None

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from simkit.errors import InputError, suggestion
+from simkit.files.durations import UNITS_S, seconds_of
 from simkit.files.text import UnreadableText, read_text
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ _TYPES_IN_WORDS = {
 _ADVICE = {
     "[\u201c\u201d\u201e\u2018\u2019\xa0]": "Use straight quotes and ordinary spaces",
     r"= *[\d.]+,\d": "A comma could mark decimals, thousands or a list: write 1.5, 1500 or [1, 5]",
+    r"(?i)= *\[?[\d.]+ ?[a-z]+ *(?:$|,|\])": 'Put a length of time in quotes, as "5 min"',
     r'"[^"]*\\': "Put a path with backslashes in 'single quotes'",
     r"(?i)= *(true|false) *$": "Write true and false in lower case",
     r"= *[^\W\d]": 'Put text in "quotes"',
@@ -162,8 +164,33 @@ def _table(table: dict[str, Any], known: dict[str, Any], origin: str, place: str
             raise InputError(f"{origin}: unknown key {place}{written}. {advice}")
         if key in result:
             raise InputError(f"{origin}: {place}{key} is given twice, in different spellings")
+        inner = with_numbers(key, inner, f"{origin}: {place}{key}")
         result[key] = normalize_keys(inner, known[key], origin, f"{place}{key}.")
     return result
+
+
+def unit_s_of(key: str) -> float | None:
+    """Of a key that takes a length of time, which its name says."""
+    if key == "days":
+        return UNITS_S[key]
+    return 1.0 if key.endswith("_s") and not key.endswith("_per_s") else None
+
+
+def with_numbers(key: str, value: Any, place: str) -> Any:
+    """The key's value, with each length of time such as "5 min" as a number in the key's unit."""
+    if (unit_s := unit_s_of(key)) is None:
+        return value
+    if isinstance(value, list):
+        return [with_numbers(key, item, place) for item in value]
+    if isinstance(value, dict):
+        return {name: with_numbers(key, item, place) for name, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    try:
+        number = seconds_of(value, unit_s) / unit_s
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
+    return int(number) if number.is_integer() else number
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

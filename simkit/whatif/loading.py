@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simkit.errors import InputError, suggestion
 from simkit.fakes.model import Model, load_model
 from simkit.fakes.sections import Section
@@ -33,6 +35,7 @@ MAX_REPLICATIONS = 50_000
 _PRESETS = MODELS / "workloads"
 _FILE_KEYS = ("workload.trace", "workload.durations_from")
 _NAME_OR_FILE_KEYS = {"model": MODELS, "workload.preset": _PRESETS}
+_TRACE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".parquet", ".swf")
 _SHARED_KEYS = ("kind", "format", "title", "replications", "seed", "goal", "minimise")
 
 
@@ -81,7 +84,7 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _find(name: str) -> Path:
-    if Path(name).suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
+    if Path(name).suffix.lower() in _TRACE_SUFFIXES:
         raise InputError(
             f"{name} looks like a trace, not a what-if file. "
             f"Try: simkit whatif runner-pool --set workload.trace={name}"
@@ -251,7 +254,11 @@ class _Loader:
         reading = repr([workload.file, *(getattr(workload, key) for key in READING_KEYS)])
         if reading not in self._traces:
             self._traces[reading] = read_trace(Path(workload.file), workload)
-        return self._traces[reading]
+        trace = self._traces[reading]
+        needs_lengths = self._kind is SUBMIT_QUEUE or workload.trace is None
+        if needs_lengths and np.isnan(trace.jobs.duration_s).any():
+            raise InputError(f"{workload.file}, header: it has token counts, and no durations")
+        return trace
 
     def _goals(self, spec: Spec) -> tuple[list[Goal], str]:
         metrics, key = self._kind.metrics, "goal"

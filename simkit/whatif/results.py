@@ -37,6 +37,9 @@ class WhatIfTrace:
     columns: dict[str, str]  # By role.
     dropped: dict[str, int]  # By reason.
     recorded: dict[str, float]  # The waits that it records, as metrics. Empty if it has none.
+    gpu_hours: float  # Of the jobs that are simulated.
+    dropped_gpu_hours: dict[str, float]  # By reason.
+    began: str | None  # The date of time 0, if it has dates.
     # For the reports, and no part of the public API.
     curve_s: Floats | None = field(repr=False, compare=False)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simkit.errors import InputError, suggestion
-from simkit.files.toml import fields_of, key_of, shapes_of
+from simkit.files.toml import fields_of, key_of, shapes_of, unit_s_of, with_numbers
 from simkit.whatif.workloads.spec import GENERATOR_KEYS, TRACE_KEYS
 
 MAX_CASES = 1_000
@@ -57,7 +57,9 @@ def parse_setting(text: str) -> tuple[str, Any]:
             return key, tomllib.loads(f"value = {spelling}")["value"]
         except (ValueError, RecursionError):
             continue
-    if re.fullmatch(r"\[[\w./ -]+(,[\w./ -]+)*\]|[\w./-]+(,[\w./-]+)+", value):
+    if re.fullmatch(r"\[[\w./ -]+(,[\w./ -]+)*\]|[\w./-]+(,[\w./-]+)+", value) or (
+        "," in value and unit_s_of(key_of(key.rpartition(".")[2]))
+    ):
         return key, [word.strip() for word in value.strip("[]").split(",")]
     return key, {"true": True, "false": False}.get(value.lower(), value)
 
@@ -99,6 +101,7 @@ def flattened(
 
 def alternatives(key: Key, given: Any, origin: str) -> list[Any]:
     """A list, or a range as {from = 30, to = 60, step = 5}, whose ends both count."""
+    given = with_numbers(key.path[-1], given, f"{origin}: {key}")
     if isinstance(given, Mapping):
         bounds = {"step": 1} | {key_of(name): value for name, value in given.items()}
         is_sound = all(type(v) in (int, float) and abs(v) < 1e15 for v in bounds.values())

@@ -190,7 +190,8 @@ def _trace_summary(trace: Trace) -> WhatIfTrace:
         curve_s = nearest_rank(trace.waits_s[~np.isnan(trace.waits_s)], CURVE_PERCENTS)
     counts = (trace.rows, len(trace.jobs))
     return WhatIfTrace(
-        trace.name, trace.format, *counts, trace.columns, trace.dropped, recorded, curve_s
+        *(trace.name, trace.format, *counts, trace.columns, trace.dropped, recorded),
+        *(trace.gpu_hours, trace.dropped_gpu_hours, trace.began, curve_s),
     )
 
 

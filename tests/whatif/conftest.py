@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from simkit.whatif import run_whatif
+from simkit.whatif.workloads.spec import Workload
+from simkit.whatif.workloads.trace import read_trace
 
 
 @pytest.fixture
@@ -25,5 +29,17 @@ def values(whatif):
     def run(*arguments, **settings):
         (case,) = whatif(*arguments, **settings).cases
         return {name: estimate.value for name, estimate in case.metrics.items()}
+
+    return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, **keys):
+        path = content
+        if not isinstance(content, Path):
+            path = tmp_path / "trace.csv"
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trace(path, Workload(trace=str(path), **keys))
 
     return run

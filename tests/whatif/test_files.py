@@ -74,6 +74,8 @@ def test_a_file_as_people_type_it_gives_the_same_cases(saved, old, new):
         ("boot_s = 0", "single_use = True", r"line \d+.*lower case"),
         ("[1, 2, 3]", "[1, 2, 3", r"line \d+, the end of the file"),
         ("boot_s = 0", "boot_s = -1", "pool.boot_s: Expected a number >= 0"),
+        ("boot_s = 0", "boot_s = 5 min", r"line \d+.*in quotes"),
+        ("boot_s = 0", 'boot_s = "30,60"', "pool.boot_s: '30,60' is not a length of time"),
         ("boot_s = 0", "boot_s = nan", "pool.boot_s"),
         ("[1, 2, 3]", "[]", "needs a list"),
         ("[1, 2, 3]", "{from = 1, to = 1e12}", "limit of 1,000 cases"),
@@ -194,3 +196,19 @@ def test_any_value_for_any_key_gives_a_result_or_a_clear_error():
         except InputError:
             outcomes.add("refused")
     assert outcomes == {1, "refused"}
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [("5 min", 300), ("90d", 7_776_000), ("1h 30m", 5400), ("1.5 Hours", 5400), ("0:01:30", 90)],
+)
+def test_a_length_of_time_may_have_its_unit_anywhere(saved, written, seconds):
+    text = TEXT.replace("boot_s = 0", f'boot_s = "{written}"')
+    text += f'"pool.idle_timeout_s" = {{from = 0, to = "{written}", step = "{written}"}}\n'
+    text += f'[[faults.outages]]\nstart_s = "{written}"\nduration_s = 1'
+    settings = [f"horizon_s={written}", f"pool.shutdown_s=1 s,{written}", "pool.size=1"]
+    spec = load_plan(saved(text), dict(map(parse_setting, settings))).cases[-1].spec
+    lengths_s = (spec.pool.boot_s, spec.pool.idle_timeout_s, spec.pool.shutdown_s, spec.horizon_s)
+    assert {*lengths_s, spec.faults.outages[0].start_s} == {seconds}
+    days = load_plan("runner-pool", {"workload.days": written}).cases[0].spec.workload.days
+    assert days == seconds / 86_400

@@ -5,24 +5,10 @@ from pathlib import Path
 import pytest
 
 from simkit import InputError
-from simkit.whatif.workloads.spec import Workload
-from simkit.whatif.workloads.trace import read_trace
 from tests.damage import damaged
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "whatif"
 CLEAN = [(0, 1200.5), (90_000, 30)]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, **keys):
-        path = content
-        if not isinstance(content, Path):
-            path = tmp_path / "trace.csv"
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(path, Workload(trace=str(path), **keys))
-
-    return run
 
 
 def pairs(trace):
@@ -130,7 +116,8 @@ def test_what_is_ambiguous_is_named_and_a_key_settles_it(read, content, cause, k
         ('[{"arrival": 0, "duration": }]', "line 1, column 29"),
         ("[" * 100_000, "nested too deeply"),
         ("JobID|JobName|AllocCPUS|State\n1|a|2|COMPLETED", "Run sacct with"),
-        (b"PK\x03\x04\x00\x00", "not text"),
+        (b"PK\x03\x04\x00\x00", "damaged"),
+        (b"\x01\x00\x00\x00", "not text"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -140,7 +127,7 @@ def test_a_bad_trace_is_refused_with_its_place_and_cause(read, content, cause):
 
 
 def test_an_unreadable_row_among_good_ones_is_dropped_aloud(read):
-    trace = read("arrival,duration\n0,1\n1,oops\n2,\n3,4")
+    trace = read("arrival,duration\n0,1\n1,oops\n2,\n3,4", max_dropped=0.7)
     assert trace.dropped == {"cannot be read": 1, "has no duration": 1}
     assert "line 3: duration 'oops'" in trace.warnings[0]
 
@@ -158,16 +145,15 @@ def test_ties_keep_their_order_however_the_rows_are_sorted(read):
 
 def test_slurm_accounting(read):
     trace = read(SAMPLES / "sacct.txt")
-    assert pairs(trace) == [(0, 90_000), (600, 600)]
-    assert (trace.jobs.gpus.tolist(), trace.waits_s.tolist()) == ([2, 1], [120, 30])
+    assert pairs(trace) == [(0, 90_000), (300, 172_800), (600, 600)]
+    assert (trace.jobs.gpus.tolist(), trace.waits_s.tolist()) == ([2, 1, 1], [120, 0, 30])
     assert trace.dropped == {
         "is a step of a job": 1,
         "never started": 2,
-        "had not finished": 1,
         "asks for no GPU": 1,
     }
     assert len(read(SAMPLES / "sacct.txt", where={"state": "cancelled"}).jobs) == 1
-    assert len(read(SAMPLES / "sacct.txt", gpu_jobs_only=False).jobs) == 3
+    assert len(read(SAMPLES / "sacct.txt", gpu_jobs_only=False).jobs) == 4
 
 
 def test_pages_of_github_jobs(read):
@@ -197,7 +183,7 @@ def test_the_two_alibaba_layouts(read):
         "gmt_create,predict_status,exec_time_seconds,prompt_length\n"
         "2025-03-01 08:00:00,FAILED,4.0,\n2025-03-01 08:00:09,PENDING,0.0,7.0\n"
     )
-    assert (pairs(requests), requests.dropped) == ([(0, 4)], {"had not finished": 1})
+    assert (pairs(requests), requests.dropped) == ([(0, 4)], {"never started": 1})
 
 
 @pytest.mark.parametrize(
@@ -207,7 +193,7 @@ def test_the_two_alibaba_layouts(read):
         ({"where": {"num_gpus": [1, 8]}, "exclude": {"submitted_at": "*-13 *"}}, [1, 8]),
         ({"since": "2026-01-13"}, [1, 8]),
         ({"until": "2026-01-13"}, [1, 2, 1]),
-        ({"since": "2026-01-12 09:01", "until": "2d"}, [2, 1]),
+        ({"since": "2026-01-12 09:10", "until": "2d"}, [2, 1]),
     ],
 )
 def test_filters_and_windows(read, keys, gpus):
@@ -250,7 +236,7 @@ def test_only_a_count_of_gpus_is_taken_for_one(read, content, gpus):
     [
         ("arrival,duration\n20260131,5\n20260201,5", {}, "no time of day"),
         ("arrival,start,end\n0,0,5\n60,1,70", {}, "not waiting: 1, first at line 3"),
-        ("arrival,duration,gpu\n0,5,A100", {}, "'gpu' holds words"),
+        ("arrival,duration,gpu\n0,5,yes", {}, "'gpu' holds words"),
         ("arrival,duration,team\n0,5,a", {"where": {"team": ["a", "b"]}}, "'b' for where.team"),
         ("arrival,duration,team\n0,5,a", {"exclude": {"team": "b"}}, "'b' for exclude.team"),
     ],
@@ -260,7 +246,7 @@ def test_what_may_be_misread_gets_one_warning(read, content, keys, warning):
     assert warning in given
 
 
-@pytest.mark.parametrize("wanted", ["> 1h", ">= 2026-01-05", "!= 5", "== 5"])
+@pytest.mark.parametrize("wanted", [">= 2026-01-05", "!= 5", "== 5"])
 def test_a_comparison_that_could_match_nothing_is_refused(read, wanted):
     with pytest.raises(InputError, match=r"exclude\.duration.*plain number"):
         read("arrival,duration\n0,5000", exclude={"duration": wanted})

@@ -11,7 +11,18 @@ from simkit.whatif.output.formatting import setting
 from simkit.whatif.results import Comparison, WhatIfCase
 from simkit.whatif.spec import FORMAT
 
-_TRACE_KEYS = ("file", "format", "rows", "jobs", "columns", "dropped", "recorded")
+_TRACE_KEYS = (
+    "file",
+    "format",
+    "rows",
+    "jobs",
+    "columns",
+    "dropped",
+    "recorded",
+    "gpu_hours",
+    "dropped_gpu_hours",
+    "began",
+)
 _BOUNDS = {"value": "", "low": "_low", "high": "_high"}
 # Some spreadsheets also start a cell after a semicolon, a tab or a line break.
 _BEFORE_A_FORMULA = re.compile(r"""(^|[;\t\n])(?=[ "]*[-=+@])""")

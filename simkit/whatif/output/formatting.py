@@ -132,12 +132,18 @@ def method(result: Comparison) -> str:
 
 def reading(trace: WhatIfTrace) -> list[str]:
     columns = ", ".join(f"{role} from {name}" for role, name in trace.columns.items())
-    dropped = "; ".join(f"{why}: {count:,}" for why, count in trace.dropped.items())
+    lost = trace.dropped_gpu_hours
+    dropped = "; ".join(
+        f"{why}: {counted(trace.dropped.get(why, 0), 'row')}, {figure(hours)} GPU-hours"
+        for why, hours in lost.items()
+    )
+    total = f"{counted(trace.rows - trace.jobs, 'row')} and {figure(sum(lost.values()))} GPU-hours"
+    work = f" and {figure(trace.gpu_hours)} GPU-hours" if trace.gpu_hours else ""
     return [
-        f"{trace.file} ({trace.format}): {counted(trace.jobs, 'job')} "
+        f"{trace.file} ({trace.format}): {counted(trace.jobs, 'job')}{work} "
         f"from {counted(trace.rows, 'row')}.",
         f"Columns: {columns}.",
-        f"Dropped {counted(trace.rows - trace.jobs, 'row')}{f' ({dropped})' if dropped else ''}.",
+        f"Dropped {total} ({dropped})." if dropped else "Dropped 0 rows.",
     ]
 
 

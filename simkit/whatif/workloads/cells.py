@@ -1,4 +1,4 @@
-"""The cells of a trace that will be read: its columns by role, less the rows that rules drop."""
+"""The cells of a trace that will be read: its columns by role, and the rows that rules drop."""
 
 import itertools
 import re
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from simkit.core.submitter.keys import folded
-from simkit.whatif.workloads import formats
+from simkit.whatif.workloads import formats, headings
 from simkit.whatif.workloads.filters import Rule, filter_rules, idle_filters
 from simkit.whatif.workloads.jobs import within_limit
 from simkit.whatif.workloads.notation import Ambiguous, is_missing
@@ -17,10 +17,12 @@ from simkit.whatif.workloads.tables import TraceTable
 _SUMMARY = re.compile(r"(?:(?i:(?:grand |sub-?)?totals?)|Sum|Summe|Gesamt|Average|Mean):?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _SAMPLED_ROWS = 100
-# What some cell must have, or the column only shares the role's name: a GPU's model, or a flag.
+# What some cell must have, or the column only shares the role's name: a flag, or a list of hosts.
 _SIGNS = {
-    "gpus": re.compile(r"^[^a-z]*\d|[=:]", re.I),
     **dict.fromkeys(("start", "end", "wait"), re.compile(r"\d")),
+    "gpus": re.compile(r"\d|gpu", re.I),
+    "gpu_type": re.compile(r"^(?!(?:true|false|yes|no)$).*[a-z]", re.I),
+    "nodes": re.compile(r"^\d"),
 }
 
 
@@ -29,9 +31,10 @@ class Cells:
         self._table, self._workload = table, workload
         self.format = formats.format_of(table.header)
         self.warnings = [self.format.caveat] if self.format.caveat else []
-        self.dropped: Counter[str] = Counter()
-        self.numbers: list[int] = []  # Of the rows that are kept.
-        dates = formats.date_columns(table.header, named)
+        self.not_jobs: Counter[str] = Counter()  # Rows with no work of their own, by reason.
+        self.numbers: list[int] = []  # Of the other rows.
+        self.left_out: dict[int, str] = {}  # Those that a filter drops, and its reason.
+        dates = headings.date_columns(table.header, named)
         sample = list(itertools.islice(table.rows, _SAMPLED_ROWS if dates else 0))
         self._dates = {
             time: date
@@ -39,28 +42,36 @@ class Cells:
             if any(_TIME_OF_DAY.match(row[time]) for _, row in sample)
         }
         self._columns = formats.columns_of(table.header, self.format, named, self._dates.values())
+        # Beside a count for each node, the other count is the total.
+        if "gpus" in self._columns and self._columns.pop("gpus_per_node", None):
+            self._columns.pop("nodes", None)
         self._require_columns()
         self.by_role: dict[str, list[str]] = {role: [] for role in self._columns}
         self._collect(itertools.chain(sample, table.rows))
-        if self.format is formats.GENERIC:
-            self._drop_misnamed_columns(named)
+        self._drop_misnamed_columns(named)
 
     def heading(self, role: str) -> str:
-        header, index = self._table.header, self._columns[role]
+        header, index = self._table.header, self._columns[role][0]
         if index in self._dates:
             return f"{header[self._dates[index]]} and {header[index]}"
         return header[index]
 
+    def line(self, row: int) -> str:
+        return f"{self._table.row_word} {self.numbers[row]}"
+
     def place(self, role: str, row: int) -> str:
-        cell = self.by_role[role][row][:60]
-        return f"{self._table.row_word} {self.numbers[row]}: {self.heading(role)} {cell!r}"
+        return f"{self.line(row)}: {self.heading(role)} {self.by_role[role][row][:60]!r}"
+
+    def unused_headings(self) -> list[str]:
+        used = {index for indexes in self._columns.values() for index in indexes}
+        return [heading for index, heading in enumerate(self._table.header) if index not in used]
 
     def _require_columns(self) -> None:
         has = self._columns.keys()
         needs_arrival = self._workload.trace is not None or "duration" not in has
         if needs_arrival and not has & {"arrival", "start"}:
             missing = "arrival"
-        elif not has & {"duration", "end"}:
+        elif not has & {"duration", "end", "output_tokens"}:
             missing = "duration"
         else:
             return
@@ -79,35 +90,50 @@ class Cells:
             if drop.column in indexes
         ]
         filters = filter_rules(self._workload, header)
-        rules += filters
         seen: dict[int, set[str]] = {index: set() for index, _, _ in filters}
-        wanted = [(self.by_role[role], i, self._dates.get(i)) for role, i in self._columns.items()]
+        wanted = [
+            (self.by_role[role], first, others, self._dates.get(first))
+            for role, (first, *others) in self._columns.items()
+        ]
         for number, row in rows:
             for index, distinct in seen.items():
                 distinct.add(row[index])
+            reason = "sums up other rows" if _SUMMARY.fullmatch(row[0]) else _why(row, rules)
+            if reason is not None:
+                self.not_jobs[reason] += 1
+                continue
             try:
-                reason = next((why for i, drops, why in rules if drops(row[i].lower())), None)
+                if (reason := _why(row, filters)) is not None:
+                    self.left_out[len(self.numbers)] = reason
             except Ambiguous as error:
                 raise ValueError(f"{self._table.row_word} {number}: a cell {error}") from None
-            if _SUMMARY.fullmatch(row[0]):
-                reason = "sums up other rows"
-            if reason is not None:
-                self.dropped[reason] += 1
-                continue
             self.numbers.append(number)
-            for cells, index, date in wanted:
-                if date is not None and _TIME_OF_DAY.match(row[index]):
-                    cells.append(f"{row[date]} {row[index]}".strip())
-                else:
-                    cells.append(row[index])
+            for cells, index, others, date in wanted:
+                cell = row[index]
+                if others and is_missing(cell):
+                    cell = next((row[at] for at in others if not is_missing(row[at])), cell)
+                if date is not None and _TIME_OF_DAY.match(cell):
+                    cell = f"{row[date]} {cell}".strip()
+                cells.append(cell)
         within_limit(len(self.numbers))
         self.warnings += idle_filters(self._workload, header, seen)
 
     def _drop_misnamed_columns(self, named: Mapping[str, str]) -> None:
         for role, sign in _SIGNS.items():
             cells = self.by_role.get(role, ())
-            if role in named or any(map(sign.search, cells)) or all(map(is_missing, cells)):
+            if role in named or role in self.format.roles:
                 continue
-            self.warnings.append(f"The column {self.heading(role)!r} holds words, and is not used.")
+            if any(map(sign.search, cells)) or all(map(is_missing, cells)):
+                continue
+            if role not in ("nodes", "gpu_type"):
+                heading = self.heading(role)
+                self.warnings.append(f"The column {heading!r} holds words, and is not used.")
             del self.by_role[role], self._columns[role]
         self._require_columns()
+
+
+def _why(row: Sequence[str], rules: Sequence[Rule]) -> str | None:
+    for index, drops, reason in rules:
+        if drops(row[index].lower()):
+            return reason
+    return None

@@ -8,43 +8,71 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+import numpy as np
+
+from simkit.core.submitter.keys import folded
+from simkit.errors import suggestion
+from simkit.files.durations import seconds_of
 from simkit.whatif.spec import DAY_S
-from simkit.whatif.workloads.formats import column_named
-from simkit.whatif.workloads.notation import Ambiguous, Notation
+from simkit.whatif.workloads.gpu_cells import gpu_types
+from simkit.whatif.workloads.headings import column_named, stem_and_unit
+from simkit.whatif.workloads.jobs import TYPE_SEPARATOR, Flags
+from simkit.whatif.workloads.notation import Ambiguous, Notation, epoch_unit_s
 from simkit.whatif.workloads.spec import Wanted, Workload
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"(<=?|>=?|)\s*(-?\d+(?:\.\d+)?)")
+_WITH_A_UNIT = re.compile(r"(<=?|>=?)\s*(\d.*[^\W\d])")
 _LIKE_A_COMPARISON = re.compile(r"[<>]=?\s*-?\.?\d|[!=]=|=\s*[\d.]+$")
 # A column, whether a cell in it drops the row, and the reason to give.
 Rule = tuple[int, Callable[[str], bool], str]
+Test = Callable[[str], bool]
 
 
 def filter_rules(workload: Workload, header: Sequence[str]) -> list[Rule]:
-    rules = []
-    for key, name, choices in _filters(workload):
-        for text in (str(wanted).strip() for wanted in choices):
-            if _LIKE_A_COMPARISON.match(text) and not _COMPARISON.fullmatch(text):
-                raise ValueError(
-                    f"workload.{key}.{name}: {text!r} cannot be compared. Write <, <=, > or >= "
-                    "and a plain number, in the column's own unit or else in seconds"
-                )
-        drops = functools.partial(_drops, choices, key == "exclude", workload.decimal)
-        reason = f"is left out by {key}.{name}"
-        rules.append((column_named(name, header, key), functools.cache(drops), reason))
-    return rules  # type: ignore[return-value]
+    return [
+        (index, functools.cache(functools.partial(_drops, tests.values(), key)), _reason(key, name))
+        for key, name, index, tests in _of_columns(workload, header)
+    ]
 
 
 def idle_filters(
     workload: Workload, header: Sequence[str], seen: Mapping[int, Collection[str]]
 ) -> Iterator[str]:
     """Warnings, since a mistyped value would change the workload unnoticed."""
-    for key, name, choices in _filters(workload):
-        cells = seen[column_named(name, header, key)]
-        for wanted in choices:
+    for key, name, index, tests in _of_columns(workload, header):
+        for wanted, matches in tests.items():
             with contextlib.suppress(Ambiguous):
-                if not any(_matches(cell, wanted, workload.decimal) for cell in cells):
+                if not any(map(matches, seen[index])):
                     yield f"No row has {wanted!r} for {key}.{name}."
+
+
+def by_gpu_type(
+    workload: Workload, header: Sequence[str], types: Sequence[str]
+) -> Iterator[tuple[str, Flags]]:
+    """The rows to drop by a type that no column of that name holds, as in gres/gpu:h100=8."""
+    for key, name, choices in _filters(workload):
+        if not _is_of_types(name, header):
+            continue
+        patterns = [gpu_types(str(wanted)) or str(wanted) for wanted in choices]
+        present = {each for cell in set(types) for each in cell.split(TYPE_SEPARATOR)}
+        for pattern in patterns:
+            if not fnmatch.filter(present, pattern):
+                advice = suggestion(pattern, present - {""}) if any(present) else "None has one."
+                raise ValueError(
+                    f"workload.{key}.{name}: no job has the type {pattern!r}. {advice}"
+                )
+        named = {each for pattern in patterns for each in fnmatch.filter(present, pattern)}
+        matches = np.array([not named.isdisjoint(cell.split(TYPE_SEPARATOR)) for cell in types])
+        yield _reason(key, name), matches == (key == "exclude")
+
+
+def _is_of_types(name: str, header: Sequence[str]) -> bool:
+    return folded(name) == "gputype" and "gputype" not in map(folded, header)
+
+
+def _reason(key: str, name: str) -> str:
+    return f"is left out by {key}.{name}"
 
 
 def _filters(workload: Workload) -> Iterator[tuple[str, str, Sequence[Wanted]]]:
@@ -53,18 +81,49 @@ def _filters(workload: Workload) -> Iterator[tuple[str, str, Sequence[Wanted]]]:
             yield key, name, wanted if isinstance(wanted, list) else [wanted]
 
 
-def _drops(choices: Sequence[Wanted], on_match: bool, decimal: str | None, cell: str) -> bool:
-    return any(_matches(cell, wanted, decimal) for wanted in choices) == on_match
+def _of_columns(
+    workload: Workload, header: Sequence[str]
+) -> Iterator[tuple[str, str, int, dict[Wanted, Test]]]:
+    for key, name, choices in _filters(workload):
+        if _is_of_types(name, header):
+            continue
+        index = column_named(name, header, key)
+        try:
+            tests = {wanted: _test(wanted, header[index], workload) for wanted in choices}
+        except ValueError as error:
+            raise ValueError(f"workload.{key}.{name}: {error}") from None
+        yield key, name, index, tests
 
 
-def _matches(cell: str, wanted: Wanted, decimal: str | None) -> bool:
+def _drops(tests: Collection[Test], key: str, cell: str) -> bool:
+    return any(matches(cell) for matches in tests) == (key == "exclude")
+
+
+def _test(wanted: Wanted, heading: str, workload: Workload) -> Test:
     text = str(wanted).strip().lower()
     if asked := _COMPARISON.fullmatch(text):
-        try:
-            number = Notation(decimal=decimal).length_s(cell)
-        except ValueError:
-            return False
-        return bool(_COMPARISONS.get(asked[1], operator.eq)(number, float(asked[2])))
+        return functools.partial(_compares, asked[1], float(asked[2]), 1.0, workload.decimal)
+    if asked := _WITH_A_UNIT.fullmatch(text):
+        unit_s = stem_and_unit(heading)[1] or seconds_of(f"1 {workload.duration_unit or 's'}")
+        limit_s = seconds_of(asked[2])
+        return functools.partial(_compares, asked[1], limit_s, unit_s, workload.decimal)
+    if _LIKE_A_COMPARISON.match(text):
+        raise ValueError(
+            f"{text!r} cannot be compared. Write <, <=, > or >=, and then a plain number "
+            'or a length of time such as "5 min"'
+        )
+    return functools.partial(_reads_as, text)
+
+
+def _compares(relation: str, limit: float, unit_s: float, decimal: str | None, cell: str) -> bool:
+    try:
+        number = Notation(decimal=decimal).length_s(cell, unit_s)
+    except ValueError:
+        return False
+    return bool(_COMPARISONS.get(relation, operator.eq)(number, limit))
+
+
+def _reads_as(text: str, cell: str) -> bool:
     # A cell may be a list of labels, or a Slurm state with who caused it.
     whole = cell.lower()
     parts = (whole, whole.partition(" by ")[0], *whole.split(","))
@@ -72,7 +131,7 @@ def _matches(cell: str, wanted: Wanted, decimal: str | None) -> bool:
 
 
 def window_s(workload: Workload, first_s: float) -> tuple[float, float]:
-    """The arrival times to keep. A length of time counts from the trace's own zero or start."""
+    """The time to simulate. A length of time counts from the trace's own zero or start."""
     is_dated = first_s > 1e8
     edges_s = []
     for key, default_s in (("since", -float("inf")), ("until", float("inf"))):
@@ -90,8 +149,10 @@ def window_s(workload: Workload, first_s: float) -> tuple[float, float]:
             ) from None
         if clock != "number" and not is_dated:
             raise ValueError(f"workload.{key}: the trace has no dates; give a time such as '14d'")
-        if clock == "number" and is_dated and at_s < 1e8:
-            at_s += first_s
+        if clock == "number" and is_dated:
+            at_s = at_s * unit_s if (unit_s := epoch_unit_s(at_s)) else first_s + at_s
         is_whole_day = key == "until" and clock != "number" and ":" not in text
         edges_s.append(at_s + DAY_S * is_whole_day)
+    if edges_s[0] >= edges_s[1]:
+        raise ValueError("workload.until: it is not after since, so no job is left")
     return edges_s[0], edges_s[1]

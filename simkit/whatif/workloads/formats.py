@@ -1,46 +1,24 @@
-"""Maps a trace's columns to roles: by format for Slurm, GitHub and Alibaba, or else by synonym."""
+"""The exports that are known by their headings, and which column has each role."""
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from simkit.core.submitter.keys import folded
-from simkit.errors import suggestion
-from simkit.whatif.workloads.notation import UNITS_S
+from simkit.whatif.workloads import exports, headings
+from simkit.whatif.workloads.headings import NO_COLUMN
 
-# A role's own name wins. Two of its other names in one file are ambiguous.
-_SYNONYMS = {
-    "arrival": (
-        "arrived submit submitted submission created creation create queued enqueued requested"
-    ),
-    "start": "started begin began scheduled",
-    "end": "ended finish finished completed completion stop stopped",
-    "duration": "runtime run elapsed exec execution service walltime jobduration length",
-    "wait": "waited waiting queuewait queueduration queuedduration queue",
-    "gpus": (
-        "numgpu numgpus ngpus ngpu gpucount gpunum numberofgpus gpusrequested requestedgpus "
-        "reqgpus gpusallocated allocatedgpus"
-    ),
-    "id": "jobid job name jobname",
-}
-# These could be any time or number, so they count only where nothing else has the role.
-_LAST_RESORTS = {"arrival": ("timestamp", "time", "datetime", "date", "ts"), "gpus": ("gpu",)}
-_OF_A_MOMENT = ("at", "date", "timestamp", "ts", "utc", "on")
-_FILLERS = ("time", "in", *_OF_A_MOMENT)
-# A start_hour or an arrival_day is more often a part of a date than a count from the start.
-_PARTS_OF_A_DATE = ("minute", "hour", "day", "week")
-# These give the unit wherever they stand in a heading.
-_PLAIN_UNITS = ("ms", "milliseconds", "mins", "minutes", "hrs", "hours", "days")
-MOMENTS = ("arrival", "start", "end")
-# Given for a role, it says that no column has it.
-NO_COLUMN = "none"
+NEVER_STARTED = "never started"
+# A format names all of these that it has. Its other columns are known by synonym, as in any table.
+_TIMES = (*headings.MOMENTS, "duration", "wait")
 
 
 @dataclass(frozen=True)
 class Drop:
+    """Of rows that held no machine, or whose work another row has."""
+
     column: str
     applies: Callable[[str], bool]  # To the cell in lower case.
     reason: str
@@ -50,21 +28,26 @@ class Drop:
 class Format:
     name: str
     signature: Sequence[str] = ()  # Headings that only this format has together.
-    # For each role, the headings that can have it, best first.
+    # For each role, the headings that can have it. A row takes the first that it fills.
     roles: Mapping[str, Sequence[str]] = field(default_factory=dict)
     drops: Sequence[Drop] = ()
-    unique_ids: bool = False
+    unique_ids: bool = False  # Rows with one id and one start are one job.
     caveat: str | None = None
+    in_seconds: bool = False  # Its bare numbers are known to be.
+    end_is_last_update: bool = False  # So a job that is running has one.
 
 
 GENERIC = Format("table")
 _GITHUB_DROPS = (
-    Drop("status", lambda cell: folded(cell) != "completed", "had not finished"),
+    # A job that is still queued already has a start time.
+    Drop("status", lambda cell: folded(cell) not in ("completed", "inprogress"), NEVER_STARTED),
     Drop("conclusion", lambda cell: folded(cell) == "skipped", "was skipped"),
 )
 _SLURM_STEP = re.compile(r"\d[\d_+]*\.")
-_ONLY_IN_SLURM = {"alloctres", "reqtres", "alloccpus", "elapsedraw", "jobidraw", "eligible"}
-_SLURM_UNFINISHED = ("running", "suspended")
+_ONLY_IN_SLURM = {
+    *("alloctres", "reqtres", "reqgres", "allocgres", "alloccpus", "elapsedraw", "jobidraw"),
+    "eligible",
+}
 _SLURM = {
     # Slurm counts a wait from when the job's dependencies and holds let it run.
     "arrival": ("eligible", "submit"),
@@ -73,16 +56,16 @@ _SLURM = {
     "duration": ("elapsedraw", "elapsed"),
     "gpus": ("alloctres", "reqtres", "allocgres"),
     "id": ("jobid", "jobidraw"),
+    # Its Priority is a score that grows as a job waits, and no class.
+    "priority": (),
 }
 _SLURM_DROPS = (
     *(
         Drop(name, lambda cell: bool(_SLURM_STEP.match(cell)), "is a step of a job")
         for name in _SLURM["id"]
     ),
-    Drop("state", lambda cell: cell == "pending", "never started"),
     # A job that was cancelled in the queue may have the time of that as its start.
-    Drop("alloctres", lambda cell: not cell, "never started"),
-    Drop("state", lambda cell: cell in _SLURM_UNFINISHED, "had not finished"),
+    *(Drop(name, lambda cell: not cell, NEVER_STARTED) for name in ("alloctres", "tresallocated")),
 )
 _FORMATS = (
     Format(
@@ -93,23 +76,105 @@ _FORMATS = (
             "start": ("scheduledtime",),
             "end": ("deletiontime",),
             "gpus": ("numgpu",),
+            "gpu_thousandths": ("gpumilli",),
+            "priority": ("qos",),
             "id": ("name",),
         },
+        in_seconds=True,
     ),
     Format(
         "Alibaba image request trace",
         ("gmtcreate", "exectimeseconds"),
-        {"arrival": ("gmtcreate",), "duration": ("exectimeseconds",)},
-        [Drop("predictstatus", lambda c: c in ("pending", "processing"), "had not finished")],
+        {"arrival": ("gmtcreate",), "duration": ("exectimeseconds",), "state": ("predictstatus",)},
+    ),
+    Format(
+        "Azure LLM inference trace",
+        ("timestamp", "contexttokens", "generatedtokens"),
+        {"arrival": ("timestamp",), "duration": ("duration",)},
+    ),
+    Format(
+        "Slurm accounting",
+        ("timesubmission", "tresallocated"),
+        {
+            "arrival": ("timeeligible", "timesubmission"),
+            "start": ("timestart",),
+            "end": ("timeend",),
+            "duration": ("timeelapsed",),
+            "state": ("statecurrent",),
+            "gpus": ("tresallocated",),
+            "id": ("jobid",),
+            "nodes": (),
+            "priority": (),
+        },
+        _SLURM_DROPS,
+        unique_ids=True,
     ),
     *(
-        Format("Slurm accounting", signature, _SLURM, _SLURM_DROPS)
+        Format("Slurm accounting", signature, _SLURM, _SLURM_DROPS, unique_ids=True)
         for signature in (
             *(("jobid", name) for name in ("submit", "eligible", "alloctres", "alloccpus")),
             ("jobidraw",),
             ("elapsedraw",),
             ("submit", "alloctres"),
         )
+    ),
+    Format(
+        "Standard Workload Format",
+        ("jobnumber", "submittime", "allocatedprocessors", "thinktime"),
+        {
+            "arrival": ("submittime",),
+            "wait": ("waittime",),
+            "duration": ("runtime",),
+            "gpus": ("allocatedprocessors", "requestedprocessors"),
+            "team": ("group",),
+            "id": ("jobnumber",),
+        },
+        [Drop("status", lambda cell: cell in ("2", "3", "4"), "is a part of a job")],
+        in_seconds=True,
+    ),
+    Format(
+        "Kubernetes pods",
+        (folded(exports.POD_END), folded(exports.POD_GPUS)),
+        {
+            "arrival": ("metadatacreationtimestamp",),
+            # A pod holds its GPUs from when a node accepts it, while its image is pulled too.
+            "start": ("statusstarttime",),
+            "end": (folded(exports.POD_END),),
+            "state": ("statusphase",),
+            "gpus": (folded(exports.POD_GPUS),),
+            "gpu_type": (folded(exports.POD_GPU_TYPE),),
+            "team": ("metadatanamespace",),
+            "priority": ("specpriority",),
+            "id": (folded(exports.POD_NAME),),
+        },
+        unique_ids=True,
+        caveat="Pods that have been deleted are not listed, so earlier work may be missing.",
+    ),
+    Format(
+        "GitLab jobs",
+        ("createdat", "startedat", "queuedduration"),
+        # A later stage is created with its pipeline, and only wants a runner when it is queued.
+        {
+            "start": ("startedat",),
+            "end": ("finishedat",),
+            "duration": ("duration",),
+            "wait": ("queuedduration",),
+            "id": ("id",),
+        },
+        unique_ids=True,
+    ),
+    Format(
+        "Buildkite jobs",
+        ("runnableat", "startedat"),
+        {
+            "arrival": ("runnableat", "startedat"),
+            "start": ("startedat",),
+            "end": ("finishedat",),
+            "priority": ("prioritynumber",),
+            "id": ("id",),
+        },
+        [Drop("type", lambda cell: cell in ("waiter", "manual", "trigger"), "needs no agent")],
+        unique_ids=True,
     ),
     Format(
         "GitHub Actions jobs",
@@ -144,141 +209,67 @@ _FORMATS = (
             "These are workflow runs, not jobs. A run's length includes its jobs' waits for "
             "runners, and its jobs may run side by side. Export the jobs for a sound answer."
         ),
+        end_is_last_update=True,
     ),
 )
-_OWN_HEADINGS = frozenset(
-    name for each in _FORMATS for names in (each.signature, *each.roles.values()) for name in names
-)
-
-
-def _words(heading: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower())
-
-
-@functools.lru_cache(maxsize=4096)
-def stem_and_unit(heading: str) -> tuple[str, float | None]:
-    """Such as ("run", 60) for "Run time (min)"."""
-    words = _words(heading)
-    unit_s = next((UNITS_S[word] for word in words if word in _PLAIN_UNITS), None)
-    if len(words) > 1 and words[-1] in UNITS_S:
-        unit_s = UNITS_S[words.pop()]
-    while len(words) > 1 and words[-1] in _FILLERS:
-        words.pop()
-    return re.sub(r"(?<=...)(?<!date)(?:time|(?<=ed)at)$", "", "".join(words)), unit_s
-
-
-@functools.lru_cache(maxsize=4096)
-def _role_of(heading: str) -> tuple[str, int] | None:
-    """The role, and how far down its names the heading is."""
-    stem, unit_s = stem_and_unit(heading)
-    if unit_s is not None and stem == "queued" and "at" not in _words(heading):
-        # Such as queued_seconds, which may as well be a wait.
-        return "arrival", 2
-    for role, synonyms in _SYNONYMS.items():
-        for rank, names in enumerate(([role], synonyms.split(), _LAST_RESORTS.get(role, ()))):
-            if stem in names and _suits(heading, role):
-                return role, rank
-    return None
-
-
-def _suits(heading: str, role: str) -> bool:
-    """The words around a stem can rule it out, as in gpu_hours or run_date."""
-    if role in MOMENTS:
-        return _words(heading)[-1] not in _PARTS_OF_A_DATE
-    if role in ("duration", "wait"):
-        # A bare "run", "queue" or "service" is more often a name than a length of time.
-        is_a_name = folded(heading) in ("run", "queue", "service")
-        return not is_a_name and _words(heading)[-1] not in _OF_A_MOMENT
-    return stem_and_unit(heading)[0] == "".join(_words(heading))
-
-
-def count_known(header: Sequence[str], named: Sequence[str] = ()) -> int:
-    """`named` are the headings that the what-if file names, folded."""
-    short = [heading for heading in header if len(heading) < 100]
-    return sum(bool(_role_of(h)) or folded(h) in _OWN_HEADINGS or folded(h) in named for h in short)
+# The role of each heading that some format has.
+OWN_HEADINGS = {
+    **{name: "other" for each in _FORMATS for name in each.signature},
+    **{name: role for each in _FORMATS for role, names in each.roles.items() for name in names},
+}
 
 
 def format_of(header: Sequence[str]) -> Format:
     present = set(map(folded, header))
     fitting = (each for each in _FORMATS if present.issuperset(each.signature))
     found = next(fitting, GENERIC)
-    # A table of the user's own may have a job_id and a submit, and then its own other columns.
-    if found.roles is _SLURM and not present & _ONLY_IN_SLURM:
-        known = {name for names in _SLURM.values() for name in names}
-        others = [_role_of(heading[:100]) for heading in header if folded(heading) not in known]
-        return GENERIC if any(other and other[0] != "id" for other in others) else found
-    return found
-
-
-def column_named(name: str, header: Sequence[str], key: str) -> int:
-    for spelling in (str, folded):
-        if found := [index for index, h in enumerate(header) if spelling(h) == spelling(name)]:
-            return found[0]
-    raise ValueError(
-        f"header: workload.{key} names {name!r}, which is not a column. {_near(name, header)}"
-    )
-
-
-def _near(name: str, header: Sequence[str]) -> str:
-    return suggestion(name, [heading[:40] for heading in header[:60] if heading])
-
-
-def date_columns(header: Sequence[str], named: Mapping[str, str]) -> dict[int, int]:
-    """For each column that may hold only the time of day, the one that would hold its date."""
-    indexes = {folded(heading): index for index, heading in enumerate(header)}
-    roles = {folded(name): role for role, name in named.items()}
-    pairs = {}
-    for name, index in indexes.items():
-        role = roles.get(name) or (_role_of(header[index][:100]) or ("", 0))[0]
-        partners = (name.removesuffix("time") + "date", "date", "day")
-        dates = [indexes[each] for each in partners if each in indexes]
-        if dates and role in MOMENTS and not name.endswith("date"):
-            pairs[index] = dates[0]
-    return pairs
+    if found is GENERIC or (found.roles is _SLURM and present & _ONLY_IN_SLURM):
+        return found
+    # A table of the user's own may share a format's few headings, and have its own other times.
+    listed = {name for role in _TIMES for name in found.roles.get(role, ())}
+    lacking = {role for role in _TIMES if not present.intersection(found.roles.get(role, ()))}
+    others = {
+        other[0] for h in header if folded(h) not in listed and (other := headings.role_of(h))
+    }
+    if found.roles is _SLURM:
+        return GENERIC if others & {*_TIMES, "gpus"} else found
+    lengths = {"duration", "end"}
+    return GENERIC if lacking >= lengths and others & lengths else found
 
 
 def columns_of(
     header: Sequence[str], shape: Format, named: Mapping[str, str], taken: Container[int] = ()
-) -> dict[str, int]:
-    """The index of the column for each role that the file has."""
+) -> dict[str, list[int]]:
+    """For each role that the file has, the indexes of its columns, best first."""
     columns = {
-        role: column_named(name, header, role)
+        role: [headings.column_named(name, header, role)]
         for role, name in named.items()
         if name.lower() != NO_COLUMN
     }
     free = {
         index: heading
         for index, heading in enumerate(header)
-        if index not in columns.values() and index not in taken
+        if [index] not in columns.values() and index not in taken
     }
     by_name = {folded(heading): index for index, heading in free.items()}
-    for role in _SYNONYMS:
+    for role in dict.fromkeys([*headings.SYNONYMS, *shape.roles]):
         if role in named or (role == "duration" and "end" in named and "end" in columns):
             continue
-        if shape is GENERIC:
-            found = _by_synonym(role, free)
+        if role == "gpus" and "gpus_per_node" in named and "gpus_per_node" in columns:
+            continue
+        names = shape.roles.get(role)
+        if role == "nodes" and "gpus_per_node" in columns:
+            names = headings.multipliers(header[columns["gpus_per_node"][0]]) or names
+        if names is not None or (role in _TIMES and shape is not GENERIC):
+            found = [by_name[name] for name in names or () if name in by_name]
         else:
-            found = [by_name[name] for name in shape.roles.get(role, ()) if name in by_name]
+            found = headings.by_synonym(role, free)
         if found:
-            columns[role] = found[0]
+            columns[role] = found
+    # Beside a count, a column that is just called "gpu" has the type.
+    bare = [by_name[name] for name in ("gpu", "accelerator", "accelerators") if name in by_name]
+    if "gpus_per_node" in columns and columns.get("gpus") == bare[:1]:
+        del columns["gpus"]
+    if bare and "gpu_type" not in {*named, *columns} and columns.get("gpus") != bare[:1]:
+        columns["gpu_type"] = bare[:1]
     return columns
-
-
-def _by_synonym(role: str, headings: Mapping[int, str]) -> list[int]:
-    meanings = {index: _role_of(heading[:100]) for index, heading in headings.items()}
-    ranks = {index: found[1] for index, found in meanings.items() if found and found[0] == role}
-    best = [index for index, rank in ranks.items() if rank == min(ranks.values())]
-    if len(best) > 1 and role != "id":
-        first, second = (headings[index] for index in best[:2])
-        raise ValueError(
-            f"header: {first!r} and {second!r} could both be the {role}; "
-            f"name one with workload.{role}"
-        )
-    return best
-
-
-def gpus_in_tres(cell: str) -> int:
-    """Slurm lists the same GPUs twice, with and without their type."""
-    counts = re.findall(r"(?:^|,)(?:gres/)?gpu(:[^=,]+?)?[=:](\d+)(?=,|$)", cell.lower())
-    untyped = [int(count) for kind, count in counts if not kind]
-    return untyped[0] if untyped else sum(int(count) for _, count in counts)

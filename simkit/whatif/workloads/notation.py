@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -11,26 +12,14 @@ from typing import Literal
 
 from dateutil import parser as dateutil_parser
 
+from simkit.files.durations import LONG_UNITS_S, UNITS_S
 from simkit.files.tables import EMPTY_CELLS
 
-UNITS_S = {
-    name: seconds
-    for seconds, names in {
-        1e-9: "ns nanos nanoseconds",
-        1e-6: "us \xb5s micros microseconds",
-        1e-3: "ms msec millis milliseconds",
-        1.0: "s sec secs second seconds",
-        60.0: "m min mins minute minutes",
-        3600.0: "h hr hrs hour hours",
-        86_400.0: "d day days",
-        604_800.0: "w week weeks",
-    }.items()
-    for name in names.split()
-}
 # A time is a plain number, or a date with or without a zone.
 Clock = Literal["number", "local", "zoned"]
 
 _MAX_CHARACTERS = 80
+_UNITS_S = UNITS_S | LONG_UNITS_S
 _FULL_WIDTH = {0x3000: 0x20} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 # Slurm and pandas have their own words for a time that is not set.
 _UNSET = EMPTY_CELLS | {"unknown", "nat"}
@@ -52,6 +41,11 @@ class Ambiguous(Exception):
 def is_missing(cell: str) -> bool:
     """Go, and so the GitHub command line, writes an unset time as the year 1."""
     return cell.lower() in _UNSET or cell.startswith("0001-01-01")
+
+
+def epoch_unit_s(number: float) -> float | None:
+    """The unit in which this is a Unix time from 1990 to 2050, if there is one."""
+    return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if 6.3e8 < number * unit < 2.5e9), None)
 
 
 class Notation:
@@ -92,23 +86,16 @@ class Notation:
             raise Ambiguous("could be hours and minutes, or minutes and seconds; write H:MM:SS")
         text = re.sub(r"^p(\d+d)?t?", r"\1", text)
         amounts = _AMOUNT.findall(text)
-        if not amounts or _AMOUNT.sub("", text) or any(u not in UNITS_S for _, u in amounts):
+        if not amounts or _AMOUNT.sub("", text) or any(u not in _UNITS_S for _, u in amounts):
             raise ValueError(cell)
-        return sum(self.number(amount.strip()) * UNITS_S[unit] for amount, unit in amounts)
+        return sum(self.number(amount.strip()) * _UNITS_S[unit] for amount, unit in amounts)
 
-    def moment(self, cell: str, unit_s: float | None = None) -> tuple[float, Clock]:
+    def moment(self, cell: str, unit_s: float = 1.0) -> tuple[float, Clock]:
         """Seconds since 1970 for a date. One with no zone is read as if it were in UTC."""
         cell = _narrow(cell)
         if cell[4:5] != "-" and not _COMPACT_DATE.fullmatch(cell):
-            try:
-                seconds = self.length_s(cell, unit_s or 1.0)
-            except ValueError:
-                pass
-            else:
-                # No trace is from after the year 5000: such a number counts something smaller.
-                while unit_s is None and seconds > 1e11:
-                    seconds /= 1000
-                return seconds, "number"
+            with contextlib.suppress(ValueError):
+                return self.length_s(cell, unit_s), "number"
         date = self._date(cell)
         if date.tzinfo is None:
             return date.replace(tzinfo=UTC).timestamp(), "local"

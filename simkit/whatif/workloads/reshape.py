@@ -30,16 +30,18 @@ def reshape(jobs: Jobs, workload: Workload, streams: Streams) -> Jobs:
         arrival_s=jobs.arrival_s - warmup_s,
         duration_s=jobs.duration_s * workload.duration_scale,
         warmup_s=warmup_s,
+        stops_s=jobs.stops_s - warmup_s,
     )
 
 
 def _resampled(jobs: Jobs, workload: Workload, rng: np.random.Generator) -> Jobs:
     """Whole days or weeks, drawn with replacement, keep the bursts and cycles within them."""
     period_s = DAY_S * (7 if workload.resample == "week" else 1)
-    blocks = int(jobs.arrival_s[-1] / period_s + _NEARLY_WHOLE)
+    covered_s = jobs.stops_s if jobs.stops_s < math.inf else jobs.arrival_s[-1]
+    blocks = int(covered_s / period_s + _NEARLY_WHOLE)
     if blocks < 2:
         raise InputError(
-            f"{workload.trace} covers {jobs.arrival_s[-1] / DAY_S:.1f} days; "
+            f"{workload.trace} covers {covered_s / DAY_S:.1f} days; "
             f"resampling by {workload.resample} needs at least two {workload.resample}s"
         )
     length_s = blocks * period_s if workload.days is None else workload.days * DAY_S
@@ -47,14 +49,21 @@ def _resampled(jobs: Jobs, workload: Workload, rng: np.random.Generator) -> Jobs
     # With two weeks to draw from, a Monday stands for a Monday.
     stride = 7 if workload.resample == "day" and blocks >= 14 else 1
     edges = np.searchsorted(jobs.arrival_s, np.arange(blocks + 1) * period_s)
-    picks, shifts_s = [], []
+    # What was running when the window opened is there at the start, whichever days follow.
+    edges[0] = carried = 0 if jobs.was_running is None else int(jobs.was_running.sum())
+    picks, shifts_s = [np.arange(carried)], [np.zeros(carried)]
     for place in range(math.ceil(length_s / period_s)):
         block = rng.choice(np.arange(place % stride, blocks, stride))
         picks.append(np.arange(edges[block], edges[block + 1]))
         shifts_s.append(np.full(len(picks[-1]), (place - block) * period_s))
     which = np.concatenate(picks)
     arrival_s = jobs.arrival_s[which] + np.concatenate(shifts_s)
-    return jobs.moved(which[arrival_s < length_s], arrival_s[arrival_s < length_s])
+    drawn = jobs.moved(which[arrival_s < length_s], arrival_s[arrival_s < length_s])
+    # A job that is moved to an earlier day must not run for the rest of the period.
+    still_running = drawn.still_running
+    if still_running is not None:
+        still_running = still_running & (np.arange(len(drawn)) < carried)
+    return replace(drawn, still_running=still_running, stops_s=length_s)
 
 
 def _grown(jobs: Jobs, scale: float, streams: Streams) -> Jobs:
@@ -67,6 +76,12 @@ def _grown(jobs: Jobs, scale: float, streams: Streams) -> Jobs:
         rng = streams(f"growth {copy}")
         picks.append(np.flatnonzero(rng.random(len(jobs)) < scale - copy))
         shifted_s = jobs.arrival_s + (rng.uniform(-spread_s, spread_s, len(jobs)) if copy else 0)
+        if jobs.was_running is not None:
+            shifted_s[jobs.was_running] = 0
         # Reflected at both ends, so that the trace covers the same time.
         times_s.append((last_s - abs(last_s - abs(shifted_s)) if copy else shifted_s)[picks[-1]])
-    return jobs.moved(np.concatenate(picks), np.concatenate(times_s))
+    which, arrival_s = np.concatenate(picks), np.concatenate(times_s)
+    if jobs.was_running is not None:
+        first = np.argsort(~jobs.was_running[which], kind="stable")
+        which, arrival_s = which[first], arrival_s[first]
+    return jobs.moved(which, arrival_s)

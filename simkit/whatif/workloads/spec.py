@@ -15,11 +15,15 @@ Factor = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 GpuCount = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 Wanted = str | float | bool
-COLUMN_KEYS = ("arrival", "duration", "start", "end", "wait", "gpus", "key")
+COLUMN_KEYS = (
+    *("arrival", "duration", "start", "end", "wait", "state", "gpus", "gpus_per_node", "nodes"),
+    *("gpu_type", "team", "priority", "input_tokens", "output_tokens", "key"),
+)
 # What it takes to read a trace, and then the other keys that need one.
 READING_KEYS = (
     *("trace", *COLUMN_KEYS, "time_unit", "duration_unit", "decimal", "date_order"),
-    *("where", "exclude", "since", "until", "gpu_jobs_only"),
+    *("where", "exclude", "since", "until", "gpu_jobs_only", "sheet", "default_gpus"),
+    "max_dropped",
 )
 TRACE_KEYS = (*READING_KEYS, "resample")
 GENERATOR_KEYS = (
@@ -43,7 +47,15 @@ class Workload(Section, frozen=True):
     start: str | None = None
     end: str | None = None
     wait: str | None = None
+    state: str | None = None
     gpus: str | None = None
+    gpus_per_node: str | None = None
+    nodes: str | None = None
+    gpu_type: str | None = None
+    team: str | None = None
+    priority: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
     key: str | None = None
     time_unit: TimeUnit | None = None
     duration_unit: TimeUnit | None = None
@@ -55,6 +67,9 @@ class Workload(Section, frozen=True):
     since: Any = None
     until: Any = None
     gpu_jobs_only: bool = True
+    sheet: str | None = None
+    default_gpus: Annotated[float, msgspec.Meta(ge=0, le=100_000)] | None = None
+    max_dropped: Share | None = None
     resample: Literal["day", "week"] | None = None
 
     pattern: Literal["poisson", "bursty", "daily", "backlog"] | None = None

@@ -1,42 +1,86 @@
-"""A trace as a header and rows of text, whether it is delimited, JSON or JSON Lines."""
+"""A trace as a header and rows of text, whichever kind of file holds it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from simkit.errors import suggestion
+from simkit.files import containers
 from simkit.files.json_values import is_json, json_values
 from simkit.files.tables import SEPARATORS, Rows, TableHeader, find_header, named_width, read_rows
-from simkit.files.text import read_text, strip_paste_artifacts
+from simkit.files.text import decoded, read_bytes, strip_paste_artifacts
+from simkit.whatif.workloads import swf
+from simkit.whatif.workloads.headings import Known
+from simkit.whatif.workloads.records import as_cell, flattened, records_in
 
 MAX_BYTES = 256 * 2**20
+_MAX_CELLS = 50_000_000
 _MAX_COLUMNS = 2_000
 _MAX_TITLE_LINES = 200
-# How many of these headings are known.
-CountKnown = Callable[[Sequence[str]], int]
 
 
 @dataclass(frozen=True)
 class TraceTable:
     header: Sequence[str]
     rows: Rows
-    separator: str | None  # None for JSON.
-
-    @property
-    def row_word(self) -> str:
-        return "record" if self.separator is None else "line"
+    separator: str | None = None
+    row_word: str = "line"
 
 
-def read_table(path: Path, count_known: CountKnown) -> TraceTable:
+def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable:
     """The content decides the format. A ValueError, now or from a row, names the place."""
-    text = strip_paste_artifacts(read_text(path, MAX_BYTES))
+    data = containers.unpacked(read_bytes(path, MAX_BYTES), MAX_BYTES)
+    if containers.is_workbook(data):
+        return _from_workbook(data, known, sheet)
+    if containers.is_parquet(data):
+        return _from_records(containers.parquet_records(data, _MAX_CELLS), known)
+    text = strip_paste_artifacts(decoded(data, path))
     if is_json(text):
-        return _from_json(text, count_known)
+        return _from_records(records_in(json_values(text), known), known)
     lines = text.split("\n")
-    top = range(min(len(lines), _MAX_TITLE_LINES))
-    if (header := find_header(lines, top, count_known, f"{SEPARATORS} ")) is None:
+    if swf.is_swf(lines):
+        return TraceTable(swf.HEADER, swf.rows_of(lines))
+    if (table := _from_lines(lines, known, f"{SEPARATORS} ")) is None:
         raise ValueError(f"line 1: it is {'too long for a header' if text.strip() else 'empty'}")
-    return TraceTable(header.cells, _full_rows(lines, header), header.separator)
+    return table
+
+
+def _from_lines(lines: Sequence[str], known: Known, separators: str) -> TraceTable | None:
+    top = range(min(len(lines), _MAX_TITLE_LINES))
+    header = find_header(lines, top, known.count, separators)
+    return header and TraceTable(header.cells, _full_rows(lines, header), header.separator)
+
+
+def _from_workbook(data: bytes, known: Known, wanted: str | None) -> TraceTable:
+    tables = {
+        name: replace(table, row_word=f"sheet {name!r}, row")
+        for name, rows in containers.sheets_of(data, _MAX_CELLS).items()
+        if (table := _from_lines([*map(_as_line, rows)], known, "\t"))
+    }
+    if not tables:
+        raise ValueError("top level: it is empty")
+    if wanted is not None:
+        if not (named := [t for name, t in tables.items() if name.lower() == wanted.lower()]):
+            raise ValueError(f"top level: no sheet is {wanted!r}. {suggestion(wanted, tables)}")
+        return named[0]
+    of_jobs = [name for name, table in tables.items() if known.has_times(table.header)]
+    if len(of_jobs) > 1:
+        raise ValueError(
+            f"top level: the sheets {of_jobs[0]!r} and {of_jobs[1]!r} both hold jobs; "
+            "name one with workload.sheet"
+        )
+    return tables[max(of_jobs or tables, key=lambda name: known.count(tables[name].header))]
+
+
+def _as_line(row: Iterable[Any]) -> str:
+    line = io.StringIO()
+    cells = (re.sub(r"[\r\n]+", " ", as_cell(value)) for value in row)
+    csv.writer(line, delimiter="\t", lineterminator="").writerow(cells)
+    return line.getvalue()
 
 
 def _full_rows(lines: Sequence[str], header: TableHeader) -> Rows:
@@ -65,50 +109,23 @@ def _misfit(separator: str, width: int) -> str:
     return f"it has more cells than the header's {width}; {advice}"
 
 
-def _from_json(text: str, count_known: CountKnown) -> TraceTable:
+def _from_records(nested: Iterable[dict[str, Any]], known: Known) -> TraceTable:
+    records: list[dict[str, str]] = []
+    # Past the first record, a nested key that has no use would only widen every row.
+    is_used: dict[str, bool] = {}
     try:
-        records = list(_records(json_values(text), count_known))
+        for record in nested:
+            cells = flattened(record, known)
+            for key in cells:
+                if key not in is_used:
+                    is_used[key] = key in record or not records or bool(known.count([key]))
+            records.append({key: cell for key, cell in cells.items() if is_used[key]})
     except RecursionError:
         raise ValueError("top level: it is nested too deeply") from None
     if not records:
         raise ValueError("top level: it holds no jobs")
-    header = list(dict.fromkeys(key for record in records for key in record))
+    header = [key for key, used in is_used.items() if used]
     if len(header) > _MAX_COLUMNS:
         raise ValueError(f"top level: it has more than {_MAX_COLUMNS:,} different keys")
-    rows = ([_as_cell(record.get(key)) for key in header] for record in records)
-    return TraceTable(header, enumerate(rows, 1), None)
-
-
-def _records(value: Any, count_known: CountKnown) -> Iterator[dict[str, Any]]:
-    """The jobs, out of whichever pages, envelopes and lists hold them."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _records(item, count_known)
-    elif isinstance(value, dict):
-        inner = {key: item for key, item in value.items() if isinstance(item, list | dict)}
-        if isinstance(inner.get("jobs"), list):
-            yield from _records(inner["jobs"], count_known)
-        elif not inner or count_known([key for key in value if key not in inner]) > 1:
-            yield value
-        elif len(inner) == len(value) and count_known(list(inner)) > 1:
-            yield from _from_columns(inner)
-        else:
-            lists = [item for item in inner.values() if isinstance(item, list)]
-            yield from _records(lists or list(inner.values()), count_known)
-
-
-def _from_columns(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A data frame's export: a list or a mapping of values for each column."""
-    values = [list(c.values()) if isinstance(c, dict) else c for c in columns.values()]
-    if len(set(map(len, values))) > 1:
-        raise ValueError("top level: its columns have different lengths")
-    return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
-
-
-def _as_cell(value: Any) -> str:
-    if isinstance(value, list):
-        return ",".join(item for item in value if isinstance(item, str))
-    if isinstance(value, float) and "e" not in repr(value):
-        # With an exponent, JSON's 1.234 cannot be taken for thousands.
-        return str(int(value)) if value.is_integer() else f"{value!r}e0"
-    return "" if value is None or isinstance(value, dict) else str(value).strip()
+    rows = ([record.get(key, "") for key in header] for record in records)
+    return TraceTable(header, enumerate(rows, 1), row_word="record")

@@ -1,45 +1,43 @@
-"""Reads the user's trace into jobs, and keeps account of every row."""
+"""Reads the user's trace into jobs, and keeps account of every row and GPU-hour."""
 
 from __future__ import annotations
 
-import functools
+import datetime
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simkit.core.submitter.keys import folded
 from simkit.errors import InputError
 from simkit.files.text import UnreadableText
-from simkit.whatif.spec import DAY_S, MAX_S
+from simkit.report.units import counted
+from simkit.whatif.spec import DAY_S
 from simkit.whatif.statistics import Floats
-from simkit.whatif.workloads import formats
+from simkit.whatif.workloads import filters, formats
 from simkit.whatif.workloads.cells import Cells
-from simkit.whatif.workloads.filters import window_s
-from simkit.whatif.workloads.jobs import Jobs
-from simkit.whatif.workloads.notation import UNITS_S, Ambiguous, Clock, Notation, is_missing
+from simkit.whatif.workloads.demands import gpus_and_types
+from simkit.whatif.workloads.drops import Drops
+from simkit.whatif.workloads.headings import Known
+from simkit.whatif.workloads.jobs import Flags, Ints, Jobs, Labels
+from simkit.whatif.workloads.notation import is_missing
 from simkit.whatif.workloads.spec import COLUMN_KEYS, Workload
 from simkit.whatif.workloads.tables import TraceTable, read_table
+from simkit.whatif.workloads.times import read_times
+from simkit.whatif.workloads.values import Values
 
-# With more unreadable rows than this, the file is not what it was taken for.
-_MAX_UNREADABLE_SHARE = 0.2
-# Durations this many times more or less than end less start are in another unit.
-_OTHER_UNIT_RATIO = 20
-_YEAR_2001_S = 1e9
-_COMPACT_DAY = re.compile(r"20[0-4]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
+_OUTSIDE = "is outside since and until"
+_YEAR_1990_S = 6.3e8
 _MIN_CUT_OFF = 10
-_MAX_GPUS = 100_000
-_SPREADSHEET_DAYS = (40_000, 55_000)  # The years 2009 to 2050.
-_SPREADSHEET_1970 = 25_569
+_MAX_TOKENS = 1e9
+_MANY_NEVER_STARTED = 0.05
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Its first job arrives at 0."""
+    """Time 0 is `since`, or else its first job's arrival."""
 
     name: str
     format: str
@@ -48,14 +46,22 @@ class Trace:
     rows: int
     columns: dict[str, str]  # By role.
     dropped: dict[str, int]  # By reason.
+    dropped_gpu_hours: dict[str, float]  # By reason.
+    began: str | None  # The date of time 0, if it has dates.
     warnings: list[str]
+
+    @property
+    def gpu_hours(self) -> float:
+        return float(np.nansum(self.jobs.duration_s * self.jobs.gpus)) / 3600
 
 
 def read_trace(path: Path, workload: Workload) -> Trace:
     named = {role: name for role in COLUMN_KEYS if (name := getattr(workload, role))}
-    count_known = functools.partial(formats.count_known, named=[*map(folded, named.values())])
+    roles = dict.fromkeys([*workload.where, *workload.exclude], "state")
+    known = Known(formats.OWN_HEADINGS, roles | {name: role for role, name in named.items()})
     try:
-        return _TraceParser(read_table(path, count_known), workload, named).trace(path.name)
+        table = read_table(path, known, workload.sheet)
+        return _TraceParser(table, workload, named).trace(path.name)
     except UnreadableText as error:
         raise InputError(str(error)) from None
     except ValueError as error:
@@ -64,231 +70,223 @@ def read_trace(path: Path, workload: Workload) -> Trace:
 
 class _TraceParser:
     def __init__(self, table: TraceTable, workload: Workload, named: dict[str, str]) -> None:
-        cells = Cells(table, workload, named)
-        self._workload, self._format, self._cells = workload, cells.format, cells.by_role
-        self._numbers, self._dropped, self._warnings = cells.numbers, cells.dropped, cells.warnings
-        self._heading, self._place = cells.heading, cells.place
-        self._problems: dict[int, str] = {}
-        self._clocks: dict[Clock, str] = {}
-        self._kept = np.ones(len(self._numbers), bool)
-        columns = [each for role, each in self._cells.items() if role not in ("id", "key")]
-        self._notation = Notation(columns, table.separator, workload.decimal, workload.date_order)
+        self._workload, self._header = workload, table.header
+        self._cells = cells = Cells(table, workload, named)
+        self._warnings, self._has = cells.warnings, cells.by_role.keys()
+        values = Values(cells, workload, table.separator)
+        self._times = read_times(cells, values, workload)
+        self._gpus, self._types = gpus_and_types(cells, values, workload)
+        self._tokens = {
+            role: values.counts(role, "a number of tokens", _MAX_TOKENS)
+            for role in ("input_tokens", "output_tokens")
+            if role in self._has
+        }
+        self._problems = values.problems
+        self._drops = Drops(cells, self._times.duration_s, self._gpus)
 
     def trace(self, name: str) -> Trace:
-        rows = len(self._numbers) + self._dropped.total()
-        arrival_s, duration_s, waits_s = self._times()
-        gpus = self._gpus()
-        self._account_for_problems()
-        if self._kept.any():
-            since_s, until_s = window_s(self._workload, arrival_s[self._kept].min())
-            self._drop((arrival_s < since_s) | (arrival_s >= until_s), "is outside since and until")
-        if not self._kept.any():
-            reasons = "; ".join(f"{count:,} {why}" for why, count in self._dropped.items())
+        times, drops = self._times, self._drops
+        rows = len(self._cells.numbers) + self._cells.not_jobs.total()
+        self._drop_the_unwanted()
+        doubts = self._drop_the_unusable()
+        since_s, until_s = -math.inf, math.inf
+        if drops.kept.any():
+            since_s, until_s = filters.window_s(self._workload, times.arrival_s[drops.kept].min())
+        # A job that arrived before the window counts for what was left of it.
+        is_early = times.arrival_s < since_s
+        is_outside = is_early & ~(times.start_s + times.duration_s > since_s) & ~times.still_running
+        is_outside |= times.arrival_s >= until_s
+        drops.drop(is_outside, _OUTSIDE)
+        was_running = is_early & (times.start_s <= since_s)
+        spent_s = np.where(was_running, np.minimum(since_s - times.start_s, times.duration_s), 0)
+        if (was_running & drops.kept).any():
+            drops.trim(was_running & drops.kept, spent_s, _OUTSIDE)
+        duration_s = times.duration_s - spent_s
+        # A row of unknown length that arrived earlier could have been running.
+        is_unrelated = is_outside & ~(is_early & ~(times.duration_s >= 0))
+        self._weigh({row: why for row, why in doubts.items() if not is_unrelated[row]}, duration_s)
+        if not drops.kept.any():
+            reasons = "; ".join(f"{count:,} {why}" for why, count in drops.rows.items())
             cause = f"no job is left of its {rows:,} rows"
             raise ValueError(f"{cause}: {reasons}" if reasons else cause)
-        order = self._order(arrival_s)
-        keys = None
-        if "key" in self._cells:
-            # Rows with no key have nothing in common.
-            names = [cell or f"\0{row}" for row, cell in enumerate(self._cells["key"])]
-            keys = np.unique(np.array(names, object)[order], return_inverse=True)[1]
-        # To the microsecond, so that every spelling of a time gives the same number.
-        since_first_s = np.round(arrival_s[order] - arrival_s[order[0]], 6)
-        jobs = Jobs(since_first_s, np.round(duration_s[order], 6), gpus[order], keys)
-        self._warn_of_oddities(jobs, arrival_s[order])
+        order = self._order(was_running)
+        zero_s = since_s if since_s > -math.inf else float(times.arrival_s[order].min())
+        self._warn_of_empty_time(since_s, until_s)
+        jobs = self._jobs(order, zero_s, until_s, duration_s, was_running)
+        self._warn(jobs, order)
+        waits_s = None
+        if times.waits_s is not None:
+            waits_s = np.where(is_early, np.nan, np.maximum(times.waits_s, 0))[order].round(6)
         return Trace(
             name,
-            self._format.name,
+            self._cells.format.name,
             jobs,
-            None if waits_s is None else np.round(waits_s[order], 6),
+            waits_s,
             rows,
-            {role: self._heading(role) for role in COLUMN_KEYS if role in self._cells},
-            dict(self._dropped),
+            {role: self._cells.heading(role) for role in COLUMN_KEYS if role in self._has},
+            dict(drops.rows),
+            {reason: round(hours, 6) for reason, hours in drops.gpu_hours.items()},
+            _date(zero_s),
             self._warnings,
         )
 
-    def _drop(self, rows: NDArray[np.bool_], reason: str) -> None:
-        if count := int((rows & self._kept).sum()):
-            self._dropped[reason] += count
-            self._kept &= ~rows
+    def _drop_the_unwanted(self) -> None:
+        times, drops = self._times, self._drops
+        for reason, rows in filters.by_gpu_type(self._workload, self._header, self._types):
+            drops.drop(rows, reason)
+        is_sound = ~drops.flags(list(self._problems))
+        drops.drop(times.never_started & is_sound, formats.NEVER_STARTED)
+        if self._cells.format.unique_ids and "id" in self._has:
+            # Two exports may both list a job, and the later one knows more of it.
+            ids, best = self._cells.by_role["id"], {}
+            for row in np.lexsort((times.duration_s, ~times.still_running)).tolist():
+                if drops.kept[row] and is_sound[row]:
+                    best[ids[row] or row, times.start_s[row]] = row
+            repeats = is_sound & ~drops.flags(list(best.values()))
+            drops.drop(repeats, "is listed twice", has_work=False)
+        if self._workload.gpu_jobs_only and (self._gpus[drops.kept] > 0).any():
+            drops.drop(self._gpus == 0, "asks for no GPU")
 
-    def _read(self, role: str, read: Callable[[str, int], float], what: str, most: float) -> Floats:
-        """NaN where the cell or the column is missing, or the cell cannot be read."""
-        values = np.full(len(self._numbers), np.nan)
-        for row, cell in enumerate(self._cells.get(role, ())):
-            if is_missing(cell):
-                continue
-            try:
-                value = read(cell, row)
-            except Ambiguous as error:
-                raise ValueError(f"{self._place(role, row)} {error}") from None
-            except ValueError:
-                value = math.nan
-            if 0 <= value <= most:
-                values[row] = value
-            else:
-                problem = "is negative" if value < 0 else f"is not {what}"
-                self._problems.setdefault(row, f"{self._place(role, row)} {problem}")
-        return values
+    def _drop_the_unusable(self) -> dict[int, str]:
+        """Gives what is wrong with each row that is dropped against the user's wish, or guessed."""
+        times, drops, cells = self._times, self._drops, self._cells
+        unreadable = drops.drop(drops.flags(list(self._problems)), "cannot be read")
+        doubts = {row: self._problems[row] for row in np.flatnonzero(unreadable).tolist()}
+        for row in np.flatnonzero(drops.drop(times.duration_s < 0, "ends before it starts")):
+            doubts[row] = f"{cells.place('end', row)} is before the job began"
+        has_no_length = np.isnan(times.duration_s)
+        if "output_tokens" in self._has:
+            has_no_length &= np.isnan(self._tokens["output_tokens"])
+        for rows, reason in (
+            (np.isnan(times.arrival_s), "has no arrival time"),
+            (has_no_length, "has no duration"),
+        ):
+            for row in np.flatnonzero(drops.drop(rows, reason)):
+                doubts[row] = f"{cells.line(row)}: it {reason}"
+        for row in np.flatnonzero(np.isnan(self._gpus) & drops.kept):
+            doubts[row] = f"{cells.line(row)}: it has no number of GPUs (see workload.default_gpus)"
+        return doubts
 
-    def _unit_s(self, role: str, given: str | None) -> float | None:
-        """A unit given for the arrival or the duration does not overrule another heading's own."""
-        own_s = formats.stem_and_unit(self._heading(role))[1] if role in self._cells else None
-        if given is None or (own_s and role not in ("arrival", "duration")):
-            return own_s
-        return UNITS_S[given]
-
-    def _lengths_s(self, role: str) -> Floats:
-        unit_s = self._unit_s(role, self._workload.duration_unit) or 1.0
-        read = self._notation.length_s
-        return self._read(role, lambda cell, _: read(cell, unit_s), "a length of time", MAX_S)
-
-    def _moments_s(self, role: str) -> Floats:
-        unit_s = self._unit_s(role, self._workload.time_unit)
-        cells = (cell for cell in self._cells.get(role, ()) if cell)
-        midnight = "0000" if unit_s is None and all(map(_COMPACT_DAY.fullmatch, cells)) else ""
-
-        def read(cell: str, row: int) -> float:
-            at_s, clock = self._notation.moment(cell + midnight, unit_s)
-            if clock not in self._clocks:
-                self._clocks[clock] = self._place(role, row)
-            return at_s
-
-        times_s = self._read(role, read, "a time", 2 * MAX_S)
-        known = times_s[~np.isnan(times_s)] / (unit_s or 1)
-        low, high = _SPREADSHEET_DAYS
-        if len(known) and low < known.min() and known.max() < min(high, known.min() + 2000):
-            if unit_s == DAY_S:
-                return np.round(times_s - _SPREADSHEET_1970 * DAY_S, 3)
-            if unit_s is None and (known % 1).any():
-                raise ValueError(
-                    f"{self._clocks['number']} could be seconds or a spreadsheet's date; "
-                    'set workload.time_unit to "s" or "days"'
-                )
-        return times_s
-
-    def _times(self) -> tuple[Floats, Floats, Floats | None]:
-        """Each row's arrival, duration and recorded wait."""
-        has = self._cells.keys()
-        moments_s = np.array([self._moments_s(role) for role in formats.MOMENTS])
-        is_zero, is_dated = moments_s < DAY_S, moments_s > _YEAR_2001_S
-        if is_dated.any() and (is_zero | is_dated | np.isnan(moments_s)).all():
-            # Among dates, the first day of 1970 is how databases write a time that is not set.
-            moments_s[is_zero] = np.nan
-        arrival_s, start_s, end_s = moments_s
-        duration_s, waits_s = map(self._lengths_s, ("duration", "wait"))
-        if len(self._clocks) > 1:
-            first, second = list(self._clocks.values())[:2]
-            raise ValueError(f"{second} and {first} differ in having a date or a time zone")
-        self._drop(np.isin(np.arange(len(self._kept)), list(self._problems)), "cannot be read")
-        if "start" in has:
-            self._drop(np.isnan(start_s), "never started")
-        if "end" in has:
-            self._drop(np.isnan(end_s), "had not finished")
-        if "arrival" not in has:
-            arrival_s = start_s - np.nan_to_num(waits_s) if "start" in has else np.zeros_like(end_s)
-        elif "wait" not in has:
-            waits_s = start_s - arrival_s
-        if "duration" not in has:
-            began_s = start_s if "start" in has else arrival_s + np.nan_to_num(waits_s)
-            duration_s = end_s - began_s
-            for row in np.flatnonzero((duration_s < 0) & self._kept).tolist():
-                self._problems[row] = f"{self._place('end', row)} is before the job began"
-            self._drop(duration_s < 0, "ends before it starts")
-        elif self._workload.duration_unit is None:
-            self._require_one_unit(duration_s, end_s - start_s)
-        self._drop(np.isnan(arrival_s), "has no arrival time")
-        self._drop(np.isnan(duration_s), "has no duration")
-        if self._format.unique_ids and "id" in has:
-            firsts = {self._cells["id"][row]: row for row in np.flatnonzero(self._kept)[::-1]}
-            self._drop(~np.isin(np.arange(len(self._kept)), [*firsts.values()]), "is listed twice")
-        self._warn_of_times(waits_s, end_s[self._kept])
-        is_recorded = "wait" in has or has >= {"arrival", "start"}
-        return arrival_s, duration_s, np.maximum(waits_s, 0) if is_recorded else None
-
-    def _require_one_unit(self, duration_s: Floats, spans_s: Floats) -> None:
-        rows = np.flatnonzero(self._kept & (duration_s > 0) & (spans_s > 0))
-        ratios = spans_s[rows] / duration_s[rows]
-        is_off = (ratios > _OTHER_UNIT_RATIO) | (ratios < 1 / _OTHER_UNIT_RATIO)
-        if 2 * is_off.sum() > len(rows):
-            row = rows[is_off][0]
-            raise ValueError(
-                f"{self._place('duration', row)} does not fit the {spans_s[row]:,.6g} s from start "
-                "to end, nor do most rows; set workload.duration_unit"
-            )
-
-    def _warn_of_times(self, waits_s: Floats, ends_s: Floats) -> None:
-        if (cut := int((ends_s == ends_s.max(initial=0)).sum())) >= _MIN_CUT_OFF:
-            self._warnings.append(
-                f"{cut:,} jobs end at its last instant, so they were probably still running."
-            )
-        # Two clocks may differ by a second.
-        if len(early := np.flatnonzero(self._kept & (waits_s < -1))):
-            self._warnings.append(
-                f"Jobs that start before they arrive count as not waiting: {len(early):,}, "
-                f"first at {self._place('start', early[0])}."
-            )
-
-    def _gpus(self) -> Floats:
-        if "gpus" not in self._cells:
-            return np.ones(len(self._kept))
-
-        def read(cell: str, _: int) -> float:
-            is_tres = "=" in cell or ":" in cell
-            return formats.gpus_in_tres(cell) if is_tres else self._notation.number(cell)
-
-        gpus = np.ceil(self._read("gpus", read, "a number of GPUs", _MAX_GPUS))
-        self._drop(np.isin(np.arange(len(self._kept)), list(self._problems)), "cannot be read")
-        if self._workload.gpu_jobs_only and (gpus[self._kept] > 0).any():
-            self._drop(gpus == 0, "asks for no GPU")
-        if blank := int(np.isnan(gpus[self._kept]).sum()):
-            self._warnings.append(f"Rows with no number of GPUs count as one GPU: {blank:,}.")
-        return np.asarray(np.fmax(gpus, 1))
-
-    def _account_for_problems(self) -> None:
-        if not (count := len(self._problems)):
+    def _weigh(self, doubts: dict[int, str], duration_s: Floats) -> None:
+        if not doubts:
             return
-        first = self._problems[min(self._problems)]
-        if count > max(1, _MAX_UNREADABLE_SHARE * len(self._kept)) or not self._kept.any():
-            raise ValueError(f"{first}; {count:,} of {len(self._kept):,} rows cannot be read")
-        rows = "1 row was" if count == 1 else f"{count:,} rows were"
-        self._warnings.append(f"{rows} dropped as unreadable, first at {first}.")
+        work, could_matter = self._drops.weigh(doubts, duration_s, self._workload.max_dropped)
+        first, rows = doubts[min(doubts)], counted(len(doubts), "row")
+        if could_matter:
+            raise ValueError(
+                f"{first}. {rows} of {len(duration_s):,} cannot be used as written: {work}, which "
+                "could change the answer. Mend such rows, leave them out with workload.exclude, or "
+                "set workload.max_dropped to the share of the work that may be lost"
+            )
+        self._warnings.append(f"{rows} could not be used as written: {work}. The first is {first}.")
 
-    def _order(self, arrival_s: Floats) -> NDArray[np.int64]:
+    def _order(self, was_running: Flags) -> Ints:
         """Ties keep the file's order, unless sorting it another way has made that meaningless."""
-        rows = np.flatnonzero(self._kept)
+        rows, arrival_s = np.flatnonzero(self._drops.kept), self._times.arrival_s
         steps_s = np.diff(arrival_s[rows])
         if (steps_s < 0).any():
-            if "id" in self._cells:
-                rows = np.array(sorted(rows, key=lambda row: _naturally(self._cells["id"][row])))
+            if "id" in self._has:
+                ids = self._cells.by_role["id"]
+                rows = np.array(sorted(rows, key=lambda row: _naturally(ids[row])))
             elif (steps_s <= 0).all():
                 rows = rows[::-1]
-        return rows[np.argsort(arrival_s[rows], kind="stable")]
+        return rows[np.lexsort((arrival_s[rows], ~was_running[rows]))]
 
-    def _warn_of_oddities(self, jobs: Jobs, arrival_s: Floats) -> None:
+    def _jobs(
+        self, order: Ints, zero_s: float, until_s: float, duration_s: Floats, was_running: Flags
+    ) -> Jobs:
+        times, by_role = self._times, self._cells.by_role
+
+        def labels(words: Sequence[str]) -> Labels | None:
+            every = Labels.of(words[row] for row in order.tolist()) if words else Labels.of([])
+            names = ["" if is_missing(name) else name for name in every.names]
+            plain = Labels.of(names)
+            return Labels(plain.names, plain.codes[every.codes]) if any(names) else None
+
+        keys = None
+        if "key" in self._has:
+            # Rows with no key have nothing in common.
+            names = [cell or f"\0{row}" for row, cell in enumerate(by_role["key"])]
+            keys = np.unique(np.array(names, object)[order], return_inverse=True)[1]
+        # To the microsecond, so that every spelling of a time gives the same number.
+        return Jobs(
+            np.maximum(times.arrival_s[order] - zero_s, 0).round(6),
+            duration_s[order].round(6),
+            np.where(self._gpus[order] > 0, self._gpus[order], 1.0),
+            keys,
+            gpu_types=labels(self._types),
+            teams=labels(by_role.get("team", ())),
+            priorities=labels(by_role.get("priority", ())),
+            was_running=was_running[order] if was_running[order].any() else None,
+            still_running=times.still_running[order] if times.still_running[order].any() else None,
+            stops_s=round(until_s - zero_s, 6),
+            **{role: np.nan_to_num(counts[order]) for role, counts in self._tokens.items()},  # type: ignore[arg-type]
+        )
+
+    def _warn_of_empty_time(self, since_s: float, until_s: float) -> None:
+        times = self._times
+        first_s = float(np.nanmin(times.arrival_s))
+        last_s = float(np.nanmax([times.arrival_s, times.start_s + times.duration_s]))
+        for key, beyond_s in (("since", first_s - since_s), ("until", until_s - last_s)):
+            if max(DAY_S, (last_s - first_s) / 10) < beyond_s < math.inf:
+                self._warnings.append(
+                    f"workload.{key} is {beyond_s / DAY_S:,.0f} days outside the trace. That time "
+                    "is billed with no work in it, which counts against reserving."
+                )
+
+    def _warn(self, jobs: Jobs, order: Ints) -> None:
+        times, has, warn = self._times, self._has, self._warnings.append
+        if jobs.still_running is not None:
+            hours = float(np.sum((jobs.duration_s * jobs.gpus)[jobs.still_running])) / 3600
+            warn(
+                f"Jobs that had not ended hold their GPUs to the end of the period: "
+                f"{jobs.still_running.sum():,}, with {hours:,.1f} GPU-hours so far."
+            )
+        ends_s = times.ends_s[order]
+        if (cut := int((ends_s == np.fmax.reduce(ends_s, initial=0)).sum())) >= _MIN_CUT_OFF:
+            warn(f"{cut:,} jobs end at its last instant, so they were probably still running.")
+        # Two clocks may differ by a second.
+        if times.waits_s is not None and len(early := order[times.waits_s[order] < -1]):
+            warn(
+                f"Jobs that start before they arrive count as not waiting: {len(early):,}, "
+                f"first at {self._cells.place('start', early.min())}."
+            )
         if self._workload.trace is None:
             return
-        has = self._cells.keys()
+        if (unserved := self._drops.rows[formats.NEVER_STARTED]) > max(
+            9, _MANY_NEVER_STARTED * len(jobs)
+        ):
+            warn(
+                f"{unserved:,} jobs never started, so their lengths are unknown. If they gave up "
+                "waiting, demand was higher than this; workload.scale adds to it."
+            )
         if not has & {"arrival", "wait"}:
-            self._warnings.append(
+            warn(
                 "The trace has no arrival times, so each job arrives when it started. That hides "
                 "the peaks that the real pool smoothed out, and waits will look too short."
             )
-        elif not has & {"duration", "start", "wait"} and not self._format.caveat:
-            self._warnings.append(
-                "Durations run from arrival to end, so they include any wait that the jobs had."
-            )
-        if len(jobs) > 1 and arrival_s[0] > _YEAR_2001_S and not (arrival_s % DAY_S).any():
-            self._warnings.append(
-                "Arrivals have no time of day, so each day's jobs arrive together at midnight."
-            )
+        elif (
+            has & {"end"}
+            and not has & {"duration", "start", "wait"}
+            and not self._cells.format.caveat
+        ):
+            warn("Durations run from arrival to end, so they include any wait that the jobs had.")
+        arrival_s = times.arrival_s[order]
+        if len(jobs) > 1 and arrival_s[0] > _YEAR_1990_S and not (arrival_s % DAY_S).any():
+            warn("Arrivals have no time of day, so each day's jobs arrive together at midnight.")
         quiet_s = jobs.arrival_s[len(jobs) // 100]
         if len(jobs) >= 100 and quiet_s > jobs.arrival_s[-1] / 4:
-            self._warnings.append(
+            warn(
                 f"Only 1% of the jobs arrive in the first {quiet_s / DAY_S:.3g} of "
                 f"{jobs.arrival_s[-1] / DAY_S:.3g} days. Idle time then counts toward cost and "
                 "utilisation; workload.since cuts it off."
             )
+
+
+def _date(at_s: float) -> str | None:
+    if at_s < _YEAR_1990_S:
+        return None
+    return f"{datetime.datetime.fromtimestamp(at_s, datetime.UTC):%Y-%m-%d %H:%M}"
 
 
 def _naturally(name: str) -> list[int | str]:
