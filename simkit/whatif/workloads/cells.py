@@ -43,7 +43,8 @@ class Cells:
         }
         self._columns = formats.columns_of(table.header, self.format, named, self._dates.values())
         # Beside a count for each node, the other count is the total.
-        if "gpus" in self._columns and self._columns.pop("gpus_per_node", None):
+        if self._columns.keys() >= {"gpus", "gpus_per_node"}:
+            del self._columns["gpus_per_node"]
             self._columns.pop("nodes", None)
         self._require_columns()
         self.by_role: dict[str, list[str]] = {role: [] for role in self._columns}

@@ -32,14 +32,14 @@ class Drops:
         flags[rows] = True
         return flags
 
-    def drop(self, rows: Flags, reason: str, *, has_work: bool = True) -> Flags:
+    def drop(self, rows: Flags, reason: str, *, has_work: bool = True) -> list[int]:
         """Gives those that were still kept. Only work that the row itself states is counted."""
         rows = rows & self.kept
         if rows.any():
             self.rows[reason] += int(rows.sum())
             self.trim(rows, self._duration_s * has_work, reason)
             self.kept &= ~rows
-        return rows
+        return [*map(int, np.flatnonzero(rows))]
 
     def trim(self, rows: Flags, lost_s: Floats, reason: str) -> None:
         gpus = np.nan_to_num(self._gpus[rows], nan=1)

@@ -30,7 +30,7 @@ def records_in(value: Any, known: Known) -> Iterator[dict[str, Any]]:
         elif not inner or _is_job(value, known):
             yield value
         elif isinstance(inner.get("columns"), list) and isinstance(inner.get("data"), list):
-            yield from _from_rows(inner["columns"], inner["data"])
+            yield from _from_rows(value["columns"], value["data"])
         elif len(inner) == len(value) and known.has_times(list(inner)):
             yield from _from_columns(inner)
         else:

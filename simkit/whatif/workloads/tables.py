@@ -51,8 +51,9 @@ def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable
 
 def _from_lines(lines: Sequence[str], known: Known, separators: str) -> TraceTable | None:
     top = range(min(len(lines), _MAX_TITLE_LINES))
-    header = find_header(lines, top, known.count, separators)
-    return header and TraceTable(header.cells, _full_rows(lines, header), header.separator)
+    if (header := find_header(lines, top, known.count, separators)) is None:
+        return None
+    return TraceTable(header.cells, _full_rows(lines, header), header.separator)
 
 
 def _from_workbook(data: bytes, known: Known, wanted: str | None) -> TraceTable:

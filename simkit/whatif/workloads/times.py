@@ -75,7 +75,12 @@ def read_times(cells: Cells, values: Values, workload: Workload) -> Times:
     )
     still_running &= says_running | ~(duration_s > 0)
     still_running[list(values.problems)] = False
-    seen_s = [arrival_s, start_s, end_s, np.where(is_open & ~has_no_verdict, began_s + duration_s, 0)]
+    seen_s = [
+        arrival_s,
+        start_s,
+        end_s,
+        np.where(is_open & ~has_no_verdict, began_s + duration_s, 0),
+    ]
     last_s = np.fmax.reduce(np.ravel(seen_s), initial=0)
     duration_s = np.where(still_running, np.fmax(duration_s, last_s - began_s), duration_s)
     is_recorded = "wait" in has or has >= {"arrival", "start"}

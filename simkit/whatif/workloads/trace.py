@@ -151,8 +151,8 @@ class _TraceParser:
         """Gives what is wrong with each row that is dropped against the user's wish, or guessed."""
         times, drops, cells = self._times, self._drops, self._cells
         unreadable = drops.drop(drops.flags(list(self._problems)), "cannot be read")
-        doubts = {row: self._problems[row] for row in np.flatnonzero(unreadable).tolist()}
-        for row in np.flatnonzero(drops.drop(times.duration_s < 0, "ends before it starts")):
+        doubts = {row: self._problems[row] for row in unreadable}
+        for row in drops.drop(times.duration_s < 0, "ends before it starts"):
             doubts[row] = f"{cells.place('end', row)} is before the job began"
         has_no_length = np.isnan(times.duration_s)
         if "output_tokens" in self._has:
@@ -161,9 +161,9 @@ class _TraceParser:
             (np.isnan(times.arrival_s), "has no arrival time"),
             (has_no_length, "has no duration"),
         ):
-            for row in np.flatnonzero(drops.drop(rows, reason)):
+            for row in drops.drop(rows, reason):
                 doubts[row] = f"{cells.line(row)}: it {reason}"
-        for row in np.flatnonzero(np.isnan(self._gpus) & drops.kept):
+        for row in np.flatnonzero(np.isnan(self._gpus) & drops.kept).tolist():
             doubts[row] = f"{cells.line(row)}: it has no number of GPUs (see workload.default_gpus)"
         return doubts
 
