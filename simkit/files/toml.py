@@ -140,6 +140,11 @@ def normalize_keys(value: Any, shape: Any, origin: str, place: str = "") -> Any:
             if value.strip().isdigit() and int in shapes:
                 raise InputError(f"{origin}: {place[:-1]}: write a number without quotes")
             return _choice(value, arguments, f"{origin}: {place[:-1]}")
+        if isinstance(value, dict) and kind is dict and fields_of(arguments[1]):
+            return {
+                name: normalize_keys(item, arguments[1], origin, f"{place}{name}.")
+                for name, item in value.items()
+            }
         if isinstance(value, dict) and fields_of(each):
             return _table(value, fields_of(each), origin, place)
     if isinstance(value, float) and value.is_integer() and int in shapes:

@@ -39,12 +39,17 @@ class Key:
     def __str__(self) -> str:
         return ".".join(self.path)
 
+    @property
+    def usual(self) -> str:
+        """A key of a named pool means what it does in [pool]."""
+        return f"pool.{self.path[-1]}" if self.path[0] == "pools" else str(self)
+
     def takes(self, container: type) -> bool:
         return any(typing.get_origin(shape) is container for shape in shapes_of(self.shape))
 
     def displaces(self, other: Key) -> bool:
         is_sibling = self.path[:-1] == other.path[:-1]
-        return is_sibling and other.path[-1] in (self.path[-1], *_DISPLACED.get(str(self), ()))
+        return is_sibling and other.path[-1] in (self.path[-1], *_DISPLACED.get(self.usual, ()))
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -66,8 +71,13 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 def key_named(written: str, spec: type, origin: str) -> Key:
     parts, path, shape = written.replace('"', "").split("."), list[str](), spec
-    while parts and (name := key_of(parts[0])) in fields_of(shape):
-        shape = fields_of(shape)[name]
+    while parts:
+        if (name := key_of(parts[0])) in fields_of(shape):
+            shape = fields_of(shape)[name]
+        elif section := _named_section(shape):
+            shape, name = section, parts[0]
+        else:
+            break
         path.append(name)
         del parts[0]
     if parts and typing.get_origin(shape) is dict:
@@ -80,8 +90,16 @@ def key_named(written: str, spec: type, origin: str) -> Key:
     return Key(tuple(path), shape)
 
 
+def _named_section(shape: Any) -> Any:
+    """Of a table such as `pools`, in which the user names each section."""
+    inner = typing.get_args(shape)[1] if typing.get_origin(shape) is dict else None
+    return inner if fields_of(inner) else None
+
+
 def dotted_keys(shape: Any) -> Iterator[str]:
     for name, inner in fields_of(shape).items():
+        if section := _named_section(inner):
+            name, inner = f"{name}.NAME", section
         yield from (f"{name}.{key}" for key in dotted_keys(inner)) if fields_of(inner) else [name]
 
 
@@ -90,7 +108,7 @@ def flattened(
 ) -> Iterator[tuple[Key, Any]]:
     """TOML makes a table of pool.size when it has no quotation marks."""
     for written, value in table.items():
-        key = key_named(prefix + written, spec, origin)
+        key = key_named(f"{prefix}{written}", spec, origin)
         if isinstance(value, Mapping) and (fields_of(key.shape) or key.takes(dict)):
             yield from flattened(value, spec, origin, f"{key}.")
         elif fields_of(key.shape):
@@ -122,11 +140,11 @@ def assigned(content: dict[str, Any], key: Key, value: Any) -> dict[str, Any]:
         inner = section.get(name)
         section[name] = dict(inner) if isinstance(inner, dict) else {}
         section = section[name]
-    if str(key) in ("pool.warm", "pool.max") and "size" in section:
+    if key.usual in ("pool.warm", "pool.max") and "size" in section:
         section.update(warm=section["size"], max=section["size"])
     if str(key) == "workload.trace" and "trace" not in section and "resample" not in section:
         section.pop("days", None)
-    for name in _DISPLACED.get(str(key), ()):
+    for name in _DISPLACED.get(key.usual, ()):
         section.pop(name, None)
     is_lone = isinstance(value, str | int | float) and len(shapes_of(key.shape)) == 1
     section[key.path[-1]] = [value] if is_lone and key.takes(list) else value
