@@ -1,8 +1,9 @@
 """What-if simulations: the cheapest pool, the safest queue, the quickest rollout."""
 
+from simkit.whatif.pool.policy.state import PoolState
 from simkit.whatif.reports import WhatIfResult
 from simkit.whatif.results import WhatIfCase, WhatIfTrace
 from simkit.whatif.running import run_whatif
 from simkit.whatif.statistics import Estimate
 
-__all__ = ["Estimate", "WhatIfCase", "WhatIfResult", "WhatIfTrace", "run_whatif"]
+__all__ = ["Estimate", "PoolState", "WhatIfCase", "WhatIfResult", "WhatIfTrace", "run_whatif"]

@@ -65,6 +65,8 @@ class Sample:
     warnings: Sequence[str] = ()
     # By "team", "gpu_type", "priority" or "pool", then by its name, some of the kind's metrics.
     groups: Mapping[str, Mapping[str, Mapping[str, float]]] = field(default_factory=dict)
+    # After a batch, what each pool keeps: its machines, its GPUs and their cost a second.
+    resting: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,5 @@ class WhatIfKind:
     capacity: str | None = None  # The metric that says how much was paid for.
     # What a case takes for granted, in sentences. It takes the kind's own spec.
     assumptions: Callable[[Any], list[str]] = lambda _: []
+    # Makes one replication of every case comparable.
+    aligned: Callable[[Sequence[Sample]], list[Sample]] = list

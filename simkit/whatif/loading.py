@@ -23,18 +23,20 @@ from simkit.whatif.kind import WhatIfKind
 from simkit.whatif.pool.kind import RUNNER_POOL
 from simkit.whatif.pool.spec import WARM_ABOVE_MAX
 from simkit.whatif.rollout.kind import WEIGHT_ROLLOUT
+from simkit.whatif.serving.kind import INFERENCE_SERVING
 from simkit.whatif.settings import MAX_CASES, Key
 from simkit.whatif.spec import FORMAT, Spec
 from simkit.whatif.submit.kind import SUBMIT_QUEUE
 from simkit.whatif.workloads.spec import READING_KEYS, Workload
 from simkit.whatif.workloads.trace import Trace, read_trace
 
-KINDS = {kind.name: kind for kind in (RUNNER_POOL, SUBMIT_QUEUE, WEIGHT_ROLLOUT)}
+KINDS = {kind.name: kind for kind in (RUNNER_POOL, INFERENCE_SERVING, SUBMIT_QUEUE, WEIGHT_ROLLOUT)}
 DEFAULT_REPLICATIONS = 10
 MAX_REPLICATIONS = 50_000
 _PRESETS = MODELS / "workloads"
 _FILE_KEYS = ("workload.trace", "workload.durations_from")
 _NAME_OR_FILE_KEYS = {"model": MODELS, "workload.preset": _PRESETS}
+_CODE_KEYS = ("policy.function", "policy.subject")
 _TRACE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".parquet", ".swf")
 _SHARED_KEYS = ("kind", "format", "title", "replications", "seed", "goal", "minimise")
 
@@ -112,7 +114,11 @@ def _at(content: Any, key: Key) -> Any:
 
 def _with_folder(key: Key, value: Any, folder: Path) -> Any:
     """A path made relative to the working folder. A shipped name stays a name."""
-    if not isinstance(value, str) or str(key) not in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS):
+    names_a_file = str(key) in _CODE_KEYS and ".py:" in str(value)
+    if names_a_file and str(value).startswith("scenarios/") and not (folder / "scenarios").exists():
+        return value
+    is_path = names_a_file or str(key) in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS)
+    if not isinstance(value, str) or not is_path:
         return value
     if str(key) in _NAME_OR_FILE_KEYS:
         if value.lower() in _names_in(_NAME_OR_FILE_KEYS[str(key)]):
@@ -177,10 +183,10 @@ class _Loader:
         return KINDS[name]
 
     def _anchor_paths(self) -> None:
-        for name in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS):
+        for name in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS, *_CODE_KEYS):
             key = Key(tuple(name.split(".")), str)
             if (value := _at(self._content, key)) is not None:
-                section = self._content["workload"] if len(key.path) > 1 else self._content
+                section = self._content[key.path[0]] if len(key.path) > 1 else self._content
                 section[key.path[-1]] = _with_folder(key, value, self._path.parent)
 
     def _vary(self, key: Key, given: Any, folder: Path, origin: str) -> None:

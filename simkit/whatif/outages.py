@@ -10,11 +10,13 @@ from simkit.whatif.streams import Streams
 Span = tuple[float, float]
 
 
-def outage_spans(faults: Outages, streams: Streams, from_s: float = 0.0) -> Iterator[Span]:
+def outage_spans(
+    faults: Outages, streams: Streams, from_s: float = 0.0, prefix: str = ""
+) -> Iterator[Span]:
     """In order, and perhaps without end. Outages that overlap become one."""
     planned = sorted((each.start_s, each.start_s + each.duration_s) for each in faults.outages)
     current: Span | None = None
-    for start_s, end_s in heapq.merge(planned, _random_spans(faults, streams, from_s)):
+    for start_s, end_s in heapq.merge(planned, _random_spans(faults, streams, from_s, prefix)):
         if current is not None and start_s <= current[1]:
             current = (current[0], max(current[1], end_s))
             continue
@@ -25,8 +27,8 @@ def outage_spans(faults: Outages, streams: Streams, from_s: float = 0.0) -> Iter
         yield current
 
 
-def _random_spans(faults: Outages, streams: Streams, at_s: float) -> Iterator[Span]:
-    gaps, lengths = streams("outage gaps"), streams("outage lengths")
+def _random_spans(faults: Outages, streams: Streams, at_s: float, prefix: str) -> Iterator[Span]:
+    gaps, lengths = streams(f"{prefix}outage gaps"), streams(f"{prefix}outage lengths")
     while faults.outages_per_day and faults.outage_s:
         at_s += gaps.exponential(DAY_S / faults.outages_per_day)
         yield at_s, at_s + lengths.exponential(faults.outage_s)

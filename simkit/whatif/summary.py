@@ -28,6 +28,7 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
     """The samples are in the order of the replications. Cases that lack some are left out."""
     count = plan.replications
     groups = [samples[at : at + count] for at in range(0, len(samples) - count + 1, count)]
+    groups = list(zip(*map(plan.kind.aligned, zip(*groups, strict=True)), strict=True))
     cases = plan.cases[: len(groups)]
     metrics = [_estimates(plan, group) for group in groups]
     statuses = [_goal_status(plan, *each) for each in zip(cases, groups, metrics, strict=True)]

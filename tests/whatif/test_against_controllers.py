@@ -23,7 +23,7 @@ from simkit.core import (
 from simkit.fakes.tasks.queue import FakeTasks
 from simkit.ports import PodPort, TaskPort, Unavailable
 from simkit.whatif.loading import load_plan
-from simkit.whatif.pool.scheduler import PoolSimulation
+from simkit.whatif.pool.simulation import PoolSimulation
 from simkit.whatif.rollout.ranks import RolloutSimulation
 from simkit.whatif.streams import Streams
 from simkit.whatif.submit.submitters import SubmitSimulation
@@ -92,7 +92,7 @@ async def play(sim, pool, single_use, starts_s):
 def test_the_runner_controller_gives_the_same_waits(tmp_path, warm, most, single_use):
     keys = f"warm = {warm}\nmax = {most}\nboot_s = {BOOT_S}\nidle_timeout_s = {IDLE_TIMEOUT_S}"
     text = f'kind = "runner-pool"\n[pool]\n{keys}\nsingle_use = {str(single_use).lower()}'
-    expected_s = list(what_if(tmp_path, PoolSimulation, text, workload()).last_start_s)
+    expected_s = list(what_if(tmp_path, PoolSimulation, text, workload()).log.start_s)
     model = tmp_path / "model.toml"
     model.write_text(f"{INSTANT}[pods]\nschedule_s = 0\nboot_s = {BOOT_S}\nshutdown_s = 0")
     pool = RunnerPool("ci", "acme", warm, most, idle_timeout_s=IDLE_TIMEOUT_S)

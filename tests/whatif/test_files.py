@@ -41,7 +41,16 @@ def test_the_version_1_sample_still_gives_its_report():
         return new == (pytest.approx(old) if isinstance(old, float) else old)
 
     report = json.loads(run_whatif(SAMPLE).to_json())
-    assert within(json.loads((SAMPLES / "report-v1.json").read_text()), report)
+    first = json.loads((SAMPLES / "report-v1.json").read_text())
+    # Each case then had a period of its own. Now it is the last arrival and a typical job.
+    assert first.pop("warnings")[0] in report["warnings"]
+    for old, new in zip(first["cases"], report["cases"], strict=True):
+        for name in ("span_s", "utilisation", "cost_usd", "cost_busy_usd", "cost_idle_usd"):
+            assert old["metrics"].pop(name).keys() == new["metrics"][name].keys()
+            old["differences"].pop(name, None)
+        cost_usd = old["params"]["pool.size"] * (1500.25 + 600) / 1000
+        assert new["metrics"]["cost_usd"]["value"] == pytest.approx(cost_usd)
+    assert within(first, report)
     assert [case["metrics"]["wait_p95_s"]["value"] for case in report["cases"]] == [3000.25, 480, 0]
 
 
@@ -125,6 +134,7 @@ def test_a_model_gives_prices_latency_and_faults_and_the_file_wins():
 def test_each_shipped_file_runs_by_name(name):
     small = {"replications": 1} | ({} if "-rollout" in name else {"horizon_s": 50_000})
     small |= {} if name in ("submit-queue", "weight-rollout") else {"workload.warmup_s": 0}
+    small |= {"horizon_s": 3600} if name in ("own-autoscaler", "llm-serving") else {}
     result = run_whatif(name, small)
     assert len({str(case.metrics) for case in result.cases}) > 1
 

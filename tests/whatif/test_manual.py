@@ -40,6 +40,15 @@ def test_the_files_run():
         assert run_whatif("mine.toml").cases[0].metrics["finished"].value > 0
 
 
+def test_the_clusters_run():
+    page = "docs/whatif-clusters.md"
+    Path("policy.py").write_text(blocks(page, "python")[0])
+    head = 'kind = "runner-pool"\nworkload.trace = "jobs.csv"\n'
+    for text in blocks(page, "toml"):
+        Path("mine.toml").write_text(head + text)
+        assert run_whatif("mine.toml", {"replications": 1}).cases[0].metrics["finished"].value == 5
+
+
 def test_every_key_metric_and_shipped_file_is_documented():
     names = set(shipped_names())
     for kind in KINDS.values():

@@ -34,7 +34,12 @@ def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
     outage = "faults.outages=[{start_s = 100, duration_s = 50}]"
     result = cli(SAMPLE, "--set", outage, "--set", "title=<script>[red]")
     assert result.exit_code == 0, result.output
-    for words in ("[red]", "3.61 GPU-hours from 5 rows", "no warm-up", "at most 120 s: pool.size = 3"):
+    for words in (
+        "[red]",
+        "3.61 GPU-hours from 5 rows",
+        "no warm-up",
+        "at most 120 s: pool.size = 3",
+    ):
         assert words in result.stdout
     folder = tmp_path / "reports" / "latest"
     assert json.loads((folder / "whatif.json").read_text())["best"] == 2

@@ -24,9 +24,8 @@ def random_jobs(seed, count, gpus=(1,)):
     return rows
 
 
-@pytest.mark.parametrize(("size", "window"), [(1, 128), (4, 128), (7, 128), (4, 1), (7, 0.1)])
-def test_a_fixed_pool_gives_the_waits_of_the_textbook_recursion(values, monkeypatch, size, window):
-    monkeypatch.setattr(scheduler, "_ENDS_PER_WINDOW", window)
+@pytest.mark.parametrize("size", [1, 4, 7])
+def test_a_fixed_pool_gives_the_waits_of_the_textbook_recursion(values, size):
     jobs, free_s, waits_s = random_jobs(size, 400), [0] * size, []
     for arrival_s, duration_s, _ in jobs:
         waits_s.append(max(0, free_s[0] - arrival_s))
@@ -110,20 +109,20 @@ def test_a_long_job_backfills_a_node_that_is_not_promised(values):
 @pytest.mark.parametrize("seed", range(6))
 def test_backfill_keeps_every_promise_to_the_first_job(values, monkeypatch, seed):
     promised_s, late = {}, []
-    start = scheduler.PoolSimulation._start
+    start, promise = scheduler.JobScheduler._start, backfill.promise
 
     def reserve(*arguments):
-        reservation = backfill.reserve(*arguments)
+        reservation = promise(*arguments)
         promised_s.setdefault(reservation.job, reservation.at_s)
         return reservation
 
     def checked_start(self, job, *arguments):
         start(self, job, *arguments)
-        if self.placed_s[job] > promised_s.get(job, math.inf):
+        if self.log.placed_s[job] > promised_s.get(job, math.inf):
             late.append(job)
 
-    monkeypatch.setattr(scheduler, "reserve", reserve)
-    monkeypatch.setattr(scheduler.PoolSimulation, "_start", checked_start)
+    monkeypatch.setattr(backfill, "promise", reserve)
+    monkeypatch.setattr(scheduler.JobScheduler, "_start", checked_start)
     pool = {"size": 4 + seed % 2, "gpus_per_node": 4, "scheduling": "backfill"}
     values(jobs=random_jobs(seed, 400, (1, 1, 1, 2, 3, 4, 8, 12)), pool=pool)
     assert late == [] and len(promised_s) > 20
@@ -151,8 +150,7 @@ def test_jobs_cut_off_by_the_horizon_are_counted_with_their_wait_so_far(whatif):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_the_books_balance_whatever_happens(values, monkeypatch, seed):
-    monkeypatch.setattr(scheduler, "_ENDS_PER_WINDOW", 128 if seed % 2 else 0.5)
+def test_the_books_balance_whatever_happens(values, seed):
     rng = random.Random(seed)
     most = rng.randint(1, 6)
     pool = {"max": most, "warm": rng.randint(0, most), "queue_limit": rng.choice([0, 5, 1000])}

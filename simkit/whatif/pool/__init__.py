@@ -1,1 +1,1 @@
-"""The runner-pool what-if."""
+"""The model of a cluster: pools of machines, a queue, and what they cost."""

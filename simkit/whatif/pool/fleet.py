@@ -1,4 +1,4 @@
-"""A pool's runners. The core's `PoolLimits` decides when one is used, created or ended."""
+"""One pool's machines. The core's `PoolLimits` decides when one is used, created or ended."""
 
 from __future__ import annotations
 
@@ -6,43 +6,17 @@ import functools
 import math
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator
-from typing import Any
-
-import simpy
+from collections.abc import Callable
 
 from simkit.core import PoolCensus, PoolLimits
-from simkit.whatif.pool.spec import PoolSpec
+from simkit.whatif.outages import Span, outage_spans
+from simkit.whatif.pool.clock import Clock
+from simkit.whatif.pool.nodes import WHOLE, Attempt, Gaps, Node
+from simkit.whatif.pool.spec import Pool, PoolSpec
 from simkit.whatif.streams import Streams
 
-
-class PoolRunner:
-    __slots__ = ("free_gpus", "idle_timer", "index", "is_gone", "ready_s", "runs")
-
-    def __init__(self, index: int, ready_s: float, gpus: int) -> None:
-        self.index = index
-        self.ready_s = ready_s
-        self.free_gpus = gpus
-        self.runs: dict[int, JobAttempt] = {}
-        self.idle_timer: simpy.Event | None = None
-        self.is_gone = False
-
-
-class JobAttempt:
-    """One attempt at a job. It holds `gpus` on each of its runners, even as they boot."""
-
-    __slots__ = ("end_s", "gpus", "index", "job", "runners")
-
-    def __init__(self, index: int, job: int, runners: list[PoolRunner], gpus: int, end_s: float):
-        self.index = index
-        self.job = job
-        self.runners = runners
-        self.gpus = gpus
-        self.end_s = end_s
-
-
 # Ordered sets, from which either end is taken in constant time.
-Runners = OrderedDict[PoolRunner, None]
+Nodes = OrderedDict[Node, None]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -59,167 +33,211 @@ def _to_create(
     return new
 
 
-class PoolFleet:
+class Fleet:
     def __init__(
         self,
-        env: simpy.Environment,
+        clock: Clock,
         spec: PoolSpec,
+        index: int,
+        pool: Pool,
         streams: Streams,
         on_room: Callable[[], None],
-        on_preempted: Callable[[list[JobAttempt]], None],
+        on_lost: Callable[[list[Attempt]], None],
     ) -> None:
-        self.limits = spec.pool.limits
-        self.gpus = spec.pool.gpus_per_node or 1
-        # No runner can be created before this, for want of capacity.
+        self.index, self.pool, self.machines = index, pool, pool.machines
+        self.limits = pool.limits  # A policy moves `warm`.
+        self.node_room = WHOLE * (spec.concurrency or pool.gpus)
+        self.reserved = pool.machines.reserved or 0
+        self.gaps = Gaps(self.node_room)
+        self.staying: dict[Node, None] = {}
+        self.idle: Nodes = OrderedDict()
+        self.booting: Nodes = OrderedDict()  # With no job.
+        # Until then only reserved machines can be created, for want of capacity.
         self.outage_until_s = -math.inf
-        self.staying: dict[PoolRunner, None] = {}
+        self.is_awaited = False  # A job that needs more machines waits for this pool.
         self.created_s, self.ready_s, self.gone_s = array("d"), array("d"), array("d")
         self.preempted_s: list[float] = []
-        self._env, self._pool, self._faults = env, spec.pool, spec.faults
-        self._on_room, self._on_preempted = on_room, on_preempted
-        self._lifetimes = streams("preemptions")
-        self._idle: Runners = OrderedDict()
-        self._idle_booting: Runners = OrderedDict()
-        # Busy runners with room to spare, by their free GPUs.
-        self._partial: list[Runners] = [OrderedDict() for _ in range(self.gpus)]
-        # The runners beyond the `warm` oldest.
-        self._burst: Runners = OrderedDict()
-        self._busy = self._terminating = 0
-        self._ends_when_idle = self.limits.warm < self.limits.max
+        self.outages: list[Span] = []
+        self.billed_usd: float | None = None  # For the period, if a cloud has priced it.
+        self._clock, self._on_room, self._on_lost = clock, on_room, on_lost
+        self._binds_late = spec.binds_late
+        self._follows_policy = bool(spec.policy.function)
+        is_ruled = bool(spec.policy.function or spec.policy.subject)
+        self._times_out = self.limits.warm < self.limits.max and not is_ruled
+        prefix = f"{pool.name} " * bool(spec.pools)
+        self._lifetimes = streams(f"{prefix}preemptions")
+        self._exposed: Nodes = OrderedDict()  # Those beyond the oldest, which are spared.
+        self._overdue: list[tuple[Node, object]] = []
+        self._terminating = 0
         for _ in range(self.limits.warm):
-            self._idle[self._create(boot_s=0)] = None
+            self.add(clock.now_s)
+        self._spans = outage_spans(pool.faults, streams, clock.now_s, prefix)
+        self._await_outage()
 
     def census(self) -> PoolCensus:
-        return PoolCensus(len(self.staying) - self._busy, self._busy, 0, self._terminating)
+        unused = len(self.idle) + len(self.booting)
+        return PoolCensus(unused, len(self.staying) - unused, 0, self._terminating)
 
-    def largest_gap(self) -> float:
-        """No job with more GPUs than this could start now."""
-        if self.to_create(1) is not None:
-            return math.inf
-        return max((free for free, runners in enumerate(self._partial) if runners), default=0)
-
-    def partly_used(self, gpus: int, avoid: Container[PoolRunner] = ()) -> PoolRunner | None:
-        """The fullest runner that has room, and has booted if any has."""
-        booting = None
-        for runners in self._partial[gpus:]:
-            runner = next((each for each in runners if each not in avoid), None)
-            if runner is not None and runner.ready_s <= self._env.now:
-                return runner
-            booting = booting or runner
-        return None if self._idle and not avoid else booting
+    def shape(self, size: int) -> tuple[int, int]:
+        """How many nodes, and the room on each. A job that one cannot hold takes whole ones."""
+        if size > self.node_room:
+            return -(-size // self.node_room), self.node_room
+        return 1, size if self.machines.gpu_sharing else max(size, WHOLE)
 
     def to_create(self, count: int) -> int | None:
-        """How many of `count` whole runners would be new, or None if the pool has no room."""
-        return _to_create(self.limits, len(self.staying), self._busy, self._terminating, count)
+        """How many of `count` whole nodes would be new, or None if the pool has no room."""
+        staying = len(self.staying)
+        busy = staying - len(self.idle) - len(self.booting)
+        return _to_create(self.limits, staying, busy, self._terminating, count)
 
-    def take(self, count: int) -> list[PoolRunner]:
+    def creatable(self) -> int:
+        room = self.limits.room(self.census())
+        if self._clock.now_s < self.outage_until_s:
+            return max(0, min(room, self.reserved - len(self.staying)))
+        return room
+
+    def take(self, count: int, ready_s: float) -> list[Node]:
         """As the controller does, it takes the latest used, which lets the others time out."""
-        runners: list[PoolRunner] = []
-        while len(runners) < count:
-            idle = self._idle or self._idle_booting
-            runner = idle.popitem()[0] if idle else self._create(self._pool.boot_s)
-            runner.idle_timer = None
-            runners.append(runner)
-        self._busy += count
-        return runners
+        nodes = []
+        for _ in range(count):
+            unused = self.idle or self.booting
+            nodes.append(unused.popitem()[0] if unused else self._create(ready_s))
+        return nodes
 
-    def are_booted(self, count: int) -> bool:
-        return len(self._idle) >= count
-
-    def occupy(self, run: JobAttempt) -> None:
-        for runner in run.runners:
-            runner.runs[run.job] = run
-            self._change_free(runner, -run.gpus)
-
-    def vacate(self, run: JobAttempt) -> None:
-        for runner in run.runners:
-            if runner.is_gone:
+    def vacate(self, run: Attempt, is_wanted: bool = False) -> None:
+        """`is_wanted` keeps the nodes for the job that is about to take them over."""
+        for node in run.nodes:
+            if node.is_gone:
                 continue
-            del runner.runs[run.job]
-            self._change_free(runner, run.gpus)
-            if runner.runs:
-                continue
-            self._busy -= 1
-            if self._pool.single_use:
-                self._end(runner, self._pool.shutdown_s)
+            del node.runs[run.job]
+            if run.each == self.node_room:
+                node.free = run.each
             else:
-                self._set_idle(runner)
+                self.gaps.empty(node, run)
+                if node.runs:
+                    continue
+            if self.machines.single_use or (
+                self._follows_policy and not is_wanted and len(self.staying) > self.limits.warm
+            ):
+                self.end(node, self.machines.shutdown_s)
+            elif self._times_out or node.ready_s > self._clock.now_s:
+                self._set_idle(node)
+            else:
+                self.idle[node] = None
 
-    def keep_warm(self) -> None:
-        if len(self.staying) < self.limits.warm and self._env.now >= self.outage_until_s:
-            for _ in range(self.limits.shortfall(self.census())):
-                self._set_idle(self._create(self._pool.boot_s))
+    def add(self, ready_s: float) -> Node:
+        node = self._create(ready_s)
+        self._set_idle(node)
+        return node
 
-    def _change_free(self, runner: PoolRunner, change: int) -> None:
-        if 0 < runner.free_gpus < self.gpus:
-            del self._partial[runner.free_gpus][runner]
-        runner.free_gpus += change
-        if 0 < runner.free_gpus < self.gpus:
-            self._partial[runner.free_gpus][runner] = None
+    def grow(self, count: int) -> int:
+        """Creates as many of `count` as it can, and says how many."""
+        count = max(0, min(count, self.creatable()))
+        for _ in range(count):
+            self.add(self._clock.now_s + self.machines.boot_s)
+        return count
 
-    def _after(self, delay_s: float, action: Callable[[Any], None], value: Any) -> simpy.Event:
-        timer = self._env.timeout(delay_s, value)
-        timer.callbacks.append(action)
-        return timer
+    def tend(self) -> None:
+        if len(self.staying) < self.limits.warm:
+            self.grow(self.limits.shortfall(self.census()))
+        if self._overdue and not self.is_awaited:
+            overdue, self._overdue = self._overdue, []
+            for spell in overdue:
+                self._clock.at(self._clock.now_s, self._time_out, spell)
 
-    def _create(self, boot_s: float) -> PoolRunner:
-        runner = PoolRunner(len(self.created_s), self._env.now + boot_s, self.gpus)
-        self.created_s.append(self._env.now)
-        self.ready_s.append(runner.ready_s)
-        self.gone_s.append(math.inf)
-        self.staying[runner] = None
-        if is_burst := len(self.staying) > self.limits.warm:
-            self._burst[runner] = None
-        if (rate := self._faults.preemptions_per_hour) and (is_burst or self._faults.spot == "all"):
-            self._after(self._lifetimes.exponential(3600 / rate), self._preempt, runner)
-        return runner
+    def keep(self, count: int) -> None:
+        """A policy's decision. Busy machines above it go as they come free."""
+        least, most = self.pool.limits
+        self.limits = PoolLimits(min(max(count, least), most), most)
+        while len(self.staying) > self.limits.warm and (self.booting or self.idle):
+            spare = next(reversed(self.booting)) if self.booting else next(iter(self.idle))
+            self.end(spare, self.machines.shutdown_s)
 
-    def _set_idle(self, runner: PoolRunner) -> None:
-        if runner.ready_s > self._env.now:
-            self._idle_booting[runner] = None
-            self._after(runner.ready_s - self._env.now, self._booted, runner)
-        else:
-            self._idle[runner] = None
-        if self._ends_when_idle:
-            runner.idle_timer = self._after(self._pool.idle_timeout_s, self._time_out, runner)
-
-    def _booted(self, timer: Any) -> None:
-        if timer.value in self._idle_booting:
-            del self._idle_booting[timer.value]
-            self._idle[timer.value] = None
-
-    def _time_out(self, timer: Any) -> None:
-        """One check is enough: the pool grows past `warm` only once no runner is idle."""
-        if timer.value.idle_timer is timer and self.limits.surplus(self.census(), timed_out=1):
-            self._end(timer.value, self._pool.shutdown_s)
-            self._on_room()
-
-    def _preempt(self, timer: Any) -> None:
-        runner = timer.value
-        if not runner.is_gone and (self._faults.spot == "all" or runner in self._burst):
-            self.preempted_s.append(self._env.now)
-            self._end(runner, shutdown_s=0)
-            self._on_preempted(list(runner.runs.values()))
-
-    def _end(self, runner: PoolRunner, shutdown_s: float) -> None:
-        for group in self._groups(runner):
-            group.pop(runner, None)
-        if runner in self._burst:
-            del self._burst[runner]
-        elif self._burst:
-            self._burst.popitem(last=False)
-        runner.is_gone, runner.idle_timer = True, None
-        self._busy -= bool(runner.runs)
-        self.gone_s[runner.index] = self._env.now + shutdown_s
+    def end(self, node: Node, shutdown_s: float) -> None:
+        del self.staying[node]
+        self.idle.pop(node, None)
+        self.booting.pop(node, None)
+        self.gaps.forget(node)
+        if node in self._exposed:
+            del self._exposed[node]
+        elif self._exposed:
+            self._exposed.popitem(last=False)
+        node.is_gone, node.idle_mark = True, None
+        self.gone_s[node.index] = gone_s = self._clock.now_s + shutdown_s
         if shutdown_s:
             self._terminating += 1
-            self._after(shutdown_s, self._shut_down, None)
+            self._clock.at(gone_s, self._shut_down)
 
-    def _groups(self, runner: PoolRunner) -> Iterator[dict[PoolRunner, None]]:
-        yield from (self.staying, self._idle, self._idle_booting)
-        if 0 < runner.free_gpus < self.gpus:
-            yield self._partial[runner.free_gpus]
+    def lose(self, node: Node) -> None:
+        """The machine is taken away, with whatever runs on it."""
+        self.end(node, shutdown_s=0)
+        self._on_lost(list(node.runs.values()))
 
-    def _shut_down(self, _: Any) -> None:
+    def _create(self, ready_s: float) -> Node:
+        now_s = self._clock.now_s
+        node = Node(len(self.created_s), ready_s, self.node_room)
+        self.created_s.append(now_s)
+        self.ready_s.append(ready_s)
+        self.gone_s.append(math.inf)
+        self.staying[node] = None
+        if (rate := self.pool.preemptions_per_hour) and len(self.staying) > self.pool.spared:
+            self._exposed[node] = None
+            self._clock.at(now_s + self._lifetimes.exponential(3600 / rate), self._preempt, node)
+        return node
+
+    def _set_idle(self, node: Node) -> None:
+        clock = self._clock
+        idle_from_s = clock.now_s
+        if node.ready_s > clock.now_s:
+            self.booting[node] = None
+            if node.ready_s < math.inf:
+                clock.at(node.ready_s, self._booted, node)
+            if self._binds_late:
+                idle_from_s = node.ready_s
+        else:
+            self.idle[node] = None
+        if self._times_out:
+            node.idle_mark = mark = object()
+            clock.at(idle_from_s + self.machines.idle_timeout_s, self._time_out, (node, mark))
+
+    def _booted(self, node: Node) -> None:
+        if node in self.booting:
+            del self.booting[node]
+            self.idle[node] = None
+            if self._binds_late:
+                self._on_room()
+
+    def _time_out(self, spell: tuple[Node, object]) -> None:
+        node, mark = spell
+        if node.idle_mark is not mark or node.runs:
+            return
+        # Ending it would only have it created again, for a job that needs several.
+        if self.is_awaited:
+            self._overdue.append(spell)
+        elif self.limits.surplus(self.census(), timed_out=1):
+            self.end(node, self.machines.shutdown_s)
+            self._on_room()
+
+    def _preempt(self, node: Node) -> None:
+        if node in self._exposed:
+            self._clock.count_setback()
+            self.preempted_s.append(self._clock.now_s)
+            self.lose(node)
+
+    def _shut_down(self, _: None) -> None:
         self._terminating -= 1
+        self._on_room()
+
+    def _await_outage(self) -> None:
+        if span := next(self._spans, None):
+            self._clock.at(max(span[0], self._clock.now_s), self._begin_outage, span)
+
+    def _begin_outage(self, span: Span) -> None:
+        self._clock.count_setback()
+        self.outages.append(span)
+        self.outage_until_s = span[1]
+        self._clock.at(max(span[1], self._clock.now_s), self._end_outage)
+
+    def _end_outage(self, _: None) -> None:
+        self._await_outage()
         self._on_room()

@@ -1,280 +1,275 @@
-"""Simulates a job queue and its runners on SimPy, and records each job's times."""
+"""Decides which job starts next, and on which machines."""
 
 from __future__ import annotations
 
-import gc
-import itertools
 import math
-from array import array
-from collections import Counter, deque
-from collections.abc import Generator, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from heapq import heappush
 
-import numpy as np
-import simpy
-
-from simkit.errors import InputError
-from simkit.whatif.outages import Span, outage_spans
-from simkit.whatif.pool.backfill import Reservation, reserve
-from simkit.whatif.pool.fleet import JobAttempt, PoolFleet, PoolRunner
+from simkit.whatif.pool import scaling
+from simkit.whatif.pool.backfill import Backfill
+from simkit.whatif.pool.clock import Clock
+from simkit.whatif.pool.fleet import Fleet
+from simkit.whatif.pool.log import CutAttempt, JobLog
+from simkit.whatif.pool.nodes import Attempt, Node
+from simkit.whatif.pool.preemption import Preemption
+from simkit.whatif.pool.queue import BOOT, FULL, OUTAGE, JobQueue, Line
 from simkit.whatif.pool.spec import PoolSpec
 from simkit.whatif.streams import Streams
 from simkit.whatif.workloads.jobs import Jobs
 
-# How far down the queue backfill looks.
-BACKFILL_DEPTH = 100
-_ENDS_PER_WINDOW = 128
-_MAX_EVENTS = 5_000_000
-_MAX_EVENTS_PER_JOB = 20
 
+class JobScheduler:
+    def __init__(self, clock: Clock, spec: PoolSpec, jobs: Jobs, streams: Streams) -> None:
+        pools = spec.all_pools()
+        self.fleets = [
+            Fleet(clock, spec, index, pool, streams, self.dispatch, self._requeue_lost)
+            for index, pool in enumerate(pools)
+        ]
+        self.queue = queue = JobQueue(spec, jobs, self.fleets)
+        self.log = JobLog(len(jobs))
+        self.left = len(jobs)
+        self.running = [0] * len(pools)
+        self.on_requeue: Callable[[], None] = lambda: None
+        self._clock, self._faults, self._limit = clock, spec.faults, spec.pool.queue_limit
+        self._duration_s = jobs.duration_s.data
+        self._binds_late, self._creates = spec.binds_late, not spec.binds_late
+        self._grows = spec.binds_late and not (spec.policy.function or spec.policy.subject)
+        has_outages = any(pool.faults.outages or pool.faults.outages_per_day for pool in pools)
+        self._blames = has_outages or spec.binds_late
+        self._tends = self._blames or any(
+            pool.preemptions_per_hour or pool.machines.single_use for pool in pools
+        )
+        evicts = spec.scheduler.preempt or spec.scheduler.reclaim
+        self._preemption = Preemption(spec, queue) if evicts else None
+        self._backfill = None
+        if spec.pool.scheduling == "backfill" and not spec.concurrency:
+            self._backfill = Backfill(clock, queue, spec.binds_late, self.remaining_s, self._start)
 
-def _for_each(jobs: Jobs, value: float) -> array[float]:
-    return array("d", [value]) * len(jobs)
+    def remaining_s(self, job: int) -> float:
+        return self._duration_s[job] - self.log.saved_s.get(job, 0.0)
 
+    def resume(self, jobs: Sequence[int], may_create: bool) -> None:
+        """Those that ran when the window opened. They had machines, so none waits for a boot."""
+        queue = self.queue
+        # The hardest to place go first: in truth they all fitted.
+        lines = {job: queue.lines[queue.line[job]] for job in jobs}
+        for job in sorted(jobs, key=lambda job: (len(lines[job].fleets), -queue.size[job])):
+            line = lines[job]
+            if self._place(job, line.fleets, may_create, boot_s=0):
+                continue
+            self.log.displaced.append(job)
+            if line.fleets and (line.quota is None or queue.size[job] <= line.quota.most):
+                queue.push(job, line)
+            else:
+                self._reject(job)
+        self.dispatch()
 
-class PoolSimulation:
-    """Plain callbacks and flat arrays keep a million jobs quick and small."""
-
-    def __init__(self, spec: PoolSpec, jobs: Jobs, streams: Streams) -> None:
-        self._env = env = simpy.Environment(-jobs.warmup_s)
-        self._spec, self._pool = spec, spec.pool
-        self.fleet = PoolFleet(env, spec, streams, self._dispatch, self._requeue)
-        self._arrival_s, self._duration_s = jobs.arrival_s.data, jobs.duration_s.data
-        gpus = np.ceil(jobs.gpus) if spec.pool.gpus_per_node else np.ones(len(jobs))
-        self._gpus = gpus.astype(int).data
-        self._backfills = spec.pool.scheduling == "backfill" and bool(spec.pool.gpus_per_node)
-        self._queue: deque[int] = deque()
-        self._reservation: Reservation | None = None
-        self._left = len(jobs)
-        # Thousands of pending events would make each one slow, so a run that ends later gets its
-        # event when its window of time opens. A power of two keeps whole seconds exact.
-        slot_s = jobs.duration_s.sum() / max(1, len(jobs)) / self.fleet.limits.max
-        self._window_s = 2.0 ** math.ceil(math.log2(max(1e-3, _ENDS_PER_WINDOW * slot_s)))
-        self._later: dict[float, list[JobAttempt]] = {}
-        is_stream = jobs.stops_s < math.inf
-        self._least_s = min(jobs.stops_s, spec.horizon_s or math.inf) if is_stream else 0.0
-        # The time so far in which only an outage has held the queue up.
-        self._stalled_s = 0.0
-        self._stalled_since_s: float | None = None
-
-        # For each job. Infinity stands for never.
-        self.placed_s = _for_each(jobs, math.inf)
-        self.first_start_s = _for_each(jobs, math.inf)
-        self.last_start_s = _for_each(jobs, math.inf)
-        self.outage_wait_s = _for_each(jobs, 0.0)
-        self.found_a_queue = bytearray(len(jobs))
-        self.rejected: list[int] = []
-        self.too_large = 0
-        self.saved_s: dict[int, float] = {}  # Work that a checkpoint kept.
-        self.preemptions: Counter[int] = Counter()
-        self.abandoned_s: dict[int, float] = {}
-        # For each attempt.
-        self.run_job, self.run_start_s, self.run_end_s = array("q"), array("d"), array("d")
-        self.run_gpus = array("q")
-        self.outages: list[Span] = []
-
-        env.process(self._run_outages(outage_spans(spec.faults, streams, env.now)))
-        if len(jobs):
-            self._schedule_arrival(0)
-
-    def run(self) -> float:
-        """Until the last job is done with, or the horizon. Returns that time."""
-        # A run makes no cycles, and the collector would only walk a large pool again and again.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return self._process_events()
-        finally:
-            if was_collecting:
-                gc.enable()
-
-    def _process_events(self) -> float:
-        env, horizon_s = self._env, self._spec.horizon_s
-        limit = _MAX_EVENTS + _MAX_EVENTS_PER_JOB * self._left
-        for _ in range(limit):
-            if not self._left:
-                return self._run_until(max(env.now, self._least_s))
-            if horizon_s is not None and env.peek() > horizon_s:
-                return self._run_until(horizon_s)
-            env.step()
-        raise InputError(f"a replication took over {limit:,} events; are the fault rates right?")
-
-    def _run_until(self, until_s: float) -> float:
-        if self._env.now < until_s:
-            self._env.run(until_s)
-        for job in self._queue:
-            if self.placed_s[job] == math.inf:
-                self.outage_wait_s[job] += self._stalled_so_far_s()
-        return until_s
-
-    def _schedule_arrival(self, job: int) -> None:
-        delay_s = self._arrival_s[job] - self._env.now
-        self._env.timeout(max(delay_s, 0.0), job).callbacks.append(self._arrive)
-
-    def _arrive(self, event: Any) -> None:
-        job, env, queue = event.value, self._env, self._queue
-        if env.peek() <= env.now:
-            # A runner that is freed at this very moment is free for this job.
-            self._schedule_arrival(job)
+    def arrive(self, job: int) -> None:
+        queue = self.queue
+        line = queue.lines[queue.line[job]]
+        if self._blames:
+            self._wait_begins(job, line)
+        if queue.length:
+            self.log.found_a_queue[job] = True
+        elif line.quota is None and self._place(job, line.fleets, self._creates):
             return
-        if self._gpus[job] > self.fleet.gpus * self.fleet.limits.max:
-            self.too_large += 1
+        if not line.fleets:
             self._reject(job)
+            return
+        queue.push(job, line)
+        # Behind others, only backfill could start it, or it could call for another machine.
+        if line.tickets[0] % queue.jobs == job or self._backfill or self._tends:
+            self.dispatch(grows=self._limit is None)
+        if self._limit is not None:
+            if queue.length > self._limit and self.log.placed_s[job] == math.inf:
+                queue.remove(job, line)
+                self._reject(job)
+            self.dispatch()
+
+    def dispatch(self, grows: bool = True) -> None:
+        """A job that cannot start holds up later ones in the pools that it could use."""
+        queue = self.queue
+        active = queue.active
+        firsts: dict[Fleet, int] = {}
+        passed: set[Line] = set()
+        while len(passed) < len(active):
+            line = next(iter(active)) if len(active) == 1 else queue.first(passed)
+            job, quota, fleets = line.tickets[0] % queue.jobs, line.quota, line.fleets
+            if firsts:
+                fleets = tuple(fleet for fleet in fleets if fleet not in firsts)
+            line.is_held = quota is not None and quota.used + queue.size[job] > quota.most
+            if not line.is_held and self._place(job, fleets, self._creates):
+                queue.remove(job, line)
+            elif self._preemption and (victims := self._preemption.victims(job, fleets)):
+                self._requeue(victims, is_eviction=True)
+                if self._place(job, fleets, self._creates):
+                    queue.remove(job, line)
+                firsts.clear()
+                passed.clear()
+            else:
+                passed.add(line)
+                if not line.is_held:
+                    for fleet in fleets:
+                        firsts[fleet] = job
+        if self._backfill and queue.length > 1 and self._backfill.fill(firsts):
+            self.dispatch(grows)
+        elif self._tends:
+            self._tend(firsts, grows)
+
+    def stop(self) -> None:
+        for job in self.queue if self._blames else ():
+            self._wait_ends(job)
+
+    def _tend(self, firsts: dict[Fleet, int], grows: bool) -> None:
+        for fleet in self.fleets:
+            fleet.is_awaited = self._binds_late and fleet in firsts
+            fleet.tend()
+        if self._grows and grows and firsts:
+            scaling.grow(self.queue)
+        if self._blames:
+            for line in self.queue.active:
+                if (cause := self._cause(line, firsts)) != line.cause:
+                    line.blame(cause, self._clock.now_s)
+
+    def _cause(self, line: Line, firsts: dict[Fleet, int]) -> int:
+        cause = FULL
+        for fleet in () if line.is_held else line.fleets:
+            if self._binds_late and fleet.booting:
+                return BOOT
+            if self._clock.now_s < fleet.outage_until_s and fleet in firsts:
+                count = fleet.shape(self.queue.size[firsts[fleet]])[0]
+                cause = OUTAGE if fleet.to_create(count) else cause
+        return cause
+
+    def _place(
+        self, job: int, fleets: Sequence[Fleet], creates: bool, boot_s: float | None = None
+    ) -> bool:
+        """Room on a machine that exists, in any pool, comes before a new machine."""
+        size, now_s = self.queue.size[job], self._clock.now_s
+        for fleet in fleets:
+            count, each = (1, size) if size == fleet.node_room else fleet.shape(size)
+            if each < fleet.node_room:
+                node = fleet.gaps.tightest(each, now_s)
+                if node is not None and node.ready_s <= now_s:
+                    self._start(job, fleet, [node], each)
+                    return True
+            if len(idle := fleet.idle) >= count:
+                nodes = [idle.popitem()[0]] if count == 1 else fleet.take(count, now_s)
+                self._start(job, fleet, nodes, each)
+                return True
+        return creates and self._create_for(job, fleets, boot_s)
+
+    def _create_for(self, job: int, fleets: Sequence[Fleet], boot_s: float | None) -> bool:
+        """A machine that is booting or reserved is paid for already, so it comes first."""
+        size, now_s, fallback = self.queue.size[job], self._clock.now_s, None
+        for fleet in fleets:
+            count, each = (1, size) if size == fleet.node_room else fleet.shape(size)
+            if each < fleet.node_room and (node := fleet.gaps.tightest(each, now_s)):
+                self._start(job, fleet, [node], each)
+                return True
+            if (new := fleet.to_create(count)) is None:
+                continue
+            if not new or len(fleet.staying) + new <= fleet.reserved:
+                fallback = fleet, count, each
+                break
+            if fallback is None and now_s >= fleet.outage_until_s:
+                fallback = fleet, count, each
+        if fallback is None:
+            return False
+        fleet, count, each = fallback
+        ready_s = now_s + (fleet.machines.boot_s if boot_s is None else boot_s)
+        self._start(job, fleet, fleet.take(count, ready_s), each)
+        return True
+
+    def _start(self, job: int, fleet: Fleet, nodes: list[Node], each: int) -> None:
+        clock, log, queue = self._clock, self.log, self.queue
+        now_s = clock.now_s
+        start_s = now_s + fleet.machines.api_latency_s
+        run = Attempt(job, fleet.index, nodes, each, 0.0)
+        for node in nodes:
+            if node.ready_s > start_s:
+                start_s = node.ready_s
+            node.runs[job] = run
+            if each == fleet.node_room:
+                node.free = 0
+            else:
+                fleet.gaps.fill(node, run)
+        if job in log.saved_s:
+            end_s = start_s + self.remaining_s(job)
         else:
-            self.found_a_queue[job] = bool(queue)
-            if self.outages:
-                self.outage_wait_s[job] = -self._stalled_so_far_s()
-            queue.append(job)
-            # Behind others, only backfill could start it.
-            if len(queue) == 1 or self._backfills:
-                self._dispatch()
-            limit = self._pool.queue_limit
-            if limit is not None and len(queue) > limit and queue[-1] == job:
-                self._reject(queue.pop())
-                self._dispatch()
-        if job + 1 < len(self.placed_s):
-            self._schedule_arrival(job + 1)
+            if self._blames:
+                self._wait_ends(job)
+            log.placed_s[job], end_s = now_s, start_s + self._duration_s[job]
+        log.start_s[job], log.pool[job] = start_s, fleet.index
+        log.end_s[job] = run.end_s = end_s
+        self.running[fleet.index] += 1
+        if quota := queue.lines[queue.line[job]].quota:
+            quota.used += queue.size[job]
+        if self._preemption:
+            self._preemption.started(run)
+        heappush(clock.timers, (end_s, next(clock.order), self._finish, run))
+
+    def _finish(self, run: Attempt) -> None:
+        if run.nodes:
+            self.left -= 1
+            self._release(run, False)
+            if self.queue.length or self._tends:
+                self.dispatch()
+
+    def _release(self, run: Attempt, is_wanted: bool) -> None:
+        queue = self.queue
+        self.fleets[run.pool].vacate(run, is_wanted)
+        self.running[run.pool] -= 1
+        if quota := queue.lines[queue.line[run.job]].quota:
+            quota.used -= queue.size[run.job]
+        if self._preemption:
+            self._preemption.ended(run)
+
+    def _requeue_lost(self, runs: list[Attempt]) -> None:
+        self._requeue(runs, is_eviction=False)
+        self.dispatch()
+
+    def _requeue(self, runs: list[Attempt], is_eviction: bool) -> None:
+        """A job keeps its place in the queue, and starts again from its last checkpoint."""
+        now_s, log, queue = self._clock.now_s, self.log, self.queue
+        every_s = self._faults.checkpoint_s
+        for run in runs:
+            self._clock.count_setback()
+            job, line = run.job, queue.lines[queue.line[run.job]]
+            self._release(run, is_eviction)
+            run.nodes = []
+            if run.end_s <= now_s:
+                # It ends at this very moment, so it has lost nothing.
+                self.left -= 1
+                continue
+            start_s, remaining_s = min(now_s, log.start_s[job]), self.remaining_s(job)
+            kept_s = (now_s - start_s) // every_s * every_s if every_s else 0.0
+            kept_s = min(kept_s, remaining_s)
+            log.cut.append(CutAttempt(job, run.pool, start_s, now_s, kept_s))
+            log.saved_s[job] = log.saved_s.get(job, 0.0) + kept_s
+            log.start_s[job] = log.end_s[job] = math.inf
+            log.machines_lost[job] += not is_eviction
+            is_too_large = line.quota is not None and queue.size[job] > line.quota.most
+            if log.machines_lost[job] < self._faults.max_attempts and not is_too_large:
+                queue.push(job, line)
+            else:
+                log.abandoned_s[job] = now_s
+                self.left -= 1
+        if self._backfill:
+            self._backfill.promises.clear()
+        self.on_requeue()
 
     def _reject(self, job: int) -> None:
-        self.rejected.append(job)
-        self._left -= 1
+        self.log.rejected.append(job)
+        self.left -= 1
 
-    def _shape(self, job: int) -> tuple[int, int]:
-        """How many runners, and GPUs on each. A job that one cannot hold takes whole ones."""
-        gpus, each = self._gpus[job], self.fleet.gpus
-        return (1, gpus) if gpus <= each else (-(-gpus // each), each)
+    def _wait_begins(self, job: int, line: Line) -> None:
+        self.log.outage_wait_s[job] = -line.spent_s(OUTAGE, self._clock.now_s)
+        self.log.boot_wait_s[job] = -line.spent_s(BOOT, self._clock.now_s)
 
-    def _dispatch(self) -> None:
-        fleet, queue, now_s = self.fleet, self._queue, self._env.now
-        is_stalled = False
-        while queue:
-            count, gpus = self._shape(queue[0])
-            if gpus < fleet.gpus and (runner := fleet.partly_used(gpus)):
-                self._start(queue.popleft(), [runner], gpus)
-                continue
-            new = fleet.to_create(count)
-            if new is None or (is_stalled := new > 0 and now_s < fleet.outage_until_s):
-                break
-            self._start(queue.popleft(), fleet.take(count), gpus)
-        if self._backfills and len(queue) > 1:
-            self._backfill()
-        if is_stalled or self._stalled_since_s is not None:
-            self._stalled_s = self._stalled_so_far_s()
-            self._stalled_since_s = now_s if is_stalled else None
-        fleet.keep_warm()
-
-    def _stalled_so_far_s(self) -> float:
-        since_s = self._stalled_since_s
-        return self._stalled_s if since_s is None else self._stalled_s + self._env.now - since_s
-
-    def _backfill(self) -> None:
-        """Starts later jobs that cannot delay the first."""
-        fleet, queue = self.fleet, self._queue
-        gap, behind = fleet.largest_gap(), itertools.islice(queue, 1, 1 + BACKFILL_DEPTH)
-        if not gap or not (small := [job for job in behind if self._gpus[job] <= gap]):
-            return
-        for job in small:
-            if self._gpus[job] > gap:
-                continue
-            if self._reservation is None or self._reservation.job != queue[0]:
-                self._reservation = reserve(fleet, queue[0], *self._shape(queue[0]), self._env.now)
-            if runners := self._gap_for(job, self._reservation):
-                if not runners[0].runs:
-                    # The first job may have counted on this idle runner, which must now be named.
-                    self._reservation = None
-                queue.remove(job)
-                self._start(job, runners, self._shape(job)[1])
-                gap = fleet.largest_gap()
-
-    def _gap_for(self, job: int, reservation: Reservation) -> list[PoolRunner]:
-        fleet, now_s = self.fleet, self._env.now
-        count, gpus = self._shape(job)
-        latest_start_s = reservation.at_s - self._remaining_s(job) - self._pool.api_latency_s
-        if gpus < fleet.gpus:
-            runner = fleet.partly_used(gpus)
-            if runner is not None and max(now_s, runner.ready_s) > latest_start_s:
-                runner = fleet.partly_used(gpus, avoid=reservation.runners)
-                runner = None if runner in reservation.runners else runner
-            if runner is not None:
-                return [runner]
-        if now_s + (0 if fleet.are_booted(count) else self._pool.boot_s) > latest_start_s:
-            return []
-        new = fleet.to_create(count)
-        if new is None or (new and now_s < fleet.outage_until_s):
-            return []
-        return fleet.take(count)
-
-    def _remaining_s(self, job: int) -> float:
-        return self._duration_s[job] - self.saved_s.get(job, 0.0)
-
-    def _start(self, job: int, runners: list[PoolRunner], gpus: int) -> None:
-        now_s = self._env.now
-        start_s = now_s + self._pool.api_latency_s
-        for runner in runners:
-            if runner.ready_s > start_s:
-                start_s = runner.ready_s
-        if job not in self.preemptions:
-            self.placed_s[job], self.first_start_s[job] = now_s, start_s
-            if self.outages:
-                self.outage_wait_s[job] += self._stalled_so_far_s()
-        self.last_start_s[job] = start_s
-        delay_s = start_s - now_s + self._remaining_s(job)
-        run = JobAttempt(len(self.run_job), job, runners, gpus, now_s + delay_s)
-        self.run_job.append(job)
-        self.run_start_s.append(start_s)
-        self.run_end_s.append(run.end_s)
-        self.run_gpus.append(gpus * len(runners))
-        self.fleet.occupy(run)
-        if delay_s < 2 * self._window_s:
-            self._env.timeout(delay_s, run).callbacks.append(self._finish)
-        elif (opens_s := run.end_s // self._window_s * self._window_s) in self._later:
-            self._later[opens_s].append(run)
-        else:
-            self._later[opens_s] = [run]
-            self._env.timeout(opens_s - now_s, opens_s).callbacks.append(self._open_window)
-
-    def _open_window(self, event: Any) -> None:
-        now_s = self._env.now
-        for run in self._later.pop(event.value):
-            if run.runners:
-                delay_s = max(0.0, run.end_s - now_s)
-                self.run_end_s[run.index] = now_s + delay_s
-                self._env.timeout(delay_s, run).callbacks.append(self._finish)
-
-    def _finish(self, event: Any) -> None:
-        if event.value.runners:
-            self._left -= 1
-            self.fleet.vacate(event.value)
-            self._dispatch()
-
-    def _requeue(self, runs: list[JobAttempt]) -> None:
-        """A preempted job goes to the front, and starts again from its last checkpoint."""
-        now_s, faults = self._env.now, self._spec.faults
-        for run in sorted(runs, key=lambda run: -run.job):
-            job = run.job
-            self.fleet.vacate(run)
-            run.runners = []
-            self.run_start_s[run.index] = start_s = min(now_s, self.run_start_s[run.index])
-            self.run_end_s[run.index] = now_s
-            self.first_start_s[job] = min(now_s, self.first_start_s[job])
-            self.last_start_s[job] = math.inf
-            if faults.checkpoint_s:
-                kept_s = (now_s - start_s) // faults.checkpoint_s * faults.checkpoint_s
-                self.saved_s[job] = min(self._duration_s[job], self.saved_s.get(job, 0.0) + kept_s)
-            self.preemptions[job] += 1
-            if self.preemptions[job] < faults.max_attempts:
-                self._queue.appendleft(job)
-            else:
-                self.abandoned_s[job] = now_s
-                self._left -= 1
-        self._reservation = None
-        self._dispatch()
-
-    def _run_outages(self, spans: Iterator[Span]) -> Generator[simpy.Event, Any, None]:
-        for start_s, end_s in spans:
-            yield self._env.timeout(max(0.0, start_s - self._env.now))
-            self.outages.append((start_s, end_s))
-            self.fleet.outage_until_s, self._reservation = end_s, None
-            yield self._env.timeout(max(0.0, end_s - self._env.now))
-            self.fleet.outage_until_s, self._reservation = -math.inf, None
-            self._dispatch()
+    def _wait_ends(self, job: int) -> None:
+        if job not in self.log.saved_s:
+            line = self.queue.lines[self.queue.line[job]]
+            self.log.outage_wait_s[job] += line.spent_s(OUTAGE, self._clock.now_s)
+            self.log.boot_wait_s[job] += line.spent_s(BOOT, self._clock.now_s)

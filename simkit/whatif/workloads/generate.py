@@ -1,13 +1,15 @@
 """Draws a workload from its description."""
 
 import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from simkit.whatif.spec import DAY_S
 from simkit.whatif.statistics import Floats
 from simkit.whatif.streams import Streams
-from simkit.whatif.workloads.jobs import Jobs, within_limit
+from simkit.whatif.workloads.jobs import Jobs, Labels, within_limit
 from simkit.whatif.workloads.spec import Workload
 
 DEFAULT_JOBS = 10_000
@@ -30,31 +32,45 @@ def generate(workload: Workload, observed: Jobs | None, streams: Streams) -> Job
         parts, warmup_s, load, stops_s = {"": np.zeros(_size(workload))}, 0.0, None, math.inf
     else:
         parts, warmup_s = _arrivals(workload, streams)
-        load = _rate_per_s(workload) * mean_s * workload.duration_scale
+        load = workload.rate_per_s * mean_s * workload.duration_scale
         stops_s = workload.days * DAY_S if workload.days else float(parts[""][-1])
-    durations_s = [
-        _durations_s(workload, choices_s, len(times), streams(f"{part}durations"))
-        for part, times in parts.items()
-    ]
-    gpus = [_gpus(workload, len(times), streams(f"{part}gpus")) for part, times in parts.items()]
+
+    def drawn(name: str, draw: Callable[[np.random.Generator, int], Any]) -> Any:
+        return np.concatenate([draw(streams(part + name), len(parts[part])) for part in parts])
+
+    def picks(name: str, mix: Mapping[Any, float]) -> Any:
+        shares = np.array([mix[key] for key in sorted(mix)]) / sum(mix.values())
+        return drawn(name, lambda rng, count: rng.choice(len(mix), count, p=shares))
+
+    def labels(name: str, mix: Mapping[str, float]) -> Labels | None:
+        return Labels(tuple(sorted(mix)), picks(name, mix)) if mix else None
+
+    def tokens(name: str, mean: float | None) -> Floats | None:
+        if mean is None:
+            return None
+        return np.asarray(drawn(name, lambda rng, count: rng.geometric(1 / mean, count)), float)
+
+    arrival_s, mix = np.concatenate(list(parts.values())), workload.gpu_mix
+    durations_s = drawn("durations", lambda rng, n: _durations_s(workload, choices_s, n, rng))
     return Jobs(
-        np.concatenate(list(parts.values())),
-        np.concatenate(durations_s) * workload.duration_scale,
-        np.concatenate(gpus),
+        arrival_s,
+        durations_s * workload.duration_scale,
+        np.array(sorted(mix), float)[picks("gpus", mix)] if mix else np.ones(len(arrival_s)),
+        gpu_types=labels("types", workload.type_mix),
+        teams=labels("teams", workload.team_mix),
+        priorities=labels("priorities", workload.priority_mix),
+        input_tokens=tokens("input tokens", workload.input_tokens_mean),
+        output_tokens=tokens("output tokens", workload.output_tokens_mean),
         warmup_s=warmup_s,
         nominal_load=load,
         stops_s=stops_s,
     )
 
 
-def _rate_per_s(workload: Workload) -> float:
-    return (workload.arrivals_per_hour or 0) * workload.scale / 3600
-
-
 def _size(workload: Workload) -> int:
     """Growth brings more jobs in the same time, so that costs stay comparable."""
     if workload.days is not None:
-        expected = _rate_per_s(workload) * workload.days * DAY_S
+        expected = workload.rate_per_s * workload.days * DAY_S
     else:
         expected = (workload.jobs or DEFAULT_JOBS) * workload.scale
     return max(1, within_limit(expected))
@@ -62,7 +78,7 @@ def _size(workload: Workload) -> int:
 
 def _arrivals(workload: Workload, streams: Streams) -> tuple[dict[str, Floats], float]:
     """The warm-up comes on top of the jobs asked for, and from streams of its own."""
-    size, rate_per_s = _size(workload), _rate_per_s(workload)
+    size, rate_per_s = _size(workload), workload.rate_per_s
     warmup_s = workload.warmup_s
     if warmup_s is None:
         warmup_s = max(_WARMUP_JOBS, size * _WARMUP_SHARE) / rate_per_s
@@ -76,7 +92,7 @@ def _arrivals(workload: Workload, streams: Streams) -> tuple[dict[str, Floats], 
 
 
 def _between(workload: Workload, from_s: float, to_s: float, streams: Streams, part: str) -> Floats:
-    count = int((to_s - from_s) * _rate_per_s(workload) * 1.1) + 100
+    count = int((to_s - from_s) * workload.rate_per_s * 1.1) + 100
     while (times_s := _draw(workload, from_s, count, streams, part))[-1] < to_s:
         count *= 2
     return times_s[times_s < to_s]
@@ -86,7 +102,7 @@ def _draw(workload: Workload, from_s: float, count: int, streams: Streams, part:
     """The first `count` arrivals. Bursts start as a Poisson process, and have geometric sizes."""
     is_bursty = workload.pattern == "bursty" or workload.given("burst_size", "burst_spread_s")
     burst_size = (workload.burst_size or _BURST_SIZE) if is_bursty else 1
-    gaps_s = streams(f"{part}arrivals").exponential(burst_size / _rate_per_s(workload), count)
+    gaps_s = streams(f"{part}arrivals").exponential(burst_size / workload.rate_per_s, count)
     times_s = _through_the_week(workload, from_s, np.cumsum(gaps_s))
     if not is_bursty:
         return times_s
@@ -114,17 +130,11 @@ def _durations_s(
 ) -> Floats:
     if choices_s is not None:
         return rng.choice(choices_s, count)
-    mean_s = workload.mean_duration_s or 0.0
+    if (mean_s := workload.mean_duration_s) is None:
+        return np.full(count, np.nan)
     if workload.distribution == "constant":
         return np.full(count, mean_s)
     if workload.distribution == "lognormal" or workload.duration_cv is not None:
         variance = math.log1p((1 if workload.duration_cv is None else workload.duration_cv) ** 2)
         return rng.lognormal(math.log(mean_s) - variance / 2, math.sqrt(variance), count)
     return rng.exponential(mean_s, count)
-
-
-def _gpus(workload: Workload, count: int, rng: np.random.Generator) -> Floats:
-    if not workload.gpu_mix:
-        return np.ones(count)
-    sizes, weights = np.array(sorted(workload.gpu_mix.items())).T
-    return rng.choice(sizes.astype(float), count, p=weights / weights.sum())

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simkit.errors import InputError
-from simkit.whatif.statistics import Floats
+from simkit.whatif.statistics import Floats, nearest_rank
 
 MAX_JOBS = 10_000_000
 Ints = NDArray[np.int64]
@@ -65,9 +65,35 @@ class Jobs:
     nominal_load: float | None = None
     # When the period ends, if that is stated or arrivals are generated until then.
     stops_s: float = math.inf
+    # The period as it was before the jobs were scaled or cut, which cases do in different ways.
+    settled_period_s: float | None = None
 
     def __len__(self) -> int:
         return len(self.arrival_s)
+
+    @property
+    def running_at_start(self) -> Flags:
+        return np.zeros(len(self), bool) if self.was_running is None else self.was_running
+
+    @property
+    def period_s(self) -> float:
+        """What every case is billed over. A batch, whose jobs arrive together, has no end.
+
+        Nothing is known of demand after the last arrival, so only a typical job's time is added.
+        """
+        if self.settled_period_s is not None:
+            return self.settled_period_s
+        if self.stops_s < math.inf or not len(self):
+            return self.stops_s
+        durations_s = np.nan_to_num(self.duration_s)
+        is_cut = self.running_at_start | (
+            False if self.still_running is None else self.still_running
+        )
+        typical_s = float(nearest_rank(durations_s if is_cut.all() else durations_s[~is_cut], 50))
+        last_s = float(self.arrival_s[-1])
+        if last_s - self.arrival_s[0] <= typical_s:
+            return math.inf
+        return min(last_s + typical_s, float((self.arrival_s + durations_s).max()))
 
     def taken(self, which: Flags | Ints) -> Jobs:
         columns = {
@@ -81,6 +107,11 @@ class Jobs:
         """Those jobs, with new arrival times."""
         order = np.argsort(arrival_s, kind="stable")
         return replace(self.taken(which[order]), arrival_s=arrival_s[order])
+
+
+def accepted_types(label: str) -> frozenset[str]:
+    """Empty if any will do."""
+    return frozenset(name.strip().lower() for name in label.split(TYPE_SEPARATOR)) - {""}
 
 
 def within_limit(jobs: float) -> int:

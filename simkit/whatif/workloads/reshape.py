@@ -20,6 +20,7 @@ _NEARLY_WHOLE = 0.1
 def reshape(jobs: Jobs, workload: Workload, streams: Streams) -> Jobs:
     if workload.resample is not None:
         jobs = _resampled(jobs, workload, streams("resample"))
+    period_s = jobs.period_s
     if workload.scale != 1 and len(jobs):
         jobs = _grown(jobs, workload.scale, streams)
     warmup_s = workload.warmup_s or 0.0
@@ -31,6 +32,7 @@ def reshape(jobs: Jobs, workload: Workload, streams: Streams) -> Jobs:
         duration_s=jobs.duration_s * workload.duration_scale,
         warmup_s=warmup_s,
         stops_s=jobs.stops_s - warmup_s,
+        settled_period_s=period_s - warmup_s,
     )
 
 

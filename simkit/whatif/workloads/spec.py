@@ -13,7 +13,8 @@ from simkit.whatif.workloads.jobs import MAX_JOBS
 
 Factor = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
-GpuCount = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
+GpuCount = Annotated[float, msgspec.Meta(ge=0.001, le=100_000)]
+Tokens = Annotated[float, msgspec.Meta(ge=1, le=1e9)]
 Wanted = str | float | bool
 COLUMN_KEYS = (
     *("arrival", "duration", "start", "end", "wait", "state", "gpus", "gpus_per_node", "nodes"),
@@ -29,7 +30,8 @@ TRACE_KEYS = (*READING_KEYS, "resample")
 GENERATOR_KEYS = (
     *("pattern", "arrivals_per_hour", "jobs", "burst_size", "burst_spread_s", "hourly"),
     *("weekend_share", "distribution", "mean_duration_s", "duration_cv", "durations_s"),
-    *("durations_from", "gpu_mix"),
+    *("durations_from", "gpu_mix", "type_mix", "team_mix", "priority_mix"),
+    *("input_tokens_mean", "output_tokens_mean"),
 )
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "days"]
 
@@ -85,6 +87,11 @@ class Workload(Section, frozen=True):
     durations_s: Annotated[list[Seconds], msgspec.Meta(min_length=1)] | None = None
     durations_from: str | None = None
     gpu_mix: dict[GpuCount, Weight] = msgspec.field(default_factory=dict)
+    type_mix: dict[str, Weight] = msgspec.field(default_factory=dict)
+    team_mix: dict[str, Weight] = msgspec.field(default_factory=dict)
+    priority_mix: dict[str, Weight] = msgspec.field(default_factory=dict)
+    input_tokens_mean: Tokens | None = None
+    output_tokens_mean: Tokens | None = None
 
     def __post_init__(self) -> None:
         for name in ("since", "until"):
@@ -105,6 +112,10 @@ class Workload(Section, frozen=True):
     @property
     def is_plain_replay(self) -> bool:
         return not self.is_random and self.duration_scale == 1
+
+    @property
+    def rate_per_s(self) -> float:
+        return (self.arrivals_per_hour or 0) * self.scale / 3600
 
     @property
     def file(self) -> str | None:
@@ -130,11 +141,15 @@ class Workload(Section, frozen=True):
             raise ValueError('bursts need pattern = "bursty" or "daily"')
         if self.hourly is not None and not sum(self.hourly):
             raise ValueError("hourly needs an hour above 0")
-        if self.gpu_mix and not sum(self.gpu_mix.values()):
-            raise ValueError("gpu_mix needs a share above 0")
+        for name in self.given("gpu_mix", "type_mix", "team_mix", "priority_mix"):
+            if not sum(getattr(self, name).values()):
+                raise ValueError(f"{name} needs a share above 0")
 
     def _check_durations(self) -> None:
-        if len(given := self.given("mean_duration_s", "durations_s", "durations_from")) != 1:
+        given = self.given("mean_duration_s", "durations_s", "durations_from")
+        if not given and self.input_tokens_mean and self.output_tokens_mean:
+            return
+        if len(given) != 1:
             raise ValueError("give one of mean_duration_s, durations_s and durations_from")
         has_mean = given == ["mean_duration_s"]
         if self.distribution and has_mean == (self.distribution == "empirical"):

@@ -1,0 +1,1 @@
+"""The inference-serving what-if."""
