@@ -19,6 +19,8 @@ class WhatIfCase:
     goal: GoalStatus | None
     unstable: bool
     warmup_s: float
+    # By "team", "gpu_type", "priority" or "pool", then by its name, some of the metrics.
+    groups: dict[str, dict[str, dict[str, Estimate]]]
     # For the reports, and no part of the public API.
     curve_s: Floats = field(repr=False, compare=False)
     timeline: Timeline | None = field(repr=False, compare=False)
@@ -35,6 +37,9 @@ class WhatIfTrace:
     columns: dict[str, str]  # By role.
     dropped: dict[str, int]  # By reason.
     recorded: dict[str, float]  # The waits that it records, as metrics. Empty if it has none.
+    gpu_hours: float  # Of the jobs that are simulated.
+    dropped_gpu_hours: dict[str, float]  # By reason.
+    began: str | None  # The date of time 0, if it has dates.
     # For the reports, and no part of the public API.
     curve_s: Floats | None = field(repr=False, compare=False)
 

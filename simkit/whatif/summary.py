@@ -28,6 +28,7 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
     """The samples are in the order of the replications. Cases that lack some are left out."""
     count = plan.replications
     groups = [samples[at : at + count] for at in range(0, len(samples) - count + 1, count)]
+    groups = list(zip(*map(plan.kind.aligned, zip(*groups, strict=True)), strict=True))
     cases = plan.cases[: len(groups)]
     metrics = [_estimates(plan, group) for group in groups]
     statuses = [_goal_status(plan, *each) for each in zip(cases, groups, metrics, strict=True)]
@@ -46,6 +47,7 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
             statuses[at],
             _why_unstable(group) is not None,
             group[0].warmup_s,
+            _group_estimates(plan, group),
             np.mean([sample.curve_s for sample in group], axis=0),
             group[0].timeline,
         )
@@ -78,13 +80,28 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
 
 
 def _estimates(plan: WhatIfPlan, group: Sequence[Sample]) -> dict[str, Estimate]:
+    return _estimated(plan, [sample.values for sample in group])
+
+
+def _estimated(plan: WhatIfPlan, rows: Sequence[Mapping[str, float]]) -> dict[str, Estimate]:
     return {
-        name: estimate(
-            [sample.values[name] for sample in group],
-            0.0,
-            1.0 if each.unit == "share" else math.inf,
-        )
+        name: estimate([row[name] for row in rows], 0.0, 1.0 if each.unit == "share" else math.inf)
         for name, each in plan.kind.metrics.items()
+        if name in rows[0]
+    }
+
+
+def _group_estimates(
+    plan: WhatIfPlan, group: Sequence[Sample]
+) -> dict[str, dict[str, dict[str, Estimate]]]:
+    rows: dict[str, dict[str, list[Mapping[str, float]]]] = defaultdict(lambda: defaultdict(list))
+    for sample in group:
+        for by, named in sample.groups.items():
+            for name, values in named.items():
+                rows[by][name].append(values)
+    return {
+        by: {name: _estimated(plan, each) for name, each in named.items()}
+        for by, named in rows.items()
     }
 
 
@@ -174,7 +191,8 @@ def _trace_summary(trace: Trace) -> WhatIfTrace:
         curve_s = nearest_rank(trace.waits_s[~np.isnan(trace.waits_s)], CURVE_PERCENTS)
     counts = (trace.rows, len(trace.jobs))
     return WhatIfTrace(
-        trace.name, trace.format, *counts, trace.columns, trace.dropped, recorded, curve_s
+        *(trace.name, trace.format, *counts, trace.columns, trace.dropped, recorded),
+        *(trace.gpu_hours, trace.dropped_gpu_hours, trace.began, curve_s),
     )
 
 

@@ -41,7 +41,16 @@ def test_the_version_1_sample_still_gives_its_report():
         return new == (pytest.approx(old) if isinstance(old, float) else old)
 
     report = json.loads(run_whatif(SAMPLE).to_json())
-    assert within(json.loads((SAMPLES / "report-v1.json").read_text()), report)
+    first = json.loads((SAMPLES / "report-v1.json").read_text())
+    # Each case then had a period of its own. Now it is the last arrival and a typical job.
+    assert first.pop("warnings")[0] in report["warnings"]
+    for old, new in zip(first["cases"], report["cases"], strict=True):
+        for name in ("span_s", "utilisation", "cost_usd", "cost_busy_usd", "cost_idle_usd"):
+            assert old["metrics"].pop(name).keys() == new["metrics"][name].keys()
+            old["differences"].pop(name, None)
+        cost_usd = old["params"]["pool.size"] * (1500.25 + 600) / 1000
+        assert new["metrics"]["cost_usd"]["value"] == pytest.approx(cost_usd)
+    assert within(first, report)
     assert [case["metrics"]["wait_p95_s"]["value"] for case in report["cases"]] == [3000.25, 480, 0]
 
 
@@ -74,6 +83,8 @@ def test_a_file_as_people_type_it_gives_the_same_cases(saved, old, new):
         ("boot_s = 0", "single_use = True", r"line \d+.*lower case"),
         ("[1, 2, 3]", "[1, 2, 3", r"line \d+, the end of the file"),
         ("boot_s = 0", "boot_s = -1", "pool.boot_s: Expected a number >= 0"),
+        ("boot_s = 0", "boot_s = 5 min", r"line \d+.*in quotes"),
+        ("boot_s = 0", 'boot_s = "30,60"', "pool.boot_s: '30,60' is not a length of time"),
         ("boot_s = 0", "boot_s = nan", "pool.boot_s"),
         ("[1, 2, 3]", "[]", "needs a list"),
         ("[1, 2, 3]", "{from = 1, to = 1e12}", "limit of 1,000 cases"),
@@ -123,6 +134,7 @@ def test_a_model_gives_prices_latency_and_faults_and_the_file_wins():
 def test_each_shipped_file_runs_by_name(name):
     small = {"replications": 1} | ({} if "-rollout" in name else {"horizon_s": 50_000})
     small |= {} if name in ("submit-queue", "weight-rollout") else {"workload.warmup_s": 0}
+    small |= {"horizon_s": 3600} if name in ("own-autoscaler", "llm-serving") else {}
     result = run_whatif(name, small)
     assert len({str(case.metrics) for case in result.cases}) > 1
 
@@ -194,3 +206,19 @@ def test_any_value_for_any_key_gives_a_result_or_a_clear_error():
         except InputError:
             outcomes.add("refused")
     assert outcomes == {1, "refused"}
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [("5 min", 300), ("90d", 7_776_000), ("1h 30m", 5400), ("1.5 Hours", 5400), ("0:01:30", 90)],
+)
+def test_a_length_of_time_may_have_its_unit_anywhere(saved, written, seconds):
+    text = TEXT.replace("boot_s = 0", f'boot_s = "{written}"')
+    text += f'"pool.idle_timeout_s" = {{from = 0, to = "{written}", step = "{written}"}}\n'
+    text += f'[[faults.outages]]\nstart_s = "{written}"\nduration_s = 1'
+    settings = [f"horizon_s={written}", f"pool.shutdown_s=1 s,{written}", "pool.size=1"]
+    spec = load_plan(saved(text), dict(map(parse_setting, settings))).cases[-1].spec
+    lengths_s = (spec.pool.boot_s, spec.pool.idle_timeout_s, spec.pool.shutdown_s, spec.horizon_s)
+    assert {*lengths_s, spec.faults.outages[0].start_s} == {seconds}
+    days = load_plan("runner-pool", {"workload.days": written}).cases[0].spec.workload.days
+    assert days == seconds / 86_400
