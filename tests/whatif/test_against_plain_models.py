@@ -104,7 +104,7 @@ def contested(jobs, gpus, quotas, preempt, reclaim, checkpoint_s):
                 may_go = other in below
             else:
                 is_lent = used(other.team, chosen) > quotas[other.team][0]
-                may_go = is_lent and (other in below or (reclaim and not borrows(job)))
+                may_go = is_lent and not borrows(job) and (other in below or reclaim)
             if may_go and other not in chosen and used(without=chosen) + job.gpus > gpus:
                 chosen.append(other)
         for other in chosen[for_quota:][::-1]:

@@ -53,7 +53,7 @@ class Backfill:
         self._remaining_s, self._start = remaining_s, start
 
     def fill(self, firsts: Mapping[Fleet, int]) -> bool:
-        """`firsts` has the job that each pool is held for. True if one found another pool."""
+        """`firsts` has the job that each pool is held for. True if those may have changed."""
         queue = self._queue
         for fleet in self.promises.keys() - firsts.keys():
             del self.promises[fleet]
@@ -64,10 +64,7 @@ class Backfill:
                 if queue.size[job] > gap or job == first:
                     continue
                 line = queue.lines[queue.line[job]]
-                quota = line.quota
-                if fleet not in line.fleets or (
-                    quota and quota.used + queue.size[job] > quota.most
-                ):
+                if fleet not in line.fleets or not self._has_quota(job, first):
                     continue
                 if fleet not in self.promises or self.promises[fleet].job != first:
                     now_s = self._clock.now_s
@@ -78,10 +75,18 @@ class Backfill:
                         del self.promises[fleet]
                     queue.remove(job, line)
                     self._start(job, fleet, nodes, fleet.shape(queue.size[job])[1])
-                    if job in firsts.values():
+                    if job in firsts.values() or line.quota is not None:
                         return True
                     gap = self._largest_gap(fleet)
         return False
+
+    def _has_quota(self, job: int, first: int) -> bool:
+        """It leaves enough for the first job, if that is of the same team."""
+        queue = self._queue
+        if (quota := queue.lines[queue.line[job]].quota) is None:
+            return True
+        kept = queue.size[first] * (queue.lines[queue.line[first]].quota is quota)
+        return bool(quota.used + queue.size[job] + kept <= quota.most)
 
     def _largest_gap(self, fleet: Fleet) -> float:
         if fleet.idle if self._binds_late else fleet.to_create(1) is not None:

@@ -135,6 +135,8 @@ class Fleet:
         count = max(0, min(count, self.creatable()))
         for _ in range(count):
             self.add(self._clock.now_s + self.machines.boot_s)
+        if count and not self.machines.boot_s:
+            self._clock.at(self._clock.now_s, lambda _: self._on_room())
         return count
 
     def tend(self) -> None:
@@ -204,8 +206,7 @@ class Fleet:
         if node in self.booting:
             del self.booting[node]
             self.idle[node] = None
-            if self._binds_late:
-                self._on_room()
+            self._on_room()
 
     def _time_out(self, spell: tuple[Node, object]) -> None:
         node, mark = spell

@@ -19,6 +19,7 @@ class Preemption:
         self._binds_late, self._queue = spec.binds_late, queue
         self._running: dict[int, Attempt] = {}  # In the order in which they were placed.
         self._ranks: Counter[int] = Counter()
+        self._preempted_at_s: dict[int, float] = {}  # When each job last stopped others.
         self._asking: Quota | None = None  # That of the job which wants room.
 
     def started(self, run: Attempt) -> None:
@@ -31,11 +32,12 @@ class Preemption:
         if not self._ranks[rank]:
             del self._ranks[rank]
 
-    def victims(self, job: int, fleets: Sequence[Fleet]) -> list[Attempt]:
+    def victims(self, job: int, fleets: Sequence[Fleet], now_s: float) -> list[Attempt]:
         """Those that let the job start now. None is stopped in vain."""
         size, quota = self._queue.size[job], self._quota(job)
         self._asking = quota
-        if not (allowed := self._allowed(job)):
+        # Once in a moment, so that two teams cannot take turns to stop each other without end.
+        if self._preempted_at_s.get(job) == now_s or not (allowed := self._allowed(job)):
             return []
         for_quota: list[Attempt] = []
         if quota is not None:
@@ -51,16 +53,19 @@ class Preemption:
             for fleet in fleets
             if (plan := self._plan(fleet, size, allowed, for_quota)) is not None
         ]
+        if plans:
+            self._preempted_at_s[job] = now_s
         return min(plans, key=self._harm, default=[])
 
     def _quota(self, job: int) -> Quota | None:
-        return self._queue.lines[int(self._queue.line[job])].quota
+        return self._queue.line_of(job).quota
 
     def _allowed(self, job: int) -> list[Attempt]:
         """The least urgent first, and then the latest. Another team loses only what it borrows."""
         ranks, quota = self._queue.rank, self._quota(job)
         rank = ranks[job] if self._preempts else math.inf
-        is_owed = self._reclaims and quota and quota.used + self._queue.size[job] <= quota.own
+        is_within = quota is not None and quota.used + self._queue.size[job] <= quota.own
+        is_owed = self._reclaims and is_within
         if not is_owed and max(self._ranks, default=0) <= rank:
             return []
         runs = sorted(self._running.values(), key=lambda run: ranks[run.job])[::-1]
@@ -70,7 +75,7 @@ class Preemption:
             if theirs is quota or theirs is None:
                 if ranks[run.job] > rank:
                     allowed.append(run)
-            elif theirs.used > theirs.own and (is_owed or ranks[run.job] > rank):
+            elif is_within and theirs.used > theirs.own and (is_owed or ranks[run.job] > rank):
                 allowed.append(run)
         return allowed
 

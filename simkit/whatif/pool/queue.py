@@ -63,6 +63,9 @@ class JobQueue:
         self.length = 0
         self._counts_sizes = spec.binds_late
 
+    def line_of(self, job: int) -> Line:
+        return self.lines[int(self.line[job])]
+
     def push(self, job: int, line: Line) -> None:
         ticket, tickets = self.rank[job] * self.jobs + job, line.tickets
         if not tickets:

@@ -42,9 +42,8 @@ def grow(queue: JobQueue) -> None:
         # First what is on its way, then what is reserved, then whatever can be had.
         for stage in range(3):
             for fleet in line.fleets:
-                if left <= _ROUNDING:
+                if left <= _ROUNDING or not (nodes := nodes_for(line, fleet)):
                     break
-                nodes = nodes_for(line, fleet)
                 spare = len(fleet.idle) + len(fleet.booting) - claimed.get(fleet, 0.0)
                 if stage:
                     lacking = math.ceil(left * nodes - spare - _ROUNDING)

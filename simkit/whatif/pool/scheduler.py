@@ -75,6 +75,9 @@ class JobScheduler:
         elif line.quota is None and self._place(job, line.fleets, self._creates):
             return
         if not line.fleets:
+            # One from the warm-up is in no other count, and would have held GPUs in the window.
+            if self._clock.now_s < 0 < self._clock.now_s + self._duration_s[job]:
+                self.log.displaced.append(job)
             self._reject(job)
             return
         queue.push(job, line)
@@ -88,7 +91,14 @@ class JobScheduler:
             self.dispatch()
 
     def dispatch(self, grows: bool = True) -> None:
-        """A job that cannot start holds up later ones in the pools that it could use."""
+        firsts = self._start_in_turn()
+        while self._backfill and self.queue.length > 1 and self._backfill.fill(firsts):
+            firsts = self._start_in_turn()
+        if self._tends:
+            self._tend(firsts, grows)
+
+    def _start_in_turn(self) -> dict[Fleet, int]:
+        """A job that cannot start holds the pools that it could use. Returns who holds which."""
         queue = self.queue
         active = queue.active
         firsts: dict[Fleet, int] = {}
@@ -101,7 +111,13 @@ class JobScheduler:
             line.is_held = quota is not None and quota.used + queue.size[job] > quota.most
             if not line.is_held and self._place(job, fleets, self._creates):
                 queue.remove(job, line)
-            elif self._preemption and (victims := self._preemption.victims(job, fleets)):
+                if quota is not None:
+                    # The team's other jobs may have lost their turn.
+                    firsts.clear()
+                    passed.clear()
+            elif self._preemption and (
+                victims := self._preemption.victims(job, fleets, self._clock.now_s)
+            ):
                 self._requeue(victims, is_eviction=True)
                 if self._place(job, fleets, self._creates):
                     queue.remove(job, line)
@@ -112,10 +128,7 @@ class JobScheduler:
                 if not line.is_held:
                     for fleet in fleets:
                         firsts[fleet] = job
-        if self._backfill and queue.length > 1 and self._backfill.fill(firsts):
-            self.dispatch(grows)
-        elif self._tends:
-            self._tend(firsts, grows)
+        return firsts
 
     def stop(self) -> None:
         for job in self.queue if self._blames else ():
@@ -173,7 +186,7 @@ class JobScheduler:
             if not new or len(fleet.staying) + new <= fleet.reserved:
                 fallback = fleet, count, each
                 break
-            if fallback is None and now_s >= fleet.outage_until_s:
+            if fallback is None and (now_s >= fleet.outage_until_s or boot_s is not None):
                 fallback = fleet, count, each
         if fallback is None:
             return False
