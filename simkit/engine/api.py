@@ -44,6 +44,7 @@ class Declaration:
     model: ModelSource | None = None
     subject: type | None = None
     needs: tuple[str, ...] = ()
+    every_pair: bool = False
 
     def job(
         self,
@@ -72,6 +73,7 @@ class Declaration:
             subject_name,
             fixtures or {},
             self.runs,
+            tries_every_pair=self.every_pair,
         )
 
 
@@ -130,6 +132,7 @@ def scenario(
     model: ModelSource | None = None,
     subject: type | None = None,
     needs: Iterable[str] | str = (),
+    every_pair: bool = False,
 ) -> Callable[..., Any]:
     """Make `async def test(sim, ...)` a pytest test that searches for a failing run.
 
@@ -137,6 +140,7 @@ def scenario(
     `steps` is a strategy for lists or a `RuleBasedStateMachine`; it fills the parameter `steps`.
     `subject` is the controller that a suite runs on unless `--subject` names another.
     `needs` keeps it from running live: any of "virtual-time", "kill" and "fake".
+    `every_pair` goes on past `runs`, until each fault has met each operation that it can strike.
     """
     needed = _several(needs)
     if unknown := [need for need in needed if need not in NEEDS]:
@@ -153,6 +157,7 @@ def scenario(
             model=model,
             subject=subject,
             needs=needed,
+            every_pair=every_pair,
         )
         signature = inspect.signature(declared.function)
         if not inspect.iscoroutinefunction(declared.function) or "sim" not in signature.parameters:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from simkit.engine.executor import Case, RunResult
 from simkit.engine.expectations import merge
 from simkit.engine.frontier import Frontier
 from simkit.engine.inputs import Example
+from simkit.engine.pairing import Pairing
 from simkit.engine.planner import Planner
 from simkit.engine.replaying import replay_case
 from simkit.engine.shards import NOT_SHRUNK, RUNS_PER_SHARD, Results, Shard, add_counts
@@ -62,6 +64,11 @@ class ShardSearch:
         self._coverage = Coverage(job.faults)
         self._frontier = Frontier(shard.seed, job.faults, job.model.model.bounds)
         self._learns = job.faults and (not job.space.names or shard.number >= _SHARDS_OF_BREADTH)
+        self._pairing: Pairing | None = None
+        # A search that was asked to be shorter than the scenario's own is just that short.
+        is_whole = shard.number == 0 and shard.runs >= min(job.default_runs, RUNS_PER_SHARD)
+        if job.tries_every_pair and job.faults and is_whole:
+            self._pairing = Pairing(job.faults, job.model.model.bounds, not job.space.names)
 
     def run(self) -> Results:
         results, shard = self._results, self._shard
@@ -69,15 +76,18 @@ class ShardSearch:
             self._try_saved(saved)
             if results.ends_search:
                 return self.results()
-        for example, run in self._runs():
+        runs = itertools.islice(self._runs(), shard.runs)
+        for example, run in itertools.chain(runs, self._missing_pairs()):
             self._count(run)
+            if self._pairing:
+                self._pairing.learn(example, run)
             if self._learns:
                 self._frontier.learn(example, run)
             if run.violation is not None:
                 self._investigate(example, run)
             elif shard.checks_determinism and results.runs == min(_REPEATED_RUN, shard.runs):
                 self._repeat(run)
-            if results.runs == shard.runs or Real.monotonic() >= self._last_run_by_s:
+            if Real.monotonic() >= self._last_run_by_s:
                 break
             if results.findings and (results.ends_search or self._has_enough()):
                 break
@@ -135,6 +145,10 @@ class ShardSearch:
                     case = Case(example.inputs, faults, entropy=planner.entropy())
                     run = executor.run(case, planner.schedule(run))
                 yield example, run
+
+    def _missing_pairs(self) -> Iterator[tuple[Example, RunResult]]:
+        for example, case in self._pairing.cases() if self._pairing else ():
+            yield example, self._executor.run(case)
 
     def _count(self, run: RunResult) -> None:
         results = self._results

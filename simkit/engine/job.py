@@ -25,3 +25,4 @@ class Job:
     subject_name: str | None = None
     fixtures: Mapping[str, Any] = field(default_factory=dict)
     default_runs: int = 0  # What the scenario asks for.
+    tries_every_pair: bool = False

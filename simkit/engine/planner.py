@@ -2,10 +2,11 @@
 
 An example first runs with no faults, which shows the points where one could strike. Later runs
 aim at those points, least-tried pairing of fault and operation first, or add a fault to the last
-plan, which is how faults reach the code that only runs in recovery.
+plan, which is how faults reach the code that only runs in recovery. In a long run, a few faults
+may instead come back again and again.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from random import Random
 from typing import TypeVar
@@ -27,6 +28,15 @@ _DROPS = (1, 1, 2, 2, 3)
 _DEEP_DROPS = (2, 2, 3, 3, 3)
 _SHALLOW_RUNS_PER_PLACE = 3
 _SHARES_OF_BOUND = (1.0, 1.0, 0.3, 0.05)
+# Each leaves something to count, forget or clean up, and is over when it has struck.
+_RECURRING = (
+    *(Fault.ERROR, Fault.LOST_REPLY, Fault.KILL_AFTER, Fault.NO_CAPACITY),
+    *(Fault.BOOT_FAILURE, Fault.PREEMPTION, Fault.SERVER_DELETE),
+)
+_RECURRING_AT_ONCE = 3
+_RECURRING_CHANCE = 0.6
+# A run is long if it makes one call this often while the faults are on, in as many seconds.
+_LONG_CALLS, _LONG_S = 40, 400
 
 
 class Planner:
@@ -73,6 +83,9 @@ class Planner:
         return (moves, "move") if moves < steps * _RARE_MOVES else (steps, "pick")
 
     def faults(self, clean: RunResult, previous: RunResult) -> tuple[Injection, ...]:
+        recurs = _is_long(clean) and self._random.random() < _RECURRING_CHANCE
+        if recurs and (recurring := self._recurring(clean.points)):
+            return recurring
         plan = previous.case.faults
         if not 0 < len(plan) < _MAX_FAULTS or self._random.random() >= _EXTEND_CHANCE:
             return self._aim(clean.points, self._faults)
@@ -83,6 +96,29 @@ class Planner:
         for _ in range(self._random.choice((1, 1, 2))):
             plan += self._aim(previous.points[struck + 1 :][:reach], subset)
         return plan
+
+    def _recurring(self, points: Sequence[Point]) -> tuple[Injection, ...]:
+        """Each is at another operation, and begins with the run if it finds something to act on."""
+        options: dict[tuple[Fault, str], list[Point]] = {}
+        for point in points:
+            for fault in self._allowed_at(point.operation, point.possible):
+                if fault in _RECURRING and not point.operation.startswith("disk."):
+                    place = point.operation if fault.has_place else ""
+                    options.setdefault((fault, place), []).append(point)
+        plan: list[Injection] = []
+        while options and len(plan) < _RECURRING_AT_ONCE and self._bounds.recurrences:
+            pair = self._least_tried({(*pair, "recurs"): [pair] for pair in options})
+            taken = {it.operation for it in plan}
+            calls = [it for it in options.pop(pair) if it.operation not in taken]
+            if calls and not pair[1]:
+                # From the first create on there is a machine to lose, and a poll comes often.
+                most = Counter(it.operation for it in calls).most_common(1)[0][0]
+                made = [at for at, it in enumerate(calls) if Fault.NO_CAPACITY in it.possible]
+                calls = [it for it in calls[made[0] if made else 0 :] if it.operation == most]
+            for point in calls[:1]:
+                length = self._bounds.longest_s(pair[0]), self._bounds.recurrences
+                plan.append(Injection(pair[0], point.step, point.operation, point.nth, *length))
+        return tuple(plan)
 
     def _aim(self, points: Sequence[Point], kinds: Sequence[Fault]) -> tuple[Injection, ...]:
         # After the first step there is something to lose, so the same call counts as another.
@@ -123,3 +159,11 @@ class Planner:
             allowed = [fault for fault in able if self._selection.allows(fault, operation)]
             self._allowed[operation, possible] = allowed
         return self._allowed[operation, possible]
+
+
+def _is_long(run: RunResult) -> bool:
+    if len(run.points) < _LONG_CALLS:
+        return False
+    calm = next((event for event in run.history if event.kind == "calm"), run.history[-1])
+    calls = Counter(it.operation for it in run.points if not it.operation.startswith("disk."))
+    return calm.time_s >= _LONG_S and max(calls.values(), default=0) >= _LONG_CALLS

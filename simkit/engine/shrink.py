@@ -163,6 +163,11 @@ class Shrinker:
                 return
 
     def _plainer_faults(self, injection: Injection) -> Iterator[Injection]:
+        if injection.variant:
+            yield edit(injection, variant=0)
+        if injection.recurrences:
+            yield edit(injection, recurrences=0)
+            yield edit(injection, recurrences=injection.recurrences // 2)
         kind = injection.fault
         while kind.simpler is not None:
             kind = kind.simpler

@@ -232,6 +232,12 @@ class Sim:
             ) from None
         return RedisServer(self._injector, url, persistent=persistent)
 
+    def credential(self, lifetime_s: float) -> str:
+        """A key or token that every vendor accepts for this long, and then refuses."""
+        if not isinstance(lifetime_s, int | float) or not lifetime_s > 0:
+            misuse.refuse(f"sim.credential takes a number of seconds above 0, not {lifetime_s!r}")
+        return self._injector.credentials.issue(lifetime_s)
+
     def mount(self, router: object) -> None:
         """Let a `respx.Router` answer what its routes match, for any HTTP library, with faults."""
         self._network.mount(router)

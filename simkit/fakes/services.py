@@ -1,5 +1,6 @@
 """The services of one world, each made on first use behind the fault proxy."""
 
+from collections.abc import Callable
 from typing import Any
 
 from simkit.errors import InputError
@@ -21,6 +22,8 @@ class Services:
         # By name, since a process that imports a port's module again gets another class.
         self.links: dict[str, Link] = {}
         self.inventory = Inventory()
+        # Each gets every HTTP request as it is sent, and whether that may change something.
+        self.request_observers: list[Callable[[Any, bool], object]] = []
         self._in_use: set[str] = set()
         self._before_vendors: frozenset[str] | None = None
         self._substitutes: dict[Any, Builder] = {}
@@ -81,6 +84,6 @@ class Services:
         elif able and not kind.has_place:
             for link in able:
                 self._in_use.add(link.name)
-                link.apply_server_fault(Injection(kind, -1, "", 0), target)
+                link.apply_server_fault(Injection(kind, -1, "", 0, length_s), target)
         else:
             raise InputError(f"say where {kind} should strike, as in at='endpoints.create'")

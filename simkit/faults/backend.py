@@ -64,6 +64,12 @@ class Backend:
     def add_vendor(self, name: str, model: Any) -> None:
         """That vendor has come to share this fake, and has numbers of its own."""
 
+    def spared(
+        self, method: str, arguments: Mapping[str, Any], is_over_http: bool
+    ) -> frozenset[Fault]:
+        """The faults that make no sense for this one call."""
+        return frozenset()
+
     def duration_s(self, method: str, arguments: Mapping[str, Any]) -> float:
         """How long the service works on a call that succeeded, on top of the network's latency."""
         return 0.0

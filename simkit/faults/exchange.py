@@ -54,7 +54,11 @@ class Exchange(FaultTarget):
         raise NotImplementedError
 
     def window_error(self) -> PortError | None:
-        return None if self.caller.exempt else self.injector.window_error(self.service, self.kinds)
+        if self.caller.exempt:
+            return None
+        error: PortError | None
+        error = self.injector.window_error(self.service, self.kinds, self.call.operation)
+        return error
 
     def lose_reply(self, before: str, usual: str = ", and sees a timeout", after: str = "") -> None:
         """Record a fault that leaves the caller with no reply. `usual` is what a port's sees."""
@@ -106,6 +110,8 @@ class PortExchange(Exchange):
         arguments.update((name, late.value()) for name, late in self._deferred.items())
         call = Call(f"{link.name}.{method}", arguments, caller.name, self._operation.writes)
         call.possible = link.faults_at(method, caller.offers)
+        if spared := link.backend.spared(method, arguments, "connection" in caller.offers):
+            call.possible -= spared
         text = self._operation.phrase.format(**arguments)
         super().__init__(link.injector, caller, link.name, call, text)
         self.link = link

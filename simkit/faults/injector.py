@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from simkit.errors import InputError
 from simkit.faults.caller import OF_A_PROCESS, Caller, SimulatedCaller
+from simkit.faults.credentials import Credentials
 from simkit.faults.kinds import (
     Bounds,
     Fault,
@@ -25,6 +27,24 @@ from simkit.kernel.objects import Kernel, SimThread
 WindowError = Callable[[float], Exception]
 
 
+@dataclass(eq=False)
+class Refusal:
+    """One operation's outage."""
+
+    error: Callable[[], Exception]
+    until_s: float
+    left: int  # How many more calls it may turn down.
+    latest_s: float  # When it last did.
+
+
+@dataclass
+class _Recurrence:
+    injection: Injection
+    left: int
+    after_s: float = 0.0  # When the last strike has run its course.
+    has_spared: bool = False  # Whether a call has gone through since then.
+
+
 class Injector:
     def __init__(self, kernel: Kernel, plan: Sequence[Injection], bounds: Bounds) -> None:
         self.kernel = kernel
@@ -35,12 +55,15 @@ class Injector:
         self.aimed_strikes: defaultdict[tuple[Fault, str], int] = defaultdict(int)
         # By service: the faults that last a while, with when each ends.
         self.windows: dict[str, dict[Fault, tuple[float, WindowError]]] = {}
+        self.credentials = Credentials(kernel)
         self.calm = False
         self.has_struck = False
         self._plan = {(fault.step, fault.operation, fault.nth): fault for fault in plan}
         self._armed: dict[str, Injection] = {}
         self._counts: defaultdict[str, int] = defaultdict(int)
         self._wrong_listings = 0
+        self._refusals: dict[tuple[str, str], Refusal] = {}  # By service and operation.
+        self._recurring: dict[str, _Recurrence] = {}  # By operation.
         kernel.on_disk_point = self._at_disk
         faults = [parse_fault(planned.fault) for planned in plan]
         disk_of(kernel).may_lose_power = Fault.POWER_FAILURE in faults
@@ -50,6 +73,20 @@ class Injector:
     def armed(self) -> list[Injection]:
         """The faults aimed by hand that have yet to meet their call."""
         return list(self._armed.values())
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        """The outages of single operations that are under way. `begin_calm` cuts them short."""
+        now_s = self.kernel.clock.now
+        under_way = [it for it in self._refusals.values() if it.left and now_s < it.until_s]
+        return [] if self.calm else under_way
+
+    def refuse(
+        self, service: str, operation: str, seconds: float, error: Callable[[], Exception]
+    ) -> None:
+        now_s = self.kernel.clock.now
+        refusal = Refusal(error, now_s + seconds, self.bounds.refusals, now_s)
+        self._refusals[service, operation] = refusal
 
     def begin_step(self, step: int) -> None:
         if step > self.kernel.choices.step:
@@ -83,30 +120,53 @@ class Injector:
         if armed is not None and armed.fault in point.possible:
             return replace(self._armed.pop(point.operation), nth=point.nth)
         planned = self._plan.get((point.step, point.operation, point.nth))
+        if planned is None and self._recurring:
+            planned = self._recurrence_at(point.operation)
         if planned is None or planned.fault not in point.possible:
             return None
         spent = self._wrong_listings >= self.bounds.wrong_listings
         return None if spent and planned.fault.bound == "wrong_listings" else planned
+
+    def _recurrence_at(self, operation: str) -> Injection | None:
+        again = self._recurring.get(operation)
+        if again is None or not again.left or self.kernel.clock.now < again.after_s:
+            return None
+        is_due, again.has_spared = again.has_spared, True
+        return again.injection if is_due else None
+
+    def choose(self, injection: Injection | None, count: int) -> int:
+        """Which of its forms a fault takes."""
+        return (self.kernel.choices.choose(count) + (injection.variant if injection else 0)) % count
 
     def record_fault(
         self, injection: Injection, actor: str, text: str, where: str = "", target: object = None
     ) -> None:
         """Record that a fault took effect."""
         self.has_struck = True
-        if injection.step >= 0:
-            self.fired.append(injection)
-        else:
+        again = self._recurring.get(injection.operation)
+        if again is not None and again.injection is injection:
+            again.left -= 1
+        elif injection.step < 0:
             self.aimed_strikes[injection.fault, injection.operation] += 1
+        else:
+            self.fired.append(injection)
+            if left := min(injection.recurrences, self.bounds.recurrences):
+                again = self._recurring[injection.operation] = _Recurrence(injection, left)
+        if again is not None:
+            again.after_s, again.has_spared = self.kernel.clock.now + injection.seconds, False
         self._wrong_listings += injection.fault.bound == "wrong_listings"
         fired = FiredFault(injection.fault, injection.operation, target)
         self.kernel.record(actor, "fault", text, fired, where)
 
-    def window_error(self, service: str, kinds: tuple[str, ...]) -> Any:
+    def window_error(self, service: str, kinds: tuple[str, ...], operation: str = "") -> Any:
         """The error that an open window, such as an outage, gives a call of these `kinds`."""
         if service in self.windows and not self.calm:
             for fault, (until_s, error) in self.windows[service].items():
                 if (left_s := until_s - self.kernel.clock.now) > 0 and fault.at.intersection(kinds):
                     return error(round(left_s, 6))
+        if (refusal := self._refusals.get((service, operation))) and refusal in self.refusals:
+            refusal.left, refusal.latest_s = refusal.left - 1, self.kernel.clock.now
+            return refusal.error()
         return None
 
     def _at_disk(self, sim_thread: SimThread, operation: str, text: str) -> None:

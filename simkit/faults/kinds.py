@@ -15,7 +15,7 @@ from simkit.errors import InputError, suggestion
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=30 * 86_400)]
 Moment = Literal["send", "arrival", "result", "reply"]
-Need = Literal["fake", "kill", "process", "signal", "task"]
+Need = Literal["connection", "fake", "kill", "process", "signal", "task"]
 ENTRY_POINT_GROUP = "simkit.faults"
 READS, WRITES = ("read", "list"), ("write", "create")
 CALLS = (*READS, *WRITES)
@@ -156,6 +156,11 @@ class Bounds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     wrong_listings: Annotated[int, msgspec.Meta(ge=0)]
     calm_s: Annotated[float, msgspec.Meta(gt=0, le=30 * 86_400)]
     grace_s: Seconds = 30
+    operation_outage_s: Seconds = 10_800
+    refusals: Annotated[int, msgspec.Meta(ge=1)] = 1000
+    no_answer_s: Seconds = 86_400
+    stale_demand_s: Seconds = 600
+    recurrences: Annotated[int, msgspec.Meta(ge=0)] = 30
 
     def longest_s(self, fault: Fault) -> float:
         """Zero for a fault that has no duration."""
@@ -180,6 +185,10 @@ class Injection(msgspec.Struct, frozen=True, array_like=True):
     operation: str
     nth: int
     seconds: Annotated[float, msgspec.Meta(ge=-30 * 86_400, le=30 * 86_400)] = 0.0
+    # How often it comes back, in this step or later ones, with one good call in between.
+    recurrences: Annotated[int, msgspec.Meta(ge=0)] = 0
+    # Added to what the fault chooses, such as how a boot fails, so that a plan can ask for each.
+    variant: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,7 +15,7 @@ from simkit.faults.injector import Injector
 from simkit.faults.kinds import Fault, Injection, Seconds, possible_faults
 from simkit.ports.operations import OPERATIONS, PORT_NAMES, Operation
 
-_INCONSISTENCIES = ("stale-read", "empty-list", "shifted-page", "reordered-list")
+_INCONSISTENCIES = ("stale-read", "empty-list", "shifted-page", "repeated-row", "reordered-list")
 
 
 class Latency(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,13 +43,21 @@ class Link:
         self._legs_s = (latency.typical_s, latency.fastest_s, latency.slowest_s)
         # Until then, reads are answered from the world as it was `lag_s` earlier.
         self.lag_until_s = self.lag_s = 0.0
+        self._added: dict[Fault, Callable[[float], str]] = {}
+
+    def add_server_fault(self, fault: Fault, action: Callable[[float], str]) -> None:
+        """For a suite with a world of its own. `action(seconds)` says what it has done to that."""
+        self.backend.server_faults |= {fault}
+        self._added[fault] = action
 
     def leg_s(self) -> float:
         return self._legs_s[self.injector.kernel.choices.delay(len(self._legs_s))]
 
     def apply_server_fault(self, injection: Injection, target: str | None = None) -> None:
-        choose = self.injector.kernel.choices.choose
-        if change := self.backend.apply_server_fault(injection.fault, choose, target):
+        choose = functools.partial(self.injector.choose, injection)
+        if action := self._added.get(injection.fault):
+            self.injector.record_fault(injection, "scenario", action(injection.seconds))
+        elif change := self.backend.apply_server_fault(injection.fault, choose, target):
             self.injector.record_fault(injection, self.name, change[0], target=change[1])
 
     def faults_at(self, method: str, offers: frozenset[str]) -> frozenset[Fault]:

@@ -14,6 +14,9 @@ from simkit.ports.operations import PORT_NAMES
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _LOCAL = re.compile(r"program\.[^\s/]+|redis\.[a-z_.]+")
 _REQUEST = re.compile(r"([A-Z]+ )?[\w.:-]+((?:/[^/ ]+)*)/?")
+# One name for the addresses that the fakes give out, since those differ between machines.
+A_MACHINE = "machine"
+_MACHINE = re.compile(r"^(198\.1[89]|10\.\d+)\.\d+\.\d+(?=:|$)")
 # Any other part of a path may be an id, which differs between runs, or a credential.
 _WORD = re.compile(r"v\d{1,2}|(?=.{1,32}$)[a-z]{1,21}(?:[A-Z_.-][a-z]{1,21})*")
 
@@ -21,6 +24,7 @@ _WORD = re.compile(r"v\d{1,2}|(?=.{1,32}$)[a-z]{1,21}(?:[A-Z_.-][a-z]{1,21})*")
 def request_name(method: str, address: str) -> str:
     """Such as "GET example.com/jobs/*". `address` is a host or a vendor's name, and a path."""
     host, *parts = filter(None, address.split("/"))
+    host = _MACHINE.sub(A_MACHINE, host)
     for part in parts:
         # What follows "hook" is a webhook's secret, whatever it looks like.
         host += f"/{part}" if _WORD.fullmatch(part) and "hook" not in host.lower() else "/*"
@@ -38,7 +42,7 @@ def request_faults(place: str, offers: frozenset[str]) -> frozenset[Fault]:
         raise InputError(f"{place!r} is no request. Write one as in 'GET example.com/jobs/*'")
     if (name := request_name(method, address).strip()) != place.rstrip("/"):
         raise InputError(f"faults know {place!r} as {name!r}. Write that")
-    return possible_faults(request_kinds(method not in SAFE_METHODS), offers)
+    return possible_faults(request_kinds(method not in SAFE_METHODS), offers | {"connection"})
 
 
 def operations() -> dict[str, tuple[str, ...]]:
@@ -61,6 +65,7 @@ def check_operation(name: str) -> None:
 def check_can_strike(faults: Collection[Fault], place: str) -> None:
     """`place` is an operation, the name of a port or of a method, or one or more requests."""
     offers, of_fake = OF_A_PROCESS | {"task", "signal"}, frozenset([*Fault, *faults])
+    offers |= {"connection"}
     if place == "http" or " " in place or "/" in place:
         at_place = [request_faults(place, offers)]
     elif place in FAMILIES or _LOCAL.fullmatch(place):

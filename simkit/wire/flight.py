@@ -16,7 +16,7 @@ from simkit.faults.caller import Call, Caller
 from simkit.faults.exchange import Exchange, PortExchange
 from simkit.faults.kinds import Fault, Point, possible_faults
 from simkit.faults.places import request_kinds, request_name
-from simkit.ports import PortError
+from simkit.ports import PortError, Unauthorized
 from simkit.wire.messages import MAX_BODY_BYTES, HttpError, Request, Response, Unsupported
 from simkit.wire.vendor import Pause, PortCall, Vendor
 
@@ -217,6 +217,8 @@ class InFlightRequest:
         try:
             if len(request.body) > MAX_BODY_BYTES:
                 raise HttpError(413, f"a body may have {MAX_BODY_BYTES:,} bytes at most")
+            if vendor in self._gateway.in_use and self._bears_expired_credential():
+                raise Unauthorized("the credential has expired")
             return await vendor.handle(request)
         except PortError as error:
             return vendor.failure(request, error)
@@ -229,6 +231,13 @@ class InFlightRequest:
             return None
         finally:
             self._is_routing = False
+
+    def _bears_expired_credential(self) -> bool:
+        request, caller = self._request, self._caller
+        credentials = self._gateway.services.injector.credentials
+        return credentials.is_refused(
+            request.headers, request.query_string, caller.name, caller.where
+        )
 
     def _note_gap(self, error: Unsupported) -> None:
         error.place = self._caller.place
@@ -259,7 +268,8 @@ class InFlightRequest:
             # A client takes a refused connection to mean that nothing was done.
             how = "refused"
         else:
-            how = self._caller.silence or SILENCES[self._kernel.choices.choose(len(SILENCES))]
+            choose = functools.partial(exchange.injector.choose, exchange.injection)
+            how = self._caller.silence or SILENCES[choose(len(SILENCES))]
         self._lost, self._is_quiet = (exchange, how), True
         return how
 

@@ -104,6 +104,9 @@ class Gateway:
         self, vendor: Vendor, request: Request, caller: Caller, receiver: Receiver
     ) -> InFlightRequest:
         """Call it from the caller's own thread, since a fault may pause or kill that here."""
+        caller.offers |= {"connection"}
+        for observe in self.services.request_observers:
+            observe(request, vendor.fault_place(request)[1])
         flight = InFlightRequest(self, vendor, request, caller, receiver)
         flight.start()
         return flight

@@ -7,14 +7,13 @@ from typing import Any, Generic, TypeVar
 from simkit.fakes.machines import FakeMachines
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.machines.terms import Terms, VendorSpec
-from simkit.fakes.machines.window import Window
+from simkit.fakes.machines.window import WHOLE, Window
 from simkit.fakes.model import load_model
 from simkit.fakes.sections import GpuType
 from simkit.ports import Machine, MachinePort, MachineSpec, NotFound
 from simkit.wire.vendor import Vendor, model_of
 
 T = TypeVar("T")
-_ALL = 2**31
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Rented(Generic[T]):
         return await self.port.get(f"m-{number}")
 
     async def all(self) -> tuple[Machine, ...]:
-        return tuple((await self.port.list(Window.of(bool, 0, _ALL))).items)
+        return tuple((await self.port.list(Window.of(bool, 0, WHOLE))).items)
 
     async def reboot(self, rental: Rental) -> None:
         """One call, so that no fault can leave it off half way."""

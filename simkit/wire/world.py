@@ -90,7 +90,7 @@ class ServedWorld:
         """As `Sim.inject`, but a fault that could never strike is an error."""
         if at:
             possible = {
-                f"{link.name}.{method}": link.faults_at(method, Caller.offers)
+                f"{link.name}.{method}": link.faults_at(method, frozenset({"connection"}))
                 for link in self.services.links.values()
                 for method in link.operations
             }

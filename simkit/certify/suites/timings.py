@@ -67,6 +67,8 @@ def _for_the_real_clock(model: Model, context: ClauseContext) -> Model:
         pause_s=0.2,
         clock_step_s=0,
         wrong_listings=0,
+        operation_outage_s=0.5,
+        recurrences=0,
         calm_s=_calm_s(context),
     )
     return replace(

@@ -64,7 +64,7 @@ class FakeCommands(Backend):
     # No network lies between a process and its children.
     immune_to = frozenset(
         {Fault.ERROR, Fault.REFUSED, Fault.OUTAGE, Fault.RATE_LIMIT}
-        | {Fault.LOST_REPLY, Fault.LATE_REPLY, Fault.LATE_REQUEST}
+        | {Fault.LOST_REPLY, Fault.LATE_REPLY, Fault.LATE_REQUEST, Fault.OPERATION_OUTAGE}
     )
 
     def __init__(self, now: Callable[[], float]) -> None:

@@ -1,17 +1,19 @@
 """A GPU cloud's machines, as a plain state machine with a clock handed to it."""
 
+import builtins
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from simkit.errors import InputError
 from simkit.fakes.indexes import Roll
 from simkit.fakes.inventory import Resource, ResourceSource
 from simkit.fakes.machines.rental import TROUBLES, Rental
 from simkit.fakes.machines.terms import Shutdown, VendorSpec
-from simkit.fakes.machines.window import Window
+from simkit.fakes.machines.window import WHOLE, Window
 from simkit.fakes.model import Model
 from simkit.fakes.sections import GpuType, MachinesModel
 from simkit.faults.backend import Backend, Choose, current_vendor
@@ -30,6 +32,7 @@ class FakeMachines(Backend, ResourceSource):
     port_name = "machines"
     server_faults = frozenset(
         {Fault.STALE_READ, Fault.BOOT_FAILURE, Fault.PREEMPTION, Fault.SERVER_DELETE}
+        | {Fault.PARTIAL_BATCH, Fault.REPEATED_ROW}
     )
 
     def __init__(
@@ -50,6 +53,8 @@ class FakeMachines(Backend, ResourceSource):
         )
         self.rentals: dict[str, Rental] = {}  # Every machine that there has been, by id.
         self.next_trouble: str | None = None
+        # If set, a new machine gets the addresses of the one that was destroyed last.
+        self.reuses_addresses = False
         # The last refusal of a size or region that the model lacks, and a real cloud may have.
         self.lacked: str | None = None
         self._model = model
@@ -62,6 +67,8 @@ class FakeMachines(Backend, ResourceSource):
         self._live: dict[str, Rental] = {}
         self._numbered: dict[int, Rental] = {}
         self._roll = Roll()
+        self._freed: builtins.list[Rental] = []  # Gone, with addresses that no other has taken.
+        self._scarce = (0.0, 0)  # Until then, only this many machines may ever have been made.
         self._in_use: Counter[str] = Counter()  # By size.
         self._rented: Counter[str | None] = Counter()  # By vendor.
 
@@ -110,7 +117,9 @@ class FakeMachines(Backend, ResourceSource):
     def stock(self, size: str) -> float:
         """How many more of that size there is room for."""
         available = self._sizes[size].available
-        return math.inf if available is None else available - self._in_use[size]
+        left = math.inf if available is None else available - self._in_use[size]
+        until_s, most = self._scarce
+        return min(left, most - len(self.rentals)) if self._now() < until_s else left
 
     def create(self, spec: MachineSpec) -> Machine:
         self.check_create(spec)
@@ -120,6 +129,10 @@ class FakeMachines(Backend, ResourceSource):
         rental = Rental(self.model, number, spec, size.usd_per_hour, self._now(), delay_s)
         if rental.terms.usd_per_hour is not None:
             rental.usd_per_hour = rental.terms.usd_per_hour
+        if self._freed:
+            former = self._freed.pop()
+            rental.public_ip, rental.private_ip = former.first_public_ip, former.private_ip
+        rental.first_public_ip = rental.public_ip
         rental.trouble, self.next_trouble = self.next_trouble, None
         self.rentals[rental.id] = self._live[rental.id] = self._numbered[number] = rental
         self._roll.add(number)
@@ -161,12 +174,25 @@ class FakeMachines(Backend, ResourceSource):
         self._validate(spec)
         rental.spec = spec
 
+    def spared(
+        self, method: str, arguments: Mapping[str, Any], is_over_http: bool
+    ) -> frozenset[Fault]:
+        """Only paging by offset repeats a row. The port may stand for a vendor that pages so."""
+        if method != "list" or not is_over_http:
+            return frozenset()
+        if not isinstance(cursor := arguments["cursor"], Window):
+            return frozenset({Fault.REPEATED_ROW})
+        return frozenset({Fault.REPEATED_ROW, Fault.SHIFTED_PAGE} if cursor.length == WHOLE else ())
+
     def apply_server_fault(
         self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:
         """The target of a boot failure is one of `TROUBLES`; of the others, a machine's id."""
         if fault is Fault.BOOT_FAILURE:
             return self._spoil_a_boot(choose, target)
+        if fault is Fault.PARTIAL_BATCH:
+            self._scarce = (self._now() + self._shortage_s, len(self.rentals) + 1)
+            return f"has room for only one more machine, for {self._shortage_s:g} s", None
         # Newest first: that is the one that a controller is most likely to be working on.
         candidates = [r for r in reversed(self._live.values()) if target in (None, r.id)]
         if fault is Fault.PREEMPTION:
@@ -225,6 +251,8 @@ class FakeMachines(Backend, ResourceSource):
         self._roll.remove(rental.number, rental.destroyed_s)
         self._in_use[rental.spec.size] -= rental.has_hardware
         self._rented[rental.vendor] -= 1
+        if self.reuses_addresses:
+            self._freed.append(rental)
         if rental.on_destroy is not None:
             rental.on_destroy()
 

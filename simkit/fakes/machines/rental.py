@@ -53,7 +53,8 @@ class Rental:
     def __post_init__(self) -> None:
         self.terms = self.spec.terms if isinstance(self.spec, VendorSpec) else Terms()
         self.id = f"m-{self.number}"
-        self.public_ip = str(IPv4Address(_FIRST_PUBLIC + self.number))
+        # A vendor may give it another later, such as one that the account has reserved.
+        self.public_ip = self.first_public_ip = str(IPv4Address(_FIRST_PUBLIC + self.number))
         self.private_ip = str(IPv4Address(_FIRST_PRIVATE + self.number))
 
     @property

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from simkit.ports import Machine, Page
+from simkit.faults.pages import SizedPage
+from simkit.ports import Machine
+
+WHOLE = 2**31  # The length of a listing that has no pages.
 
 
 class Window(str):
@@ -29,7 +32,7 @@ class Window(str):
 
 
 @dataclass(frozen=True)
-class Slice(Page[Machine]):
+class Slice(SizedPage[Machine]):
     start: int = 0
     matches: int = 0
 

@@ -67,7 +67,9 @@ class TaskTruth:
 class FakeTasks(Backend):
     """One account's queue, first in first out. `tasks` is the truth for invariants."""
 
-    server_faults = frozenset({Fault.STALE_READ, Fault.BAD_REPLY, Fault.SERVER_CHANGE})
+    server_faults = frozenset(
+        {Fault.STALE_READ, Fault.BAD_REPLY, Fault.SERVER_CHANGE, Fault.REPEATED_ROW}
+    )
     token = "xc-simulated-4f7d1c9be2a05368"
     secrets = (token,)
     adds_are_real = False  # A real task cannot be deleted, so no fault may come near its add.

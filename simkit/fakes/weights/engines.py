@@ -44,6 +44,7 @@ class FakeEngines(Backend):
     # There is no network between a process and its own device.
     immune_to = frozenset(
         {Fault.OUTAGE, Fault.RATE_LIMIT, Fault.REFUSED, Fault.LATE_REQUEST, Fault.LATE_REPLY}
+        | {Fault.OPERATION_OUTAGE}
     )
 
     def __init__(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from simkit.faults.exchange import PortExchange
 from simkit.faults.kinds import CALLS, READS, define_fault
+from simkit.faults.pages import has_an_edge
 from simkit.kernel.clock import RESOLUTION_S
 from simkit.ports import Page
 
@@ -54,13 +55,43 @@ def reordered_list(exchange: PortExchange) -> None:
 )
 def shifted_page(exchange: PortExchange) -> None:
     page = exchange.call.result
-    if isinstance(page, Page) and page.items and page.next_cursor is not None:
+    if isinstance(page, Page) and has_an_edge(page):
         exchange.record(f"misses {page.items[-1]}, which slips between two pages")
         exchange.call.result = replace(page, items=page.items[:-1])
 
 
-def _define_server_fault(name: str, meaning: str) -> None:
-    @define_fault(name, meaning, at=CALLS, needs="fake", moves="first", has_place=False)
+@define_fault(
+    "repeated-row",
+    "An item is listed twice, as when a new one pushes it onto the next page.",
+    at="list",
+    when="result",
+    needs="fake",
+    bound="wrong_listings",
+)
+def repeated_row(exchange: PortExchange) -> None:
+    page = exchange.call.result
+    if isinstance(page, Page) and has_an_edge(page):
+        place = exchange.kernel.choices.choose(len(page.items))
+        exchange.record(f"gets {page.items[place]} twice, as it slips between two pages")
+        exchange.call.result = replace(page, items=(*page.items[: place + 1], *page.items[place:]))
+
+
+@define_fault(
+    "partial-batch",
+    "For a while there is room for one more machine only, so a batch partly succeeds.",
+    at="create",
+    needs="fake",
+    simpler="error",
+)
+def partial_batch(exchange: PortExchange) -> None:
+    assert exchange.injection is not None
+    exchange.link.apply_server_fault(exchange.injection)
+
+
+def _define_server_fault(name: str, meaning: str, bound: str | float = 0) -> None:
+    @define_fault(
+        name, meaning, at=CALLS, needs="fake", bound=bound, moves="first", has_place=False
+    )
     def apply(exchange: PortExchange) -> None:
         assert exchange.injection is not None
         exchange.link.apply_server_fault(exchange.injection)
@@ -77,3 +108,4 @@ _define_server_fault("bad-reply", "An error envelope, a malformed body, or a fet
 _define_server_fault("command-failure", "A child process fails, is missing or is killed.")
 _define_server_fault("redis-restart", "Redis restarts.")
 _define_server_fault("device-error", "A GPU write or free fails halfway, or a pod's node is lost.")
+_define_server_fault("stale-demand", "The demand source lags for a while.", "stale_demand_s")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
+from simkit.faults.pages import SizedPage
 from simkit.ports import (
     MachinePort,
     MachineSpec,
@@ -16,6 +17,7 @@ from simkit.ports import (
     PortError,
     RateLimited,
     Rejected,
+    Unauthorized,
     Unavailable,
 )
 from simkit.wire.ec2 import network
@@ -95,6 +97,9 @@ class Api:
             told = AwsError(throttled, "Request limit exceeded.", 503 if owner == "ec2" else 400)
         elif isinstance(error, Unavailable):
             told = AwsError(down, "The service is unavailable. Please try again shortly.", 503)
+        elif isinstance(error, Unauthorized):
+            code = "RequestExpired" if owner == "ec2" else "ExpiredToken"
+            told = AwsError(code, "The security token included in the request is expired")
         elif isinstance(error, NotFound):
             told = AwsError(INSTANCE.not_found, str(error))
         else:
@@ -183,7 +188,7 @@ class _Work:
             self._escaped = error
             raise Rejected(str(error)) from None
         instances, account = self._call.instances, self._call.region.account
-        page = Page(tuple(instances), "more" if self._has_more() else None)
+        page = SizedPage(tuple(instances), "more" if self._has_more() else None)
         # Faults alter only a `Page`. EC2 says that new instances may be missing, and no others.
         oldest_s = account.vendor.now - account.model.consistent_after_s
         if method == "list" and all(it.rental.created_s > oldest_s for it in instances):
