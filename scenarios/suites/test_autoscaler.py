@@ -80,7 +80,7 @@ async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=72, faults=ALL, subject=DropletScaler)
+@simkit.scenario(runs=72, faults=ALL, every_pair=True, subject=DropletScaler)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     driver = await play(sim, [Demand("too-high"), Demand("low")])
     if driver.subject.max_machines > machines_for("low", driver.subject):

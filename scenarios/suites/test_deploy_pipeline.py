@@ -123,6 +123,7 @@ one_provision = st.sampled_from(
 @simkit.scenario(
     runs=96,
     faults=ALL,
+    every_pair=True,
     subject=RegistrySubject,
     needs=("virtual-time", "kill"),
     steps=one_provision,

@@ -147,6 +147,7 @@ second_steps = st.one_of(
 @simkit.scenario(
     runs=400,
     faults=ALL,
+    every_pair=True,
     subject=ManagerSubject,
     needs=("virtual-time", "kill"),
     steps=st.lists(second_steps, min_size=1, max_size=2).map(

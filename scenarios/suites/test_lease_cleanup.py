@@ -112,6 +112,7 @@ def short_job(order: int, rank: str, ending: str) -> list[Step]:
 @simkit.scenario(
     runs=136,
     faults=ALL,
+    every_pair=True,
     subject=UpdaterSubject,
     needs=("virtual-time", "kill"),
     steps=st.builds(short_job, orders, ranks, endings),

@@ -68,6 +68,7 @@ rivals = st.one_of(
 @simkit.scenario(
     runs=160,
     faults=ALL,
+    every_pair=True,
     subject=ManagerSubject,
     needs=("virtual-time", "kill"),
     steps=st.lists(races(rivals, most=3) | st.builds(Deploy), min_size=1, max_size=3),

@@ -81,6 +81,7 @@ class Operations(RuleBasedStateMachine):
 @simkit.scenario(
     runs=88,
     faults=ALL,
+    every_pair=True,
     subject=SubmitterSubject,
     needs=("virtual-time", "kill", "fake"),
     steps=Operations,

@@ -138,7 +138,11 @@ async def test_operations(sim: simkit.Sim, steps: list[Step]) -> None:
 
 
 @simkit.scenario(
-    runs=176, faults=ALL, subject=RunnerControllerSubject, needs=("virtual-time", "kill")
+    runs=176,
+    faults=ALL,
+    every_pair=True,
+    subject=RunnerControllerSubject,
+    needs=("virtual-time", "kill"),
 )
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     await play(sim, [Submit(jobs=2, duration_s=130, wait_s=5)])

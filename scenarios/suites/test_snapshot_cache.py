@@ -124,7 +124,7 @@ class Traffic(RuleBasedStateMachine):
         self.steps.append(Restart())
 
 
-@simkit.scenario(runs=64, faults=ALL, subject=SnapshotCacheSubject, steps=Traffic)
+@simkit.scenario(runs=64, faults=ALL, every_pair=True, subject=SnapshotCacheSubject, steps=Traffic)
 async def test_traffic(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
