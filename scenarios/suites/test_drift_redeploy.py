@@ -177,7 +177,8 @@ async def test_lost_reply(sim: simkit.Sim) -> None:
         Aimed("lost-reply@endpoints.update", RETUNE),
         Aimed("lost-reply@endpoints.delete", UNDEPLOY),
     ]
-    await play(sim, [DEPLOY, *lost])
+    # A controller may report the lost reply as a failure, and then a person asks again.
+    await play(sim, [DEPLOY, *lost, UNDEPLOY])
 
 
 @simkit.scenario(runs=2, subject=ManagerSubject)
