@@ -166,6 +166,7 @@ class Injector:
                     return error(round(left_s, 6))
         if (refusal := self._refusals.get((service, operation))) and refusal in self.refusals:
             refusal.left, refusal.latest_s = refusal.left - 1, self.kernel.clock.now
+            self.kernel.long_refusals += 1
             return refusal.error()
         return None
 

@@ -181,6 +181,7 @@ class Kernel(Scheduler[SimThread]):
         self.crash: BaseException | None = None
         self.secrets: list[str] = []
         self.offers_sigterm = False  # As a fault, even to a process that has no handler for it.
+        self.long_refusals = 0  # Calls that a long fault has turned down. Each excuses a crash.
         self.serial = 0
         self.temporary_files = 0
         self.attached: dict[object, Any] = {}

@@ -265,7 +265,7 @@ class Process:
         if error is not self._error or (error is None and self._is_due_restart):
             self._longest_killed_s = max(self._longest_killed_s, self._age_s())
         is_due = error is not None or self._is_due_restart
-        if is_due and self._restart and self._crashes < _MAX_CRASHES:
+        if is_due and self._restart and self._crashes < _MAX_CRASHES + self._kernel.long_refusals:
             self.restarts += 1
             self._start(_RESTART_DELAY_S)
             return

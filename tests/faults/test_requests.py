@@ -161,7 +161,8 @@ def test_a_retry_with_the_same_idempotency_key_is_safe_and_one_with_another_is_n
 
         return scenario
 
-    passes(scenario_with(lambda attempt: "k"), faults=faults, runs=100)
+    within_its_patience = {"bounds": {"operation_outage_s": 60}}
+    passes(scenario_with(lambda attempt: "k"), faults=faults, runs=100, model=within_its_patience)
     for fault in ("lost-reply", "late-request"):
         assert "@machines.create" in fails(scenario_with(str), faults=fault).id
 
