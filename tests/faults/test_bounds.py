@@ -59,7 +59,7 @@ def test_too_many_wrong_listings():
             deploy = asyncio.create_task(manager.get_or_deploy(API))
             for sent in range(count):
                 sim.inject("empty-list", at="endpoints.list")
-                while sum(event.kind == "send" for event in sim.history) < sent + 2:
+                while not deploy.done() and sum(e.kind == "send" for e in sim.history) < sent + 2:
                     await asyncio.sleep(0.005)
             await deploy
 
