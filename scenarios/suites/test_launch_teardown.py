@@ -22,12 +22,12 @@ from simkit.faults import ALL
 
 
 def stories(*variants: list[Step]) -> Callable[..., Any]:
-    """Each is played once as it is, and seven times with faults."""
+    """Each is played once as it is, and seven times with faults. One run plays the first."""
     steps = st.sampled_from(variants)
     return simkit.scenario(runs=8 * len(variants), faults=ALL, subject=PortLauncher, steps=steps)
 
 
-@simkit.scenario(runs=80, faults=ALL, subject=PortLauncher)
+@simkit.scenario(runs=80, faults=ALL, every_pair=True, subject=PortLauncher)
 async def test_up(sim: simkit.Sim) -> None:
     driver = await play(sim, [Up()])
     sim.sometimes("`down` succeeds", "down" in driver.judged)
@@ -38,15 +38,13 @@ async def test_up_again(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@stories(
-    [BadBoot("stuck")],
-    [BadBoot("stuck", is_last=True)],
-    [BadBoot("failed"), Up()],
-    [TryUp("lost-reply"), Up()],
-    [TryUp("lost-reply")],
-    [TryUp("late-request")],
-)
-async def test_up_goes_wrong(sim: simkit.Sim, steps: list[Step]) -> None:
+@stories([BadBoot("stuck")], [BadBoot("stuck", is_last=True)], [BadBoot("failed"), Up()])
+async def test_bad_boot(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
+
+
+@stories([TryUp("lost-reply")], [TryUp("lost-reply"), Up()], [TryUp("late-request")])
+async def test_unanswered_create(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 

@@ -138,8 +138,8 @@ def test_a_launcher_that_gives_up_after_an_hour_does_not_wait_for_ever():
     class Hurried(Patient):
         timeout_s = 1800
 
-    assert findings(Patient, ["test_up_goes_wrong"], faults=()) == []
-    (finding,) = findings(Hurried, ["test_up_goes_wrong"], faults=())
+    assert findings(Patient, ["test_bad_boot"], faults=()) == []
+    (finding,) = findings(Hurried, ["test_bad_boot"], faults=())
     assert finding.invariant == "bounded-wait"
     assert "timeout_s" in finding.message and "test_launcher_rules.py:" in finding.message
 
@@ -206,6 +206,15 @@ def test_each_call_is_a_new_process_with_a_main_thread():
             sys.exit(0)
 
     assert findings(Program, ["test_up_again"], faults=()) == []
+
+
+def test_the_set_up_meets_no_fault():
+    class Prepared(PortLauncher):
+        async def set_up(self):
+            await self.sim.port(EndpointPort).create(EndpointConfig("registry", "image"))
+
+    outcome = simkit.explore(PLAYS["test_up"], subject=Prepared, runs=4, faults="error@create")
+    assert outcome and outcome.faults_fired["error"]
 
 
 def test_the_vendors_own_model_applies():

@@ -17,12 +17,12 @@ BY_NAME = {"tag_name={cluster}": "type=gpus"}
 # The play to try first, what to look for, and the text to replace.
 BUGS = {
     "up does not wait for the boot": (
-        "up_goes_wrong",
+        "bad_boot",
         "up-means-up:boot-failure:1p",
         {READY: "return len(kept) == count"},
     ),
     "up waits for the first droplet only": (
-        "up_goes_wrong",
+        "bad_boot",
         "up-means-up:boot-failure:1p",
         {READY: 'return len(kept) == count and listed[0]["status"] == "active"'},
     ),
@@ -45,7 +45,7 @@ BUGS = {
         },
     ),
     "a timeout passes for success": (
-        "up_goes_wrong",
+        "bad_boot",
         "up-means-up:boot-failure:1p",
         {'raise TimeoutError("the cluster did not settle")': "return"},
     ),
@@ -99,7 +99,7 @@ BUGS = {
         },
     ),
     "a create is repeated, and twins are not seen": (
-        "up_goes_wrong",
+        "unanswered_create",
         "no-billing-leak:lost-reply@machines.create:1p",
         {
             CREATE: f"try:\n                    {CREATE}\n"
@@ -117,7 +117,7 @@ BUGS = {
         },
     ),
     "a failed droplet is replaced and kept": (
-        "up_goes_wrong",
+        "bad_boot",
         "no-billing-leak:boot-failure:1p",
         {UNWANTED: "pass", READY: 'return [it["status"] for it in kept.values()] == all_active'},
     ),
@@ -162,7 +162,7 @@ BUGS = {
         },
     ),
     "a boot may take for ever": (
-        "up_goes_wrong",
+        "bad_boot",
         "bounded-wait:boot-failure:1p",
         {"BOOT_TIMEOUT_S = 300": "BOOT_TIMEOUT_S = 1e12", "POLL_S = 25": "POLL_S = 100"},
     ),

@@ -37,6 +37,7 @@ class LauncherDriver:
         subject = checked(sim.subject)
         if subject.vendor is not None:
             sim.vendor(subject.vendor)
+        was_calm, sim._injector.calm = sim._injector.calm, True
         try:
             if inspect.isawaitable(setting_up := subject(sim).set_up()):
                 await setting_up
@@ -45,6 +46,7 @@ class LauncherDriver:
         except Exception as error:
             said = f"{error!r}{raised_at(error)}"
             raise InputError(f"{subject.__name__}.set_up raised {said}") from error
+        sim._injector.calm = was_calm
         return cls(sim, subject)
 
     async def up(self) -> None:
