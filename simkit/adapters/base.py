@@ -45,6 +45,8 @@ class Adapter:
     token_variable: ClassVar[str | None] = None
     # Whether the contract's http clauses apply. With None, they do if its url is an HTTP one.
     speaks_http: ClassVar[bool | None] = None
+    # The paths below its url at which a POST only reads, such as a search.
+    reads_by_post: ClassVar[tuple[str, ...]] = ()
     # The `simkit.wire.Vendor`, or its name, that plays the service when there is no --live.
     simulated_by: ClassVar[Any] = None
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import builtins
 import time
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import httpx
 import msgspec
 
 from simkit.adapters.base import AdapterSettings
 from simkit.adapters.http import HttpAdapter
-from simkit.adapters.options import Delay, read_options
+from simkit.adapters.options import Bounds, read_options
 from simkit.ports import (
     InvalidRequest,
     Machine,
@@ -27,11 +27,11 @@ from simkit.ports import (
     RateLimited,
     Unavailable,
 )
+from simkit.ports.machines import MachineStatus
 from simkit.ports.operations import MAX_PAGES
 
 T = TypeVar("T")
-_Status = Literal["booting", "active", "off", "failed"]
-_STATUSES: dict[str, _Status] = {"active": "active", "off": "off", "archive": "failed"}
+_STATUSES: dict[str, MachineStatus] = {"active": "active", "off": "off", "archive": "failed"}
 # All of these are a 422, which only its message tells apart.
 _BY_MESSAGE: dict[str, type[PortError]] = {
     "droplet limit": QuotaExceeded,
@@ -42,11 +42,8 @@ _BY_MESSAGE: dict[str, type[PortError]] = {
 _LISTING_TRIES = 3
 
 
-class _Options(msgspec.Struct, frozen=True):
+class _Options(Bounds, frozen=True):
     page_size: Annotated[int, msgspec.Meta(ge=1, le=200)] = 200
-    # The vendor states neither. Users report a few seconds before a listing shows a new droplet.
-    visibility_delay_s: Delay = 10.0
-    late_apply_s: Delay = 30.0
 
 
 class _Address(msgspec.Struct):

@@ -71,6 +71,7 @@ class HttpAdapter(Adapter):
         path: str,
         *,
         json: Any = None,
+        form: Mapping[str, str] | None = None,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         until: Callable[[str], bool] | None = None,
@@ -88,7 +89,7 @@ class HttpAdapter(Adapter):
             async with (
                 asyncio.timeout(self.settings.timeout_s),
                 client.stream(
-                    method, self.url + path, json=json, params=params, headers=headers
+                    method, self.url + path, json=json, data=form, params=params, headers=headers
                 ) as response,
             ):
                 await _read(response, until)
@@ -122,10 +123,21 @@ class HttpAdapter(Adapter):
         # Even a 503 may come from a gateway that had passed the request on.
         return OutcomeUnknown(text)
 
-    def parsed(self, response: httpx.Response, convert: Callable[[Any], T]) -> T:
-        """`convert` of the JSON body. A reply that it cannot read proves nothing about the call."""
+    async def read_first(
+        self, method: str, path: str, convert: Callable[[Any], T], json: Any = None
+    ) -> T:
+        """A read before a write. However it fails, the write has not been sent."""
         try:
-            return convert(response.json())
+            return self.parsed(await self.request(method, path, json=json), convert)
+        except OutcomeUnknown as error:
+            raise Unavailable(str(error)) from None
+
+    def parsed(
+        self, response: httpx.Response, convert: Callable[[Any], T], *, as_json: bool = True
+    ) -> T:
+        """`convert` of the body. A reply that it cannot read proves nothing about the call."""
+        try:
+            return convert(response.json() if as_json else response.content)
         except UNREADABLE as error:
             said = f"{response.request.method} {response.request.url.path}"
             text = f"{said}: cannot read the reply: {type(error).__name__} {error}"

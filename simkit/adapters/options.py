@@ -10,6 +10,13 @@ T = TypeVar("T", bound=msgspec.Struct)
 Delay = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
 
 
+class Bounds(msgspec.Struct, frozen=True):
+    """Cautious guesses, for a vendor that states neither."""
+
+    visibility_delay_s: Delay = 10.0
+    late_apply_s: Delay = 30.0
+
+
 def read_options(name: str, settings: AdapterSettings, shape: type[T]) -> T:
     given, known = dict(settings.options), shape.__struct_fields__
     if others := sorted(given.keys() - set(known)):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import quote
 
 import httpx
-import msgspec
 
 from simkit.adapters.base import SHORTEST_SECRET, AdapterSettings
 from simkit.adapters.http import HttpAdapter
-from simkit.adapters.options import Delay, read_options
+from simkit.adapters.options import Bounds, read_options
 from simkit.ports import (
     Endpoint,
     EndpointCapabilities,
@@ -22,14 +21,11 @@ from simkit.ports import (
     InvalidRequest,
     NoCapacity,
     NotFound,
-    OutcomeUnknown,
     Page,
     PortError,
     QuotaExceeded,
-    Unavailable,
 )
 
-T = TypeVar("T")
 _TYPES = {"queue": "QUEUE", "load-balancer": "LOAD_BALANCER"}
 _KINDS = {name: kind for kind, name in _TYPES.items()}
 _SCALING = {
@@ -52,13 +48,6 @@ _QUOTA = re.compile(r"workers quota|quota exceeded")
 _NO_CAPACITY = re.compile(r"instances? (currently )?available|no capacity|enough free GPUs", re.I)
 
 
-class _Bounds(msgspec.Struct, frozen=True):
-    """RunPod states neither, so these are cautious guesses."""
-
-    visibility_delay_s: Delay = 10.0
-    late_apply_s: Delay = 30.0
-
-
 class RunPodBase(HttpAdapter):
     """What the adapters for endpoints and for pods share."""
 
@@ -70,7 +59,7 @@ class RunPodBase(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        self._bounds = read_options(self.name, self.settings, _Bounds)
+        self._bounds = read_options(self.name, self.settings, Bounds)
         self.visibility_delay_s = self._bounds.visibility_delay_s
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
@@ -122,7 +111,7 @@ class RunPodAdapter(RunPodBase):
             body["workers"].setdefault("idleTimeout", _DEFAULT_IDLE_TIMEOUT_S)
         path = path_of("serverless", endpoint_id)
         if endpoint_id not in self._kinds:
-            await self._read_first(path, self._noted)
+            await self.read_first("GET", path, self._noted)
         if self._kinds.get(endpoint_id) != config.kind:
             raise InvalidRequest("kind cannot be changed on an existing endpoint")
         return self.parsed(await self.request("PATCH", path, json=body), _endpoint)
@@ -146,7 +135,7 @@ class RunPodAdapter(RunPodBase):
         # A reply may quote the environment.
         self.secrets.update(v for v in config.env.values() if len(v) >= SHORTEST_SECRET)
         if not config.gpus and not self._all_pools:
-            self._all_pools = await self._read_first("/catalog/gpus", _pools)
+            self._all_pools = await self.read_first("GET", "/catalog/gpus", _pools)
         workers = {"min": config.workers_min, "max": config.workers_max}
         if config.idle_timeout_s is not None:
             workers["idleTimeout"] = config.idle_timeout_s
@@ -160,13 +149,6 @@ class RunPodAdapter(RunPodBase):
             "scaling": _SCALING[config.kind],
             **config.options,
         }
-
-    async def _read_first(self, path: str, convert: Callable[[Any], T]) -> T:
-        """A read before a write. However it fails, the write has not been sent."""
-        try:
-            return self.parsed(await self.request("GET", path), convert)
-        except OutcomeUnknown as error:
-            raise Unavailable(str(error)) from None
 
 
 def path_of(collection: str, key: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import httpx
 
@@ -20,9 +20,9 @@ from simkit.ports import (
     PortError,
     Unavailable,
 )
+from simkit.ports.machines import MachineStatus
 
-_Status = Literal["booting", "active", "off", "failed"]
-_STATUSES: dict[str, _Status] = {"RUNNING": "active", "EXITED": "off", "ERROR": "failed"}
+_STATUSES: dict[str, MachineStatus] = {"RUNNING": "active", "EXITED": "off", "ERROR": "failed"}
 _SEVERAL = re.compile(r"([0-9]{1,4})x (.+)")
 
 

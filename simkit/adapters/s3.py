@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import msgspec
-
+from simkit.adapters.aws import NO_AWS_FILES, AwsOptions, diverted_settings, keys_of
 from simkit.adapters.base import SHOWN_CHARACTERS, Adapter, AdapterError, AdapterSettings
 from simkit.adapters.extras import missing_extra
 from simkit.adapters.options import read_options
 from simkit.adapters.retry_after import RetryAfter, seconds_in
-from simkit.adapters.transport import fits_a_header, is_loopback
+from simkit.adapters.transport import is_loopback
 from simkit.ports import (
     InvalidRequest,
     NotFound,
@@ -46,19 +43,6 @@ _BY_STATUS: dict[int, type[PortError]] = {
     408: OutcomeUnknown,
     412: WeightConflict,
 }
-# botocore's settings, as (name in a config file, variable, default, conversion).
-NO_AWS_FILES = {
-    "profile": (None, None, None, None),
-    "config_file": (None, None, os.devnull, None),
-    "credentials_file": (None, None, os.devnull, None),
-}
-
-
-class _Options(msgspec.Struct, frozen=True):
-    region: str = "us-east-1"
-    access_key_id: str = ""
-    # "default-chain" lets boto3 look in ~/.aws and ask the instance's metadata service.
-    credentials: Literal["keys", "default-chain"] = "keys"
 
 
 class S3Adapter(Adapter):
@@ -73,15 +57,14 @@ class S3Adapter(Adapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        options = read_options(self.name, self.settings, _Options)
-        keys = self._keys(options) if options.credentials == "keys" else {}
+        options = read_options(self.name, self.settings, AwsOptions)
+        keys = keys_of(self, options)
         self.secrets.update(keys.values())
         self._retry_after = RetryAfter()
         self._client = _make_client(self.settings, options.region, keys)
 
     def diverted(self, url: str, token: str) -> Adapter:
-        options = {**self.settings.options, "credentials": "keys", "access_key_id": "diverted"}
-        return type(self)(replace(self.settings, url=url, token=token, options=options))
+        return type(self)(diverted_settings(self.settings, url, token))
 
     async def get(self, uri: str) -> WeightBytes:
         def download(**place: str) -> bytes:
@@ -124,26 +107,6 @@ class S3Adapter(Adapter):
             return (await self.get(uri)).data
         except (NotFound, OutcomeUnknown) as error:
             raise Unavailable(f"{uri} was taken, and could not be compared: {error}") from None
-
-    def _keys(self, options: _Options) -> dict[str, str]:
-        environ = os.environ
-        keys = {
-            "aws_access_key_id": options.access_key_id or environ.get("AWS_ACCESS_KEY_ID", ""),
-            "aws_secret_access_key": self.token,
-        }
-        if not all(keys.values()):
-            raise AdapterError(
-                "the s3 adapter needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the option "
-                'access_key_id and a token, or the option credentials = "default-chain"'
-            )
-        # A session token is valid only with the keys that it came with.
-        is_from_environment = self.token == environ.get("AWS_SECRET_ACCESS_KEY", "").strip()
-        if is_from_environment and environ.get("AWS_SESSION_TOKEN"):
-            keys["aws_session_token"] = environ["AWS_SESSION_TOKEN"]
-        keys = {name: value.strip() for name, value in keys.items()}
-        if not all(map(fits_a_header, keys.values())):
-            raise AdapterError("the keys for s3 have characters that no header can hold")
-        return keys
 
     async def _call(self, verb: str, uri: str, send: Callable[..., T]) -> T:
         from botocore.exceptions import BotoCoreError, ClientError

@@ -42,7 +42,7 @@ class _Scripted(Vendor):
 
 
 class Stub(Server):
-    """It passes on nothing but a GET, and that only while `passes_reads` is set."""
+    """It passes on nothing but a read, and that only while `passes_reads` is set."""
 
     # To a library this is a protocol error, which adapters forget more often than a reset.
     _cuts_with_a_reset = False
@@ -51,6 +51,7 @@ class Stub(Server):
         super().__init__(load(_MODEL).model, port=port)
         self.answer: Answer = lambda request: "drop"
         self.passes_reads = False
+        self.reads_by_post: tuple[str, ...] = ()  # As the adapter declares them.
         self.heard: list[Heard] = []  # Those that got `answer`.
         self.lines: list[str] = []
         self._upstream = urlsplit(upstream or "")
@@ -67,7 +68,9 @@ class Stub(Server):
 
     def _respond(self, request: Request) -> Response:
         said = f"{request.method} {request.path}"
-        if self.passes_reads and request.method == "GET" and self._upstream.netloc:
+        is_search = request.path.removeprefix(self._upstream.path) in self.reads_by_post
+        is_read = request.method == "GET" or (request.method == "POST" and is_search)
+        if self.passes_reads and is_read and self._upstream.netloc:
             answer: Response | str = self._forwarded(request)
         else:
             self.heard.append(Heard(request, time.monotonic()))
@@ -88,7 +91,8 @@ class Stub(Server):
         query = request.query_string.replace(CANARY, self._token)
         url = self._upstream._replace(path=request.path, query=query).geturl()
         try:
-            reply = httpx.get(url, headers=headers, timeout=self._timeout_s, **httpx_options(url))
+            options = {"headers": headers, "timeout": self._timeout_s, **httpx_options(url)}
+            reply = httpx.request(request.method, url, content=request.body or None, **options)
         except httpx.HTTPError:
             return Response(502)
         kind = reply.headers.get("content-type", "application/octet-stream")

@@ -97,6 +97,7 @@ class MachinesModel(Section, frozen=True):
     max_user_data_bytes: Positive
     minimum_billed_s: Seconds
     tags: bool
+    idempotency_keys: bool
     hidden_from_get: bool
     locked_while_booting: bool
     request_limits: bool

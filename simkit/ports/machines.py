@@ -7,6 +7,8 @@ from simkit.ports.operations import Page, operation, port
 
 __all__ = ["Machine", "MachineCapabilities", "MachinePort", "MachineSpec"]
 
+MachineStatus = Literal["booting", "active", "off", "failed"]
+
 
 @dataclass(frozen=True)
 class MachineSpec:
@@ -17,6 +19,8 @@ class MachineSpec:
     ssh_keys: tuple[str, ...] = ()  # Ids or fingerprints of keys that the cloud already has.
     tags: tuple[str, ...] = ()
     user_data: str = field(default="", repr=False)  # May hold secrets.
+    # Up to 64 ASCII characters. A cloud that does not declare `idempotency_keys` ignores it.
+    idempotency_key: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("ssh_keys", "tags"):
@@ -32,7 +36,7 @@ class Machine:
     name: str
     size: str
     region: str
-    status: Literal["booting", "active", "off", "failed"]
+    status: MachineStatus
     public_ip: str | None = None
     private_ip: str | None = None
     tags: tuple[str, ...] = ()
@@ -50,11 +54,13 @@ class MachineCapabilities:
     late_apply_s: float  # A request that has not taken effect after this long never will.
     max_name_length: int = 63
     tags: bool = True  # A cloud without tags refuses a spec that has any.
+    # A create that repeats an earlier one, key and all, returns that machine and makes no other.
+    idempotency_keys: bool = False
 
 
 @port("machines")
 class MachinePort(Protocol):
-    """Names need not be unique, and there is no idempotency key: each create makes a machine."""
+    """Names need not be unique: without an idempotency key, each create makes a machine."""
 
     @property
     def capabilities(self) -> MachineCapabilities: ...

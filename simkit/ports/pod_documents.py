@@ -46,6 +46,7 @@ def spec_document(spec: PodSpec) -> Document:
         "env": [{"name": name, "value": _literal(value)} for name, value in spec.env.items()],
         "resources": {"limits": dict(spec.limits), "requests": dict(spec.requests)},
         "volumeMounts": mounts,
+        **({"command": [*map(_literal, spec.command)]} if spec.command else {}),
     }
     return {
         "restartPolicy": "Never",
@@ -108,6 +109,7 @@ def read_spec(spec: Document) -> PodSpec:
         paths.get(claimed["name"] if claimed else _WORKSPACE, PodSpec.mount_path),
         next(shown, None),
         container["name"],
+        tuple(word.replace("$$", "$") for word in container.get("command") or ()),
     )
 
 

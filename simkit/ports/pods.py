@@ -73,8 +73,10 @@ class PodSpec:
     mount_path: str = "/workspace"
     annotations_path: str | None = None  # A file that shows the pod's annotations as they change.
     container: str = "runner"
+    command: tuple[str, ...] = ()  # Literal too. With none, the image's own runs.
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "command", tuple(self.command))
         _freeze(self, "env", "limits", "requests")
 
 

@@ -55,7 +55,10 @@ def test_what_nothing_removes_is_a_leak():
 
 def test_a_listing_says_what_it_left_out_and_is_the_one_cause_whatever_the_reason():
     causes = set()
-    for fault, why in (("kill-after@create", "listings lag by 5 s"), ("empty-list", "wrongly empty")):
+    for fault, why in (
+        ("kill-after@create", "listings lag by 5 s"),
+        ("empty-list", "wrongly empty"),
+    ):
         finding = simkit.explore(restarting(False), faults=fault).failure
         (line,) = [it.text for it in finding.events if "leaves out" in it.text]
         assert line.startswith("list machines: [] (leaves out m-1: ") and why in line

@@ -16,7 +16,14 @@ from simkit.core import (
     SyncPipeline,
 )
 from simkit.fakes.commands import CommandScript
-from simkit.ports import CommandPort, MachinePort, MachineSpec, Unavailable
+from simkit.ports import (
+    CommandPort,
+    MachinePort,
+    MachineSpec,
+    OutcomeUnknown,
+    Unauthorized,
+    Unavailable,
+)
 from tests.outcomes import passes
 
 SPEC = MachineSpec("gpu", "gpu-h100x1-80gb", "image", tags=("team:a",))
@@ -290,3 +297,36 @@ def test_a_plan_with_nowhere_to_go_does_not_cost_the_machine():
         assert "plan.json could not be fetched" in report.message
 
     check(scenario)
+
+
+@pytest.mark.parametrize("fault", ["lost-reply", "late-request"])
+def test_with_idempotency_keys_a_create_is_repeated_and_nothing_is_listed(fault):
+    async def scenario(sim):
+        rig = Rig(sim)
+        rig.ledger.reader.find_created = None
+        sim.inject(fault, at="machines.create")
+        report = await rig.provision(until="up")
+        await asyncio.sleep(600)
+        assert (report.status, len(rig.cloud.rentals)) == ("succeeded", 1)
+
+    check(scenario, idempotency_keys=True)
+
+
+def test_a_refused_repeat_does_not_forget_the_first_create():
+    async def scenario(sim):
+        rig, port = Rig(sim), sim.port(MachinePort)
+
+        class Flaky:
+            capabilities, get, list, destroy = port.capabilities, port.get, port.list, port.destroy
+
+            async def create(self, spec):
+                if rig.cloud.rentals:
+                    raise Unauthorized("the key has just expired")
+                await port.create(spec)
+                raise OutcomeUnknown("no reply")
+
+        rig.ledger = MachineLedger(Flaky(), FileStore("machines.json"))
+        assert (await rig.provision(until="up")).status == "failed"
+        assert len(rig.cloud.rentals) == 1 and rig.cloud.live() == ()
+
+    check(scenario, idempotency_keys=True)

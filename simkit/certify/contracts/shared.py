@@ -101,6 +101,7 @@ async def _bench(context: ClauseContext, timeout_s: float | None = None) -> Asyn
     adapter, contract = context.adapter, contract_of(context.guard.protocol)
     upstream = getattr(adapter, "url", None) or adapter.settings.url
     with serving(partial(Stub, upstream, adapter.token, adapter.settings.timeout_s)) as stub:
+        stub.reads_by_post = adapter.reads_by_post
         settings = replace(adapter.settings, timeout_s=timeout_s or adapter.settings.timeout_s)
         async with type(adapter)(settings) as twin, twin.diverted(stub.url, CANARY) as diverted:
             bench = _Bench(replace(context, adapter=diverted), stub)

@@ -146,7 +146,7 @@ class MachineLedger:
         return self._store.lock(f"machine/{name}", timeout_s)
 
     async def _acquire(self, claim: _Claim, spec: MachineSpec, keep: bool) -> TrackedMachine:
-        digest = hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:16]
+        digest = _digest_of(spec)
         if (left := await self._load(spec.name)) is not None:
             _require_unused(left)
             if left.state == "provisioning" and left.spec_digest == digest:
@@ -159,8 +159,10 @@ class MachineLedger:
                 return await self._save(record)
         cloud_name = f"{spec.name}-{uuid.uuid4().hex[:_SUFFIX_DIGITS]}"
         intent = TrackedMachine(spec.name, cloud_name, "provisioning", None, keep, digest)
-        tags = spec.tags if self._cloud.capabilities.tags else ()
-        return await self._create(claim, intent, replace(spec, name=cloud_name, tags=tags))
+        cloud = self._cloud.capabilities
+        key = uuid.uuid4().hex if cloud.idempotency_keys else ""
+        spec = replace(spec, name=cloud_name, idempotency_key=key)
+        return await self._create(claim, intent, spec if cloud.tags else replace(spec, tags=()))
 
     async def _free_name(self, left: TrackedMachine) -> None:
         if not left.is_settled and (await self._dispose(left)).outcome != "kept":
@@ -183,13 +185,16 @@ class MachineLedger:
 
         async def attempt() -> TrackedMachine:
             nonlocal is_outcome_unknown
-            if is_outcome_unknown and (found := await self._find_live(claim)):
+            # With a key it is safe to ask again at once, and nothing need be waited for.
+            is_repeat = is_outcome_unknown and bool(spec.idempotency_key)
+            if is_outcome_unknown and not is_repeat and (found := await self._find_live(claim)):
                 return found
             is_outcome_unknown, claim.record = True, intent
             try:
                 machine = await self._retry.call(self._cloud.create(spec))
             except Rejected:
-                is_outcome_unknown, claim.record = False, None
+                if not is_repeat:  # A repeat's refusal says nothing of the first request.
+                    is_outcome_unknown, claim.record = False, None
                 raise
             claim.record = replace(intent, id=machine.id)
             return claim.record
@@ -278,6 +283,12 @@ class MachineLedger:
     async def _forget(self, record: TrackedMachine) -> None:
         async with self._state.change() as document:
             document.machines = [m for m in document.machines if m.name != record.name]
+
+
+def _digest_of(spec: MachineSpec) -> str:
+    """Of what is ordered. The ledger makes the idempotency key itself."""
+    fields = {name: value for name, value in vars(spec).items() if name != "idempotency_key"}
+    return hashlib.sha256(msgspec.json.encode(fields)).hexdigest()[:16]
 
 
 def _require_unused(record: TrackedMachine) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ _SPEC_FIELDS = {
     "serviceAccount": "service_account",
     "resourceLimits": "resource_limits",
     "resourceRequests": "resource_requests",
+    "command": "command",
     "gpus": "gpus",
     "env": "env",
     "workspaceClaim": "workspace_claim",
@@ -73,6 +74,7 @@ class RunnerPool:
     env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     workspace_claim: str | None = None
     idle_timeout_s: float = 300.0
+    command: Sequence[str] = ()  # It must keep running. With none, the image's own runs.
 
     def __post_init__(self) -> None:
         self._need(self.name, "missing-name", "it needs a name")
@@ -115,6 +117,10 @@ class RunnerPool:
         need(_is_text(self.org), f"org must be text of at most {MAX_TEXT_LENGTH} characters")
         need(_is_text(self.image) and " " not in self.image, "image must be text with no space")
         need(_is_name(self.service_account), f"service_account must be {_DNS_NAME}")
+        command = self.command
+        is_words = isinstance(command, list | tuple) and all(isinstance(w, str) for w in command)
+        need(is_words, 'command must be a list of words, such as ["sleep", "infinity"]')
+        object.__setattr__(self, "command", tuple(command))
         claim = self.workspace_claim
         need(claim is None or _is_name(claim), f"workspace_claim must be {_DNS_NAME}")
         need(_is_count(self.gpus, 0), "gpus must be 0, 1, 2, ...")

@@ -44,6 +44,8 @@ def runner_name(pool: RunnerPool) -> str:
 def template_of(pool: RunnerPool) -> str:
     """Changes when a pool's existing pods can no longer stand in for new ones."""
     fields = [pool.org, pool.image, pool.service_account, pool.gpus, pool.workspace_claim]
+    if pool.command:
+        fields.append(json.dumps(pool.command))
     maps = [pool.resource_limits, pool.resource_requests, pool.env]
     return _digest(json.dumps(fields + [sorted(mapping.items()) for mapping in maps]))
 
@@ -74,6 +76,7 @@ def new_pod(pool: RunnerPool, job: RunnerJob | None = None) -> Pod:
         claim,
         WORKSPACE_PATH,
         ANNOTATIONS_PATH,
+        command=tuple(pool.command),
     )
     labels = {
         MANAGED_BY: "simkit",

@@ -50,6 +50,7 @@ class FakeMachines(Backend, ResourceSource):
             late_apply_s,
             model.max_name_length,
             model.tags,
+            model.idempotency_keys,
         )
         self.rentals: dict[str, Rental] = {}  # Every machine that there has been, by id.
         self.next_trouble: str | None = None
@@ -66,6 +67,7 @@ class FakeMachines(Backend, ResourceSource):
         self._sizes = {size.name: size for size in model.sizes}
         self._live: dict[str, Rental] = {}
         self._numbered: dict[int, Rental] = {}
+        self._by_key: dict[str, Rental] = {}
         self._roll = Roll()
         self._freed: builtins.list[Rental] = []  # Gone, with addresses that no other has taken.
         self._scarce = (0.0, 0)  # Until then, only this many machines may ever have been made.
@@ -122,6 +124,11 @@ class FakeMachines(Backend, ResourceSource):
         return min(left, most - len(self.rentals)) if self._now() < until_s else left
 
     def create(self, spec: MachineSpec) -> Machine:
+        key = spec.idempotency_key if self.model.idempotency_keys else ""
+        if earlier := self._by_key.get(key):
+            if earlier.spec != spec:
+                raise InvalidRequest("that idempotency key came with another spec before")
+            return earlier.seen(self._now())
         self.check_create(spec)
         size = self._sizes[spec.size]
         share = _SHARES_OF_ADDRESS_DELAY[self._choose(len(_SHARES_OF_ADDRESS_DELAY))]
@@ -135,6 +142,8 @@ class FakeMachines(Backend, ResourceSource):
         rental.first_public_ip = rental.public_ip
         rental.trouble, self.next_trouble = self.next_trouble, None
         self.rentals[rental.id] = self._live[rental.id] = self._numbered[number] = rental
+        if key:
+            self._by_key[key] = rental
         self._roll.add(number)
         self._in_use[spec.size] += 1
         self._rented[rental.vendor] += 1

@@ -118,6 +118,7 @@ class Rental:
     def as_resource(self, seen: Machine) -> Resource:
         settings = {**vars(self.spec), "power": seen.status != "off"}
         settings.pop("terms", None)
+        del settings["idempotency_key"]
         settings |= settings.pop("details", {})
         price, origin = self.current_usd_per_hour, (self.created_s, self.created_by, self.scope)
         return Resource(

@@ -5,7 +5,7 @@ from typing import Required, TypedDict
 
 from simkit.fakes.pods.quantities import canonical, value_of
 from simkit.fakes.pods.rules import Condition, Int32, NotModelled, check_shape, is_key, require
-from simkit.ports import InvalidRequest
+from simkit.ports import InvalidRequest, Rejected
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import GPU, is_dns_label, is_dns_name
 
@@ -115,7 +115,12 @@ class _Pod(TypedDict, total=False):
 
 def prepare_pod(pod: Document, old: Document | None) -> None:
     check_shape(pod, _Pod, "the pod")
-    spec = pod["spec"] = with_defaults(pod.get("spec", {}), "spec")
+    spec = pod.get("spec", {})
+    account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    # Admission looks the account up. The real cluster may have any that is well named.
+    if not is_dns_name(account):
+        raise Rejected(f"error looking up service account: serviceaccount {account!r} not found")
+    spec = pod["spec"] = with_defaults(spec | {"serviceAccountName": account}, "spec")
     for container in _containers(spec):
         if limits := container["resources"].get("limits"):
             container["resources"]["requests"] = limits | container["resources"].get("requests", {})

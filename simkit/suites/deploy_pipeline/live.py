@@ -79,6 +79,8 @@ class ObservedMachines(Observed, View[Machine]):
             ssh_keys=self._resource.options.get("ssh_keys", ()),
             # A real machine would run the script, and pull an image that is only an example.
             user_data="",
+            # A run's random numbers are seeded, and the cloud remembers the keys of earlier runs.
+            idempotency_key=spec.idempotency_key and self.bridge.scope + spec.idempotency_key,
         )
         created = self.bridge.call("create", sent)
         self._rental(created).trouble, self.next_trouble = self.next_trouble, None

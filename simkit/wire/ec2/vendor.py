@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
+from simkit.fakes.model import Model
 from simkit.ports import PortError
 from simkit.wire.ec2 import DUMMY_KEYS
 from simkit.wire.messages import Request, Response
-from simkit.wire.vendor import Vendor
+from simkit.wire.vendor import CertifySetup, Vendor
 
 if TYPE_CHECKING:
     from simkit.wire.ec2.api import Api
@@ -38,6 +39,11 @@ class Ec2(Vendor):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+
+    @classmethod
+    def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
+        image, paged = "ami-0123456789abcdef0", {"page_size": 5, "access_key_id": "AKIDDUMMY"}
+        return CertifySetup("g5.xlarge", image, "us-east-1", adapter_options=paged)
 
     @functools.cached_property
     def _api(self) -> Api:

@@ -9,6 +9,7 @@ import msgspec
 
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.machines.terms import Terms
+from simkit.fakes.model import Model
 from simkit.fakes.sections import GpuType
 from simkit.ports import InvalidRequest, Machine, MachineSpec, NotFound, PortError, RateLimited
 from simkit.wire.lambda_cloud import DUMMY_KEYS, account, bodies, catalog
@@ -18,7 +19,7 @@ from simkit.wire.lambda_cloud.errors import code_of, error_response
 from simkit.wire.messages import HttpError, Request, Response, Unsupported
 from simkit.wire.pacing import Pacing
 from simkit.wire.rented import Rented
-from simkit.wire.vendor import Site, route
+from simkit.wire.vendor import CertifySetup, Site, route
 
 _LAUNCH = "/api/v1/instance-operations/launch"
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -39,6 +40,11 @@ class Lambda(account.Account):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._pacing = Pacing()
+
+    @classmethod
+    def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
+        keys = {"ssh_keys": ["certify"]}
+        return CertifySetup(image=catalog.DEFAULT_IMAGE, path="/api/v1", resource_options=keys)
 
     @functools.cached_property
     def _machines(self) -> Rented[Json]:

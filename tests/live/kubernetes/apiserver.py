@@ -54,11 +54,16 @@ class ApiServer:
         }
         path.write_text(json.dumps(content))
 
-    def namespace(self, name=None):
+    def namespace(self, name=None, accounts=("default",), *, mounts_token=True):
+        """With its service accounts, since no controller may be running to make the default."""
         name = name or f"test-{uuid.uuid4().hex[:8]}"
         with self.client() as client:
             reply = client.post("/api/v1/namespaces", json={"metadata": {"name": name}})
-        assert reply.status_code in (201, 409), reply.text
+            assert reply.status_code in (201, 409), reply.text
+            for account in accounts:
+                body = {"metadata": {"name": account}, "automountServiceAccountToken": mounts_token}
+                reply = client.post(f"/api/v1/namespaces/{name}/serviceaccounts", json=body)
+                assert reply.status_code in (201, 409), reply.text
         return name
 
     def compact(self):
@@ -154,8 +159,6 @@ def _api_server(folder, server, port):
         f"--token-auth-file={folder / 'tokens.csv'}",
         f"--client-ca-file={folder / 'client.crt'}",
         "--authorization-mode=RBAC",
-        # No controller makes the default account.
-        "--disable-admission-plugins=ServiceAccount",
         # The cache needs a newer etcd than conda-forge has.
         "--watch-cache=false",
         "--etcd-compaction-interval=0",

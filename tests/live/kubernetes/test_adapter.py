@@ -1,5 +1,6 @@
 """What only a real server can show of the adapter: TLS, credentials, RBAC, quotas, compaction."""
 
+import asyncio
 import json
 import shutil
 from dataclasses import replace
@@ -17,7 +18,9 @@ from simkit.ports import (
     VersionExpired,
 )
 from simkit.ports.pod_documents import pod_document
+from tests.core.test_production_docs import sample
 from tests.live.kubernetes.apiserver import write_certificate, write_key
+from tests.live.kubernetes.kubelet import tending
 
 pytestmark = pytest.mark.asyncio
 SPEC = PodSpec(
@@ -29,6 +32,7 @@ SPEC = PodSpec(
     "data",
     "/data",
     "/etc/runner/annotations",
+    command=("sh", "-c", "echo $(date) $$"),
 )
 
 
@@ -36,7 +40,7 @@ async def test_a_kubeconfig_signs_in_and_a_pod_comes_back_whole(api_server, tmp_
     api_server.write_kubeconfig(tmp_path / "config")
     options = {"kubeconfig": str(tmp_path / "config"), "context": "test"}
     async with KubernetesAdapter(AdapterSettings(options=options)) as pods:
-        namespace = api_server.namespace()
+        namespace = api_server.namespace(accounts=["builder"])
         since = (await pods.list(namespace)).resource_version
         made = await pods.create(Pod(namespace, "a", SPEC))
         assert made.spec == SPEC
@@ -89,7 +93,7 @@ async def test_an_untrusted_certificate_is_refused_before_anything_is_sent(api_s
 
 
 async def test_the_three_kinds_of_403_are_told_apart(api_server):
-    full, closing = api_server.namespace(), api_server.namespace()
+    full, closing = (api_server.namespace(accounts=["builder"]) for _ in range(2))
     quotas, hard = f"/api/v1/namespaces/{full}/resourcequotas", {"requests.nvidia.com/gpu": "1"}
     with api_server.client() as client:
         # The name is taken too, and as in the fake the quota speaks first.
@@ -111,7 +115,7 @@ async def test_the_three_kinds_of_403_are_told_apart(api_server):
 
 
 async def test_compaction_expires_watches_and_cursors(api_server):
-    namespace = api_server.namespace()
+    namespace = api_server.namespace(accounts=["builder"])
     async with KubernetesAdapter(api_server.settings(page_size=1)) as pods:
         for name in "ab":
             await pods.create(Pod(namespace, name, SPEC))
@@ -121,3 +125,18 @@ async def test_compaction_expires_watches_and_cursors(api_server):
             await pods.watch(namespace, "", page.resource_version)
         with pytest.raises(VersionExpired):
             await pods.list(namespace, cursor=page.next_cursor)
+
+
+async def test_the_manuals_runner_is_admitted_and_keeps_running(api_server):
+    pods = []
+
+    async def work(name):
+        with api_server.client() as client:
+            pods.append(client.get(f"/api/v1/namespaces/default/pods/{name}").json()["spec"])
+
+    with tending(api_server, api_server.namespace("default")):
+        await asyncio.wait_for(sample("run_job")(api_server.settings(), "build", work), 60)
+    ((container,),) = [pod["containers"] for pod in pods]
+    assert container["command"] == ["sleep", "infinity"]
+    # The admission plugin that checks the service account adds this.
+    assert any(volume["name"].startswith("kube-api-access") for volume in pods[0]["volumes"])

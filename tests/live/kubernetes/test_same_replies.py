@@ -21,7 +21,14 @@ from tests.pod_operations import (
 from tests.wire.kubernetes.conversation import CONVERSATION, send
 
 ROUNDS, OPERATIONS_PER_ROUND = 10, 100
-ERRORS = {"NotFound", "NameTaken", "VersionConflict", "VersionExpired", "InvalidRequest"}
+ERRORS = {
+    "Rejected",
+    "NotFound",
+    "NameTaken",
+    "VersionConflict",
+    "VersionExpired",
+    "InvalidRequest",
+}
 
 
 @pytest.fixture
@@ -39,7 +46,7 @@ async def test_a_thousand_operations_get_the_same_replies(api_server, served):
         OverHttp(settings, lambda: served.inject("server-change")) as wire,
     ):
         for seed in range(ROUNDS):
-            namespace = api_server.namespace()
+            namespace = api_server.namespace(None, ("default", "builder"), mounts_token=False)
             players = [Player(port, namespace) for port in (real, wire, DirectFake())]
             for step in generate(seed, OPERATIONS_PER_ROUND):
                 expected, over_http, direct = [await player.play(step) for player in players]
@@ -53,7 +60,7 @@ async def test_a_thousand_operations_get_the_same_replies(api_server, served):
 
 
 def test_requests_that_the_adapter_never_sends_get_the_same_replies(api_server, served):
-    namespace, aliases = api_server.namespace(), (Aliases(), Aliases())
+    namespace, aliases = api_server.namespace(mounts_token=False), (Aliases(), Aliases())
     with api_server.client() as real, httpx.Client(base_url=f"{served.url}/kubernetes") as wire:
         for line in CONVERSATION:
             replies = [send(client, namespace, line) for client in (real, wire)]

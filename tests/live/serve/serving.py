@@ -11,7 +11,15 @@ CONFIGS = ROOT / "scenarios/examples/certify"
 SIMKIT = [sys.executable, "-m", "simkit"]
 TOKEN = "loopback-token-27be"
 ENVIRON = os.environ | dict.fromkeys(
-    ("RUNPOD_API_KEY", "DIGITALOCEAN_TOKEN", "AMD_DEV_CLOUD_TOKEN"), TOKEN
+    (
+        "RUNPOD_API_KEY",
+        "DIGITALOCEAN_TOKEN",
+        "AMD_DEV_CLOUD_TOKEN",
+        "LAMBDA_API_KEY",
+        "VAST_API_KEY",
+        "AWS_SECRET_ACCESS_KEY",
+    ),
+    TOKEN,
 )
 
 

@@ -8,12 +8,16 @@ from tests.live.serve.serving import ROOT, TOKEN, config_for, serving, simkit
 
 @pytest.mark.parametrize(
     ("name", "vendor"),
-    [("runpod", "runpod"), ("digitalocean", "digitalocean"), ("amd", "digitalocean")],
+    [
+        *((name, name) for name in ("runpod", "digitalocean", "ec2", "lambda", "vast")),
+        ("amd", "digitalocean"),
+        ("runpod-pods", "runpod"),
+    ],
 )
 def test_an_adapter_certifies_live_against_simkit_serve(name, vendor, tmp_path):
     out = tmp_path / "out"
     with serving("--model", vendor, "--time-scale", "100") as url:
-        (tmp_path / f"{vendor}.toml").write_text(config_for(vendor, url))
+        (tmp_path / f"{vendor}.toml").write_text(config_for(name.replace("amd", vendor), url))
         options = ("--config", f"{vendor}.toml", "--live", "--json", "--out", out)
         result = simkit("certify", name, *options, cwd=tmp_path)
         truth = httpx.get(f"{url}/_simkit/truth", trust_env=False, timeout=60).json()

@@ -11,7 +11,7 @@ import botocore.config
 import botocore.exceptions
 import botocore.session
 
-from simkit.adapters.s3 import NO_AWS_FILES
+from simkit.adapters.aws import NO_AWS_FILES
 from tests.live.programs import program, running, wait_until
 
 BUCKET, KEY_ID, SECRET = "weights", "live-key-id", "live-secret-7c41e9"

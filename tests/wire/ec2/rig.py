@@ -8,7 +8,7 @@ import botocore.exceptions
 import botocore.session
 import pytest
 
-from simkit.adapters.s3 import NO_AWS_FILES
+from simkit.adapters.aws import NO_AWS_FILES
 from simkit.fakes.model import load
 from simkit.wire.server import Server
 

@@ -5,7 +5,7 @@ import botocore.config
 import botocore.exceptions
 import botocore.session
 
-from simkit.adapters.s3 import NO_AWS_FILES
+from simkit.adapters.aws import NO_AWS_FILES
 from simkit.invariants.inventory import OneLivePerName
 from simkit.ports import MachinePort, MachineSpec
 from tests.outcomes import complaint, fails, passes
