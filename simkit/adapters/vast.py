@@ -52,6 +52,7 @@ class VastAdapter(HttpAdapter):
     token_variable = "VAST_API_KEY"
     default_url = "https://console.vast.ai"
     reads_by_post = (_SEARCH,)
+    ignores = frozenset({"ssh_keys"})
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)

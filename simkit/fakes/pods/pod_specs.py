@@ -116,11 +116,13 @@ class _Pod(TypedDict, total=False):
 def prepare_pod(pod: Document, old: Document | None) -> None:
     check_shape(pod, _Pod, "the pod")
     spec = pod.get("spec", {})
-    account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-    # Admission looks the account up. The real cluster may have any that is well named.
-    if not is_dns_name(account):
-        raise Rejected(f"error looking up service account: serviceaccount {account!r} not found")
-    spec = pod["spec"] = with_defaults(spec | {"serviceAccountName": account}, "spec")
+    if old is None:
+        account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+        # Admission looks the account up. The real cluster may have any that is well named.
+        if not is_dns_name(account):
+            raise Rejected(f"serviceaccount {account!r} not found")
+        spec["serviceAccountName"] = account
+    spec = pod["spec"] = with_defaults(spec, "spec")
     for container in _containers(spec):
         if limits := container["resources"].get("limits"):
             container["resources"]["requests"] = limits | container["resources"].get("requests", {})

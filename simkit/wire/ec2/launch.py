@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.machines.terms import Terms, VendorSpec
@@ -77,8 +79,7 @@ class Order:
             self._is_outbid = float(self.spot_options.get("MaxPrice") or "inf") < spot_price
         except ValueError:
             raise invalid("The maximum price must be a number") from None
-        if len(given.get("UserData", "").rstrip("=")) * 3 // 4 > _MOST_USER_DATA_BYTES:
-            raise invalid(f"User data is limited to {_MOST_USER_DATA_BYTES} bytes")
+        self._user_data = _user_data(given)
         self._tags = {kind: tags_for(kind, given) for kind in (INSTANCE, VOLUME, INTERFACE)}
         self._disks = _disks(given)
         self._place(given)
@@ -140,6 +141,10 @@ class Order:
     def _set_up(self, rental: Rental, reservation_id: str, index: int) -> Instance:
         region = self.region
         rental.address_delay_s = 0
+        key = self.given.get("KeyName")
+        rental.spec = replace(
+            rental.spec, ssh_keys=(key,) if key else (), user_data=self._user_data
+        )
         rental.scope = f"{region.name}/{slot}" if (slot := next(self._slots)) else region.name
         instance = self.adopt(rental, reservation_id, index)
         instance.relabel()
@@ -224,6 +229,16 @@ def adopt_strangers(region: Region) -> None:
             order = Order(region, {"ImageId": spec.image})
             order.type_name, order.hardware = spec.size, InstanceType(rental.usd_per_hour, 1, 1)
             order.adopt(rental, account.new_id("r")).record["Tags"] = tag_list(tags)
+
+
+def _user_data(given: Record) -> str:
+    try:
+        content = base64.b64decode(given.get("UserData", "") + "==")
+    except ValueError:
+        raise invalid("Invalid BASE64 encoding of user data") from None
+    if len(content) > _MOST_USER_DATA_BYTES:
+        raise invalid(f"User data is limited to {_MOST_USER_DATA_BYTES} bytes")
+    return content.decode(errors="replace")
 
 
 def _check_is_modelled(given: Record) -> None:

@@ -109,7 +109,9 @@ class Vast(account.Account):
         if order.volume_info:
             self._check_volume(order.volume_info)
         image = order.image or f"template:{order.template_hash_id}"
-        spec = MachineSpec(order.label or "", offer.size.name, image, offer.region)
+        spec = MachineSpec(
+            order.label or "", offer.size.name, image, offer.region, user_data=order.onstart or ""
+        )
         terms = Terms(contract.usd_per_hour, offer.storage_usd_per_hour(contract.disk_gb))
         self._being_rented.add(offer.id)
         try:

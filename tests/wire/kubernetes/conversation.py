@@ -158,7 +158,9 @@ CONVERSATION = [
     Line(400, "PATCH", A, {"metadata": {"name": "b"}}, MERGE),
     Line(422, "PATCH", A, {"metadata": {"uid": "another"}}, MERGE),
     Line(409, "PATCH", A, {"metadata": {"resourceVersion": "1"}}, MERGE),
-    Line(200, "PUT", A, pod("a", labels={"only": "this"})),
+    # Admission gave it an account when it was made, and that may not change.
+    Line(422, "PUT", A, pod("a", labels={"only": "this"})),
+    Line(200, "PUT", A, pod("a", spec={"serviceAccountName": "default"}, labels={"only": "this"})),
     Line(409, "PUT", A, pod("a", uid="another")),
     Line(422, "PUT", A, pod("a", spec={"restartPolicy": "Never"})),
     Line(404, "PUT", f"{PODS}/absent", pod("absent")),
