@@ -4,7 +4,9 @@ Each buggy one passes in asyncio's own order, and DEPTH_N needs N orderings to g
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -120,3 +122,19 @@ BUGGY: dict[str, Workload] = {
     "DEPTH_3": _swept_while(_launch, "serving"),
     "DEPTH_4": _swept_while(_launch_and_drain, "draining"),
 }
+
+
+def written_out() -> dict[str, Workload]:
+    """The buggy ones again, with each `io(n)` as n awaits on lines of their own."""
+    source = re.sub(
+        r"( +)await io\((\d+)\)\n",
+        lambda call: f"{call[1]}await asyncio.sleep(0)\n" * int(call[2]),
+        Path(__file__).read_text(),
+    )
+    names: dict[str, Any] = {"__name__": "written_out"}
+    exec(compile(source, "written_out.py", "exec"), names)
+    return {f"{name} written out": it for name, it in names["BUGGY"].items() if name != "RACE"}
+
+
+if __name__ != "written_out":
+    BUGGY |= written_out()

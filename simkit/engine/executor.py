@@ -21,6 +21,7 @@ from simkit.faults.kinds import FiredFault, Injection, Point
 from simkit.kernel import history
 from simkit.kernel.choices import Recording
 from simkit.kernel.history import Event, Violation
+from simkit.kernel.switches import Switch
 from simkit.kernel.tracer import Tracer
 
 
@@ -32,6 +33,7 @@ class Case:
     faults: tuple[Injection, ...] = ()
     choices: Recording = ()
     entropy: int = 0
+    switches: tuple[Switch, ...] = ()  # Where threads are interrupted between statements.
 
 
 @dataclass
@@ -50,6 +52,8 @@ class RunResult:
     discarded: bool = False
     marks: dict[str, bool] = field(default_factory=dict)
     touches: int = 0
+    picks: int = 0  # How often more than one task or thread could run.
+    has_threads: bool = False  # Several, in one process.
     tracer: Tracer | None = None
     unmet: Unmet = field(default_factory=dict)
     locate: Callable[[], BugSite] = BugSite

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from random import Random
 
 from simkit.engine import findings, timeline, token
 from simkit.engine.causes import experiments
@@ -16,6 +17,7 @@ from simkit.engine.inputs import Example
 from simkit.engine.pairing import Pairing
 from simkit.engine.planner import Planner
 from simkit.engine.replaying import replay_case
+from simkit.engine.schedules import Schedules
 from simkit.engine.shards import NOT_SHRUNK, RUNS_PER_SHARD, Results, Shard, add_counts
 from simkit.engine.shrink import Shrinker, is_same_bug
 from simkit.engine.simulated_executor import SimulatedExecutor
@@ -122,12 +124,14 @@ class ShardSearch:
     def _runs(self) -> Iterator[tuple[Example, RunResult]]:
         job, executor, seed = self._job, self._executor, self._shard.seed
         bounds = job.model.model.bounds
-        planner = Planner(seed, job.faults, bounds, self._shard.number * RUNS_PER_SHARD)
+        random = Random(seed)
+        planner = Planner(random, job.faults, bounds)
+        schedules = Schedules(executor, random, self._shard.number * RUNS_PER_SHARD)
         repeats = _RUNS_PER_EXAMPLE_WITH_FAULTS if job.faults else _RUNS_PER_EXAMPLE
-        run, sweep = None, None
+        sweep = None
         for example in job.space.examples(seed):
             case = Case(example.inputs, entropy=planner.entropy())
-            clean = run = executor.run(case, planner.schedule(run))
+            clean = run = schedules.run(case)
             yield example, clean
             if sweep is None:
                 singles = [] if job.space.names else single_faults(clean.points, job.faults, bounds)
@@ -143,7 +147,7 @@ class ShardSearch:
                 else:
                     faults = planner.faults(clean, run) if job.faults else ()
                     case = Case(example.inputs, faults, entropy=planner.entropy())
-                    run = executor.run(case, planner.schedule(run))
+                    run = schedules.run(case)
                 yield example, run
 
     def _missing_pairs(self) -> Iterator[tuple[Example, RunResult]]:

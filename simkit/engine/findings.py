@@ -38,6 +38,7 @@ def _needs(run: RunResult) -> str:
     count = len(run.fired_faults)
     faults = "no faults" if not count else "1 fault" if count == 1 else f"{count} faults"
     unusual = sum(map(bool, (choice for step in run.case.choices for choice in step)))
+    unusual += len(run.case.switches)
     if not unusual:
         return f"{faults}, default schedule"
     return f"{faults}, {unusual} non-default scheduling decision{'s' if unusual > 1 else ''}"
@@ -56,6 +57,7 @@ def finding(job: Job, run: RunResult, study: Study | None = None) -> Finding:
         case.choices,
         case.entropy,
         run.digest,
+        case.switches,
     )
     study = study or Study.of(Evidence(run, job))
     return describe(run, token=token.encode(replay_token), needs=_needs(run), study=study)

@@ -1,4 +1,4 @@
-"""Chooses each run's faults and schedule.
+"""Chooses each run's faults.
 
 An example first runs with no faults, which shows the points where one could strike. Later runs
 aim at those points, least-tried pairing of fault and operation first, or add a fault to the last
@@ -13,20 +13,12 @@ from typing import TypeVar
 
 from simkit.engine.executor import RunResult
 from simkit.faults.kinds import Bounds, Fault, Injection, Point, Selection
-from simkit.kernel.choices import Choices, DropPoint, PriorityChoices, UniformChoices
 
 T = TypeVar("T")
 # A fault with no place gets a few turns for all the operations that it can coincide with.
 _TURNS_FOR_ANYWHERE = 2
 _MAX_FAULTS = 6
 _EXTEND_CHANCE = 0.45
-_PRIORITY_CHANCE = 0.7
-_LOCKSTEP_CHANCE = 0.4
-_RARE_MOVES = 0.5
-_DROPS = (1, 1, 2, 2, 3)
-# Once a single drop has had its chance at every place, more of them find more.
-_DEEP_DROPS = (2, 2, 3, 3, 3)
-_SHALLOW_RUNS_PER_PLACE = 3
 _SHARES_OF_BOUND = (1.0, 1.0, 0.3, 0.05)
 # Each leaves something to count, forget or clean up, and is over when it has struck.
 _RECURRING = (
@@ -40,47 +32,19 @@ _LONG_CALLS, _LONG_S = 40, 400
 
 
 class Planner:
-    def __init__(self, seed: int, selection: Selection, bounds: Bounds, runs_before: int = 0):
-        self._random = Random(seed)
-        self._schedules = 0 if selection else runs_before
+    def __init__(self, random: Random, selection: Selection, bounds: Bounds) -> None:
+        self._random = random
         self._selection = selection
         self._faults = selection.candidates
         # Few programs offer these a place. Left out of the draw, they change no other's search.
         self._rare = [it for it in self._faults if it in (Fault.SIGTERM, Fault.REDIS_RESTART)]
         self._common = [fault for fault in self._faults if fault not in self._rare]
         self._bounds = bounds
-        self._survey = Choices()
         self._tried: defaultdict[Hashable, float] = defaultdict(float)
         self._allowed: dict[tuple[str, frozenset[Fault]], list[Fault]] = {}
 
     def entropy(self) -> int:
         return self._random.getrandbits(32)
-
-    def schedule(self, previous: RunResult | None) -> Choices:
-        if previous is None:
-            self._survey.follows_tasks = True
-            return self._survey
-        # With faults, a schedule is one of many for each plan, so few have been tried.
-        self._schedules += not self._selection
-        seed = self._random.getrandbits(32)
-        choices: Choices
-        if self._random.random() < _PRIORITY_CHANCE:
-            places, kind = self._drop_points(previous)
-            is_deep = self._schedules > _SHALLOW_RUNS_PER_PLACE * places
-            drops = self._random.choice(_DEEP_DROPS if is_deep else _DROPS)
-            choices = PriorityChoices(seed, drops, places, kind)
-        else:
-            choices = UniformChoices(seed)
-        choices.in_lockstep = self._random.random() < _LOCKSTEP_CHANCE
-        return choices
-
-    def _drop_points(self, previous: RunResult) -> tuple[int, DropPoint]:
-        """How many places a priority could drop at, and of what kind."""
-        if previous.touches:
-            return previous.touches, "touch"
-        # Nothing says what is shared. A task that moves on to another await has run new lines.
-        moves, steps = self._survey.moves, self._survey.task_steps
-        return (moves, "move") if moves < steps * _RARE_MOVES else (steps, "pick")
 
     def faults(self, clean: RunResult, previous: RunResult) -> tuple[Injection, ...]:
         recurs = _is_long(clean) and self._random.random() < _RECURRING_CHANCE

@@ -18,7 +18,7 @@ def replay_case(
 ) -> tuple[RunResult, int, int]:
     """The last run made, how many were, and the most faults that fired in any."""
     _check_inputs(executor.job, token)
-    case = Case(token.inputs, token.faults, token.choices, token.entropy)
+    case = Case(token.inputs, token.faults, token.choices, token.entropy, token.switches)
     run = executor.run(case, traced=traced)
     runs, most_fired = 1, len(run.case.faults)
     if run.digest != token.digest:

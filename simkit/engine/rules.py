@@ -79,6 +79,9 @@ class Rules:
         kernel, where = self._kernel, sources.called_at()
 
         def is_true() -> bool:
+            # A thread that is between two statements may be half-way through a change.
+            if any(not thread.process.dead for thread in kernel.interrupted):
+                return True
             return misuse.truth_of(holds(), "the answer of sim.always's predicate", where)
 
         def observe(event: Event | None = None) -> None:

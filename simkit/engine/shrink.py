@@ -55,6 +55,7 @@ class Shrinker:
                 self.best = run
 
     def shrink(self, example: Example) -> None:
+        self._drop_switches()
         self._accept(replace(self.best.case, choices=(), entropy=0))
         self._executor.job.space.shrink(example, self._fails_with)
         before = None
@@ -89,6 +90,11 @@ class Shrinker:
                 return True
         return False
 
+    def _drop_switches(self) -> None:
+        for switch in self.best.case.switches:
+            others = tuple(it for it in self.best.case.switches if it != switch)
+            self._accept(replace(self.best.case, switches=others))
+
     def _drop_faults_that_only_delay(self) -> None:
         """Between processes, a fault may do no more than an unlucky schedule could."""
         faults = self.best.case.faults
@@ -107,11 +113,11 @@ class Shrinker:
             case, step = self.best.case, index + 1
             steps = case.inputs["steps"]
             faults = [edit(f, step=f.step - (f.step > step)) for f in case.faults if f.step != step]
-            smaller = Case(
-                case.inputs | {"steps": steps[:index] + steps[step:]},
-                tuple(faults),
-                case.choices[:step] + case.choices[step + 1 :],
-                case.entropy,
+            smaller = replace(
+                case,
+                inputs=case.inputs | {"steps": steps[:index] + steps[step:]},
+                faults=tuple(faults),
+                choices=case.choices[:step] + case.choices[step + 1 :],
             )
             self._accept(smaller, schedules=self._schedules)
 
@@ -148,7 +154,7 @@ class Shrinker:
                 ):
                     inputs = case.inputs | {"steps": steps[:index] + order + steps[step:]}
                     if self._runs < _MAX_RUNS and self._accept(
-                        Case(inputs, plan, (), case.entropy)
+                        replace(case, inputs=inputs, faults=plan, choices=())
                     ):
                         return
 

@@ -22,6 +22,8 @@ from simkit.kernel.choices import Choices
 from simkit.kernel.history import broken
 from simkit.kernel.objects import Kernel, SimThread
 from simkit.kernel.run import Simulator
+from simkit.kernel.sharing import Sharing, Watcher
+from simkit.kernel.switches import Switcher
 from simkit.kernel.tracer import tracer_of
 from simkit.sandbox.status import NEVER
 
@@ -66,8 +68,9 @@ class SimulatedExecutor(Executor[Case]):
         traced: bool = False,
         attach: Callable[[Kernel], object] = lambda kernel: None,
         adjust: Callable[[Sim], object] = lambda sim: None,
+        sharing: Sharing | None = None,
     ) -> RunResult:
-        """With no `choices`, follow the case's own."""
+        """With no `choices`, follow the case's own. With `sharing`, watch the run and add to it."""
         job = self.job
         choices = choices or Choices(case.choices)
         arguments = {name: plain.decode(value) for name, value in case.inputs.items()}
@@ -87,6 +90,10 @@ class SimulatedExecutor(Executor[Case]):
             if traced or self.locates:
                 sites.locate_calls(kernel)
             attach(kernel)
+            if sharing is not None:
+                Watcher(kernel, case.switches)
+            elif case.switches:
+                Switcher(kernel, case.switches)
             kernel.on_halt = halted
             kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
@@ -108,6 +115,8 @@ class SimulatedExecutor(Executor[Case]):
                     traced=traced,
                     halt_at=halt.ticks if halt else NEVER,
                 )
+        if sharing is not None:
+            kernel.trace.teach(sharing)
         cause = kernel.violation and kernel.violation.__cause__
         if cause is not None and type(cause).__name__ in FOR_PYTEST:
             raise cause
@@ -124,8 +133,9 @@ def _result(job: Job, kernel: Kernel, case: Case, sim: Sim, discarded: bool = Fa
     injector, choices, violation = sim._injector, kernel.choices, kernel.violation
     # The installed ones that are under test.
     packages = {name for process in kernel.sim_processes for name in process.packages}
+    switches = tuple(kernel.trace.fired) if case.switches else ()
     return RunResult(
-        Case(case.inputs, tuple(injector.fired), choices.recording(), case.entropy),
+        Case(case.inputs, tuple(injector.fired), choices.recording(), case.entropy, switches),
         kernel.history,
         injector.points,
         None if discarded else violation,
@@ -134,6 +144,8 @@ def _result(job: Job, kernel: Kernel, case: Case, sim: Sim, discarded: bool = Fa
         discarded=discarded,
         marks=sim._marks,
         touches=choices.touches,
+        picks=choices.picks,
+        has_threads=any(len(process.sim_threads) > 1 for process in kernel.sim_processes),
         tracer=tracer_of(kernel),
         unmet=sim._expectations.unmet,
         locate=functools.partial(sites.site_of, job, violation, kernel.history, packages),

@@ -14,6 +14,7 @@ from simkit.engine import plain
 from simkit.errors import InputError
 from simkit.faults.kinds import Fault, Injection
 from simkit.files.shipped import SUITE_SCENARIOS, portable_path
+from simkit.kernel.switches import Switch
 from simkit.redaction.redactor import Redactor, map_texts, restored
 
 VERSION = 1
@@ -23,7 +24,7 @@ _STOCK_SUBJECT = re.compile(r"^simkit\.(subjects|suites)\.[\w.]+:")
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Token(msgspec.Struct, frozen=True, array_like=True):
+class Token(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     scenario: str
     subject: str | None
     model: str | dict[str, Any]
@@ -33,6 +34,7 @@ class Token(msgspec.Struct, frozen=True, array_like=True):
     choices: tuple[tuple[Natural, ...], ...]
     entropy: Natural
     digest: str
+    switches: tuple[Switch, ...] = ()
 
 
 _DECODER = msgspec.json.Decoder(Token, dec_hook=lambda _, name: Fault(msgspec.convert(name, str)))

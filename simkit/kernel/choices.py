@@ -9,22 +9,29 @@ from __future__ import annotations
 
 import _random
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
 
 Recording = tuple[tuple[int, ...], ...]
-DropPoint = Literal["touch", "move", "pick"]
+# One step of a task: where it waited before, and where it waits after.
+Move = tuple[object, object]
+
+
+class Task(Protocol):
+    serial: int
+
+    def move(self) -> Move: ...
 
 
 class Choices:
     """Follows a recording and answers 0 past its end. Subclasses decide in other ways."""
 
-    # Whether `stepped` is called. Following tasks has a cost, so it is off unless it is needed.
-    follows_tasks = False
+    # Told of each step of a task. That has a cost, so it is set only while it is needed.
+    on_move: Callable[[Task], None] | None = None
 
     def __init__(self, script: Recording = ()) -> None:
         self.step = 0
-        self.touches = self.task_steps = self.moves = 0
+        self.touches = self.picks = 0
         # File operations take no time, so processes race over them only if they keep in step.
         self.in_lockstep = False
         self._script = script
@@ -49,17 +56,15 @@ class Choices:
 
     def pick(self, units: Sequence[object]) -> int:
         """Which task or thread runs next. None stands for a plain callback."""
+        self.picks += 1
         return self.choose(len(units))
 
     def touched(self, unit: object) -> None:
         """The unit that just ran touched a port, a file or a watched object."""
         self.touches += 1
-        self.follows_tasks = False
 
-    def stepped(self, unit: object, has_moved: bool) -> None:
-        """A task has run. It has moved if it now waits at another line than before."""
-        self.task_steps += 1
-        self.moves += has_moved
+    def demote(self, unit: object) -> None:
+        """The unit is to wait while the others run."""
 
     def be_fair(self) -> None:
         """Starve nobody from here on."""
@@ -94,6 +99,7 @@ class UniformChoices(Choices):
 
     def pick(self, units: Sequence[object]) -> int:
         # As `choose` does, less two calls on the hottest path.
+        self.picks += 1
         choice = int(self._random() * len(units))
         self._made[-1].append(choice)
         return choice
@@ -103,21 +109,25 @@ class UniformChoices(Choices):
 
 
 class PriorityChoices(UniformChoices):
-    """Probabilistic concurrency testing: strict priorities, with a few drops.
+    """Probabilistic concurrency testing: strict priorities, which change where state is shared.
 
-    They fall after some of the `expected` touches, moves or picks: the fewer, the better the aim.
+    Those places are touches and, given the `quiet` moves, all other moves. `drops` of the `places`
+    expected put their task behind all others. With no drops, all draw again at each.
     """
 
-    def __init__(self, seed: int, drops: int, expected: int, after: DropPoint = "touch") -> None:
+    def __init__(
+        self, seed: int, drops: int, places: int, quiet: Collection[Move] | None = None
+    ) -> None:
         super().__init__(seed)
-        self.follows_tasks = after == "move"
         self._priorities: dict[object, float] = {None: 2.0}
-        self._after = after
-        self._drop_after = {1 + self._decide(expected) for _ in range(drops)}
-        self._passed = 0
+        self._drop_after = {1 + self._decide(places) for _ in range(drops)}
+        self._passed = self._demoted = 0
         self._fair = False
+        if quiet is not None:
+            self._quiet, self.on_move = quiet, self._moved
 
     def pick(self, units: Sequence[object]) -> int:
+        self.picks += 1
         if self._fair:
             return self.choose(len(units))
         priorities = self._priorities
@@ -129,25 +139,29 @@ class PriorityChoices(UniformChoices):
             if priority > highest:
                 best, highest = index, priority
         self._made[-1].append(best)
-        if self._after == "pick":
-            self._pass(units[best])
         return best
 
     def touched(self, unit: object) -> None:
         self.touches += 1
-        if self._after == "touch":
-            self._pass(unit)
+        self._pass(unit)
 
-    def stepped(self, unit: object, has_moved: bool) -> None:
-        if has_moved:
-            self._pass(unit)
+    def demote(self, unit: object) -> None:
+        self._demoted += 1
+        if unit is not None:
+            self._priorities[unit] = -self._demoted
 
     def be_fair(self) -> None:
-        self._fair = True
+        self._fair, self.on_move = True, None
+
+    def _moved(self, task: Task) -> None:
+        if not self._quiet or task.move() not in self._quiet:
+            self._pass(task.serial)
 
     def _pass(self, unit: object) -> None:
         self._passed += 1
         if self._passed in self._drop_after:
-            if unit is not None:
-                self._priorities[unit] = -self._passed
-            self.follows_tasks &= self._passed < max(self._drop_after)
+            self.demote(unit)
+            if self._passed == max(self._drop_after):
+                self.on_move = None
+        elif not self._drop_after:
+            self._priorities = {None: 2.0}

@@ -15,6 +15,7 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from simkit.kernel import signals, sources
+from simkit.kernel.choices import Move
 from simkit.kernel.clock import MONOTONIC_ORIGIN_S, RESOLUTION_S
 from simkit.kernel.context import local, running
 from simkit.kernel.history import broken, is_failed_check
@@ -41,7 +42,7 @@ class SimFuture(asyncio.Future[Any]):
 
 
 class SimTask(asyncio.Task[Any]):
-    _place: list[int] | None = None
+    _place: tuple[object, ...] = ()
 
     def __init__(self, coro: Any, loop: SimLoop, **options: Any) -> None:
         loop.kernel.serial += 1
@@ -64,11 +65,15 @@ class SimTask(asyncio.Task[Any]):
         tasks = self.get_loop().tasks  # type: ignore[attr-defined]
         return next((it for it in tasks if getattr(it, "serial", 0) == self._made_by), None)
 
-    def has_moved_on(self) -> bool:
-        """Whether it waits at another line than when this was last asked."""
-        before = self._place
-        self._place = [frame.f_lasti for frame in sources.await_chain(self.get_coro())]
-        return self._place != before
+    def move(self) -> Move:
+        """Where it waited when this was last asked, and where it waits now."""
+        coroutine: Any = self.get_coro()
+        before, place = self._place, [getattr(coroutine, "__qualname__", "")]
+        while frame := getattr(coroutine, "cr_frame", None):
+            place.append(frame.f_lasti)
+            coroutine = coroutine.cr_await
+        self._place = tuple(place)
+        return before, self._place
 
 
 class _Callback(asyncio.Handle):
@@ -230,8 +235,8 @@ class SimLoop(SocketLoop):
                     {"message": message, "exception": error, "handle": owner}
                 )
             self._catching_up = False
-            if choices.follows_tasks and thread.unit is not None:
-                choices.stepped(thread.unit, owner.has_moved_on())
+            if choices.on_move is not None and thread.unit is not None:
+                choices.on_move(owner)
         thread.unit = thread
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:

@@ -159,6 +159,7 @@ class Kernel(Scheduler[SimThread]):
     network: Any  # The vendors and stubs, by URL.
     outside: Any = None  # The hosts that sockets can reach, besides the run's own.
     programs: Any = None  # Those that a process can start.
+    trace: Any = None  # What each of its threads gives to `sys.settrace`.
     # Set once a fake has lacked something. The run goes on, and this takes its verdict's place.
     gap_error: InputError | None = None
 

@@ -150,7 +150,8 @@ class Simulator:
             local.sim_thread = thread
             if tracer is not None:
                 builtins.print = tracer.print
-                sys.settrace(tracer)
+            if kernel.trace is not None:
+                sys.settrace(kernel.trace)
             _run_scenario(kernel, scenario)
         finally:
             try:

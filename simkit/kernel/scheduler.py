@@ -100,6 +100,7 @@ class Scheduler(Generic[Thread]):
         self.steps = 0
         self.stalled_steps = 0
         self.touched = False
+        self.interrupted: list[Thread] = []
         # Above zero while timers and invariants run. They see the world and are not part of it.
         self.observing = 0
         self._sandbox = status.current
@@ -160,6 +161,19 @@ class Scheduler(Generic[Thread]):
             # One that polls never waits.
             if self.stalled_steps > _SPIN_STEPS:
                 self.take_interrupts(thread)
+
+    def has_rival(self, thread: Thread) -> bool:
+        return any(other.process is thread.process for other in self._runnable)
+
+    def give_way(self, thread: Thread) -> None:
+        """Put `thread`, which is between two statements, behind all others that can run."""
+        self.choices.demote(thread.unit)
+        self.interrupted.append(thread)
+        self.wake(thread)
+        try:
+            self.suspend(thread)
+        finally:
+            self.interrupted.remove(thread)
 
     def interrupt(self, thread: Thread, action: Callable[[], object]) -> None:
         """Have `thread` call `action` in the wait that it is in, or else in its next one."""

@@ -53,7 +53,7 @@ def _bootstrap(sim_thread: SimThread, body: Callable[[], object], thread: thread
     local.sim_thread = sim_thread
     active = threading._active  # type: ignore[attr-defined]
     active[sim_thread.ident] = thread
-    sys.settrace(tracer_of(kernel) or threading.gettrace())
+    sys.settrace(kernel.trace or threading.gettrace())
     if tracer_of(kernel):
         sys.set_coroutine_origin_tracking_depth(1)
     spins.watch(sim_thread)

@@ -68,7 +68,7 @@ class Tracer:
         self._surfaced: dict[int, BaseException] = {}
         self._frames = 0
         self._places: dict[str, tuple[str, int]] = {}
-        kernel.where = self.where
+        kernel.where, kernel.trace = self.where, self
         tracer_of.set(kernel, self)
 
     def where(self) -> str:
