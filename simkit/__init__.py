@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from simkit.engine.api import explore, replay, scenario
     from simkit.engine.outcome import Finding, Outcome
     from simkit.engine.sim import Sim
+    from simkit.engine.stateful import StateMachine
     from simkit.errors import InputError
     from simkit.kernel.process import Process, ProcessKilled
     from simkit.pytest_plugin.pinning import assert_fixed
@@ -24,6 +25,7 @@ __all__ = [
     "Process",
     "ProcessKilled",
     "Sim",
+    "StateMachine",
     "assert_fixed",
     "contract_tests",
     "explore",
@@ -38,6 +40,7 @@ _HOMES = {
     "Process": "kernel.process",
     "ProcessKilled": "kernel.process",
     "Sim": "engine.sim",
+    "StateMachine": "engine.stateful",
     "assert_fixed": "pytest_plugin.pinning",
     "contract_tests": "certify.pytest_tests",
     "explore": "engine.api",

@@ -129,6 +129,7 @@ def scenario(
     faults: Iterable[str] | str = (),
     sometimes: Iterable[str] = (),
     steps: Any = None,
+    max_steps: int | None = None,
     model: ModelSource | None = None,
     subject: type | None = None,
     needs: Iterable[str] | str = (),
@@ -137,7 +138,8 @@ def scenario(
     """Make `async def test(sim, ...)` a pytest test that searches for a failing run.
 
     Other parameters are filled by pytest fixtures and by Hypothesis's `@given`.
-    `steps` is a strategy for lists or a `RuleBasedStateMachine`; it fills the parameter `steps`.
+    `steps` is a strategy for lists or a state machine; it fills the parameter `steps`.
+    `max_steps` fixes the most that a machine takes, which otherwise grows with the search.
     `subject` is the controller that a suite runs on unless `--subject` names another.
     `needs` keeps it from running live: any of "virtual-time", "kill" and "fake".
     `every_pair` goes on past `runs`, until each fault has met each operation that it can strike.
@@ -153,7 +155,7 @@ def scenario(
             seed=seed,
             faults=checked_selection(faults),
             sometimes=_several(sometimes),
-            space=InputSpace(steps=steps),
+            space=InputSpace(steps=steps, max_steps=max_steps),
             model=model,
             subject=subject,
             needs=needed,

@@ -129,7 +129,7 @@ class ShardSearch:
         schedules = Schedules(executor, random, self._shard.number * RUNS_PER_SHARD)
         repeats = _RUNS_PER_EXAMPLE_WITH_FAULTS if job.faults else _RUNS_PER_EXAMPLE
         sweep = None
-        for example in job.space.examples(seed):
+        for example in job.space.examples(seed, self._shard.number):
             case = Case(example.inputs, entropy=planner.entropy())
             clean = run = schedules.run(case)
             yield example, clean

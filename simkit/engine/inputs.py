@@ -13,31 +13,27 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies
 from hypothesis.errors import HypothesisException, NoSuchExample
-from hypothesis.internal.conjecture import providers
-from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import run_state_machine_as_test
 
 from simkit.engine import plain
+from simkit.engine.constants import without_local_constants
+from simkit.engine.stateful import StateMachine, open_steps
 from simkit.errors import InputError
-from simkit.kernel.patching import Patches
 
 Inputs = dict[str, Any]  # Each value as `plain.encode` gives it.
 _BATCH = 40
-_MACHINE_STEPS = 8
+_MACHINE_STEPS, _LIVE_MACHINE_STEPS = 8, 24
+_MAX_DOUBLINGS = 4
+MAX_STEPS = 10_000
 
 
 @contextlib.contextmanager
 def _unaffected_by_surroundings() -> Iterator[None]:
-    """Hypothesis seeds its examples with constants from whichever local modules are imported."""
-    patches = Patches()
-    patches.set(providers, "_get_local_constants", Constants)
-    patches.set(providers, "CONSTANTS_CACHE", type(providers.CONSTANTS_CACHE)(1024))
     try:
-        yield
+        with without_local_constants():
+            yield
     except HypothesisException as error:
         raise InputError(f"Hypothesis could not generate the inputs: {error}") from error
-    finally:
-        patches.undo()
 
 
 def _settings(examples: int, *phases: hypothesis.Phase) -> hypothesis.settings:
@@ -66,13 +62,34 @@ class Example:
 class InputSpace:
     given: Mapping[str, strategies.SearchStrategy[Any]] = field(default_factory=dict)
     explicit: Sequence[Mapping[str, Any]] = ()
-    steps: Any = None  # A strategy for lists, or a RuleBasedStateMachine that fills `self.steps`.
+    # A strategy for lists, a StateMachine, or a RuleBasedStateMachine that fills `self.steps`.
+    steps: Any = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_steps is None:
+            return
+        if type(self.max_steps) is not int or not 1 <= self.max_steps <= MAX_STEPS:
+            raise InputError(f"max_steps must be from 1 to {MAX_STEPS:,}, not {self.max_steps!r}")
+        if not isinstance(self.steps, type):
+            raise InputError("max_steps needs steps= to be a state machine. A list has max_size")
+
+    @functools.cached_property
+    def is_live(self) -> bool:
+        """Whether the run itself settles what each step is."""
+        return isinstance(self.steps, type) and issubclass(self.steps, StateMachine)
+
+    def step_limit(self, shard: int) -> int:
+        """Unless it is set, it doubles each time that the search has gone on four times as long."""
+        doublings = min(((shard + 1).bit_length() - 1) // 2, _MAX_DOUBLINGS)
+        first = _LIVE_MACHINE_STEPS if self.is_live else _MACHINE_STEPS
+        return self.max_steps or first << doublings
 
     @functools.cached_property
     def names(self) -> list[str]:
         return [*self.given] if self.steps is None else [*self.given, "steps"]
 
-    def examples(self, seed: int) -> Iterator[Example]:
+    def examples(self, seed: int, shard: int = 0) -> Iterator[Example]:
         """Without end. The nth example depends on the seed alone, not on how many are taken."""
         if not self.names:
             yield from itertools.repeat(Example({}))
@@ -87,7 +104,7 @@ class InputSpace:
             if self.steps is None:
                 yield from batch
                 continue
-            lists = self._step_lists(batch_seed)
+            lists = self._step_lists(batch_seed, self.step_limit(shard))
             for index in range(max(len(batch), len(lists))):
                 example, steps = batch[index % len(batch)], lists[index % len(lists)]
                 yield Example(example.inputs | {"steps": plain.encode(steps)}, example.batch_seed)
@@ -113,13 +130,15 @@ class InputSpace:
     def _strategy(self) -> strategies.SearchStrategy[dict[str, Any]]:
         return strategies.fixed_dictionaries(dict(self.given))
 
-    def _step_lists(self, seed: int) -> list[list[Any]]:
+    def _step_lists(self, seed: int, limit: int) -> list[list[Any]]:
         if isinstance(self.steps, strategies.SearchStrategy):
             return [list(steps) for steps in _draw(self.steps, seed)]
-        # A machine nearly always runs to its limit, and short lists reach other states.
         random = Random(seed)
-        lists = machine_steps(self.steps, seed, _BATCH // 2, _MACHINE_STEPS)
-        return [steps[: random.randint(2, _MACHINE_STEPS)] for steps in lists]
+        if self.is_live:
+            return [open_steps(random, limit) for _ in range(_BATCH)]
+        # A machine nearly always runs to its limit, and short lists reach other states.
+        lists = machine_steps(self.steps, seed, _BATCH // 2, limit)
+        return [steps[: random.randint(min(2, limit), limit)] for steps in lists]
 
 
 def machine_steps(machine: Any, seed: int, examples: int, length: int) -> list[list[Any]]:

@@ -133,13 +133,17 @@ class Shrinker:
             inputs = case.inputs | {
                 "steps": [*steps[:index], plain.encode(simpler), *steps[index + 1 :]]
             }
-            if self._accept(replace(case, inputs=inputs), schedules=self._schedules):
+            is_accepted = self._accept(replace(case, inputs=inputs), schedules=self._schedules)
+            # A state machine mends arguments that are not valid, and may come back to the same.
+            if is_accepted and self.best.case.inputs != case.inputs:
                 return True
             # The call that a fault was aimed at may come sooner in the plainer step.
             if any(fault.step == index + 1 and fault.nth for fault in case.faults):
                 faults = [edit(f, nth=0) if f.step == index + 1 else f for f in case.faults]
                 if self._accept(replace(case, inputs=inputs, faults=tuple(faults))):
                     return True
+            if self._runs >= _MAX_RUNS:
+                break
         return False
 
     def _ungroup_steps(self) -> None:

@@ -7,6 +7,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hypothesis.errors import HypothesisException, UnsatisfiedAssumption
@@ -117,6 +118,9 @@ class SimulatedExecutor(Executor[Case]):
                 )
         if sharing is not None:
             kernel.trace.teach(sharing)
+        if job.space.is_live:
+            taken = plain.encode(list.copy(arguments["steps"]))
+            case = replace(case, inputs=case.inputs | {"steps": taken})
         cause = kernel.violation and kernel.violation.__cause__
         if cause is not None and type(cause).__name__ in FOR_PYTEST:
             raise cause
