@@ -70,6 +70,8 @@ def _bootstrap(sim_thread: SimThread, body: Callable[[], object], thread: thread
             unwind_tasks(process, sim_thread)
         del active[sim_thread.ident]
         sim_thread.thread = None
+        # Python 3.12 can crash if tracing ends while this thread is still on its way out.
+        sys.settrace(None)
         kernel.retire(sim_thread, sim_thread.joiners)
 
 

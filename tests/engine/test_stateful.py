@@ -56,7 +56,7 @@ class Crowded(Endpoints):
     @invariant()
     def is_thrifty(self):
         live = self.truth.live()
-        assert len(live) < 2 or max(it.config.idle_timeout_s for it in live) < 100
+        assert len(live) < 2 or max(it.config.idle_timeout_s or 0 for it in live) < 100
 
 
 class Forgetful(simkit.StateMachine):
