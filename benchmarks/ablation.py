@@ -1,6 +1,7 @@
 """What each way of aiming faults is worth: runs to failure with it, and with it turned off."""
 
 import argparse
+import asyncio
 import contextlib
 import math
 import statistics
@@ -20,6 +21,7 @@ Program = Callable[[EndpointPort, int], Awaitable[None]]
 WITHOUT: dict[str, Callable[[], contextlib.AbstractContextManager[Any]]] = {
     "Everything": contextlib.nullcontext,
     "No sweep": lambda: mock.patch.object(explore, "single_faults", return_value=[]),
+    "No branches": lambda: mock.patch.object(frontier.Frontier, "wants_branches", False),
     "No following up": lambda: mock.patch.object(frontier.Frontier, "take", return_value=None),
 }
 
@@ -60,9 +62,33 @@ def fallbacks(depth: int) -> Program:
     return program
 
 
+async def retries(cloud: EndpointPort, seed: int) -> None:
+    """Each try is the same call, and only the code knows how many have failed, and how."""
+    for _ in range(3):
+        with contextlib.suppress(PortError):
+            await cloud.list()
+    for _ in range(8):
+        try:
+            await cloud.list()
+        except RateLimited:
+            await asyncio.sleep(600)
+            try:
+                await cloud.list()
+            except OutcomeUnknown:
+                try:
+                    await cloud.list()
+                except OutcomeUnknown:
+                    raise AssertionError from None
+            except PortError:
+                pass
+        except PortError:
+            pass
+
+
 PROGRAMS: dict[str, Program] = {
     "One fault, at one call in 20": one_call_in_twenty,
     **{f"{depth} faults, each in the last one's recovery": fallbacks(depth) for depth in (2, 3, 4)},
+    "3 faults, at retries of one call": retries,
 }
 
 

@@ -80,7 +80,8 @@ def check(
         typer.Option("--saved/--no-saved", help="Try earlier failures first, and save new ones."),
     ] = None,
     coverage: Annotated[
-        bool, typer.Option("--coverage", help="Print which faults were injected at which calls.")
+        bool,
+        typer.Option("--coverage", help="Print the faults and `except` clauses that were missed."),
     ] = False,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="For reports. The default is reports/latest.")
@@ -178,6 +179,7 @@ def _batches(settings: Settings, output: Output) -> list[Batch]:
             seconds and seconds * len(files) / len(stock + paths),
             subject=subject,
             named_suites=suites,
+            reports_handlers=output.shows_coverage,
         )
         for files in (paths, stock)
         if files

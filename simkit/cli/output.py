@@ -43,7 +43,7 @@ class Output:
         self.folder = folder.absolute()
         self.baseline: Baseline | None = None
         self._json_only = json_only
-        self._shows_coverage = shows_coverage
+        self.shows_coverage = shows_coverage
         self._shows_history = shows_history
         self._stdout, self._stderr = Unfailing(sys.stdout), Unfailing(sys.stderr)
         self._results: dict[tuple[int, int], ScenarioResult] = {}
@@ -169,7 +169,7 @@ class Output:
         return results, stop
 
     def _show(self, results: list[ScenarioResult]) -> None:
-        if self._shows_coverage:
+        if self.shows_coverage:
             self._console.print(terminal.coverage_text(results), end="")
         if self._json_only:
             self._stdout.write(formats.to_json(results))

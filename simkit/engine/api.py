@@ -197,6 +197,7 @@ def explore(
     sometimes: Iterable[str] | None = None,
     model: ModelSource | None = None,
     subject: type | str | None = None,
+    coverage: bool = False,
 ) -> Outcome:
     """Search `async def function(sim)` for failing runs. A decorated scenario works too."""
     declared = _declare(function)
@@ -206,6 +207,7 @@ def explore(
         declared = replace(declared, sometimes=_several(sometimes))
     runs = declared.runs if runs is None else runs
     budget = Budget(runs, declared.seed if seed is None else seed, max_failures, shrink)
+    budget = replace(budget, reports_handlers=coverage)
     outcome = isolated.Search(declared.job(subject=subject, model=model), budget).run()
     named_code.remember_findings(outcome.failures)
     return outcome

@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -19,6 +19,7 @@ from simkit.fakes.inventory import Resource
 from simkit.fakes.model import Model
 from simkit.faults.kinds import FiredFault, Injection, Point
 from simkit.kernel import history
+from simkit.kernel.branches import Branch
 from simkit.kernel.choices import Recording
 from simkit.kernel.history import Event, Violation
 from simkit.kernel.switches import Switch
@@ -54,6 +55,8 @@ class RunResult:
     touches: int = 0
     picks: int = 0  # How often more than one task or thread could run.
     has_threads: bool = False  # Several, in one process.
+    # If it was covered: the user's branches, each with the number of `points` before it.
+    branches: Mapping[Branch, int] = field(default_factory=dict)
     tracer: Tracer | None = None
     unmet: Unmet = field(default_factory=dict)
     locate: Callable[[], BugSite] = BugSite

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
 
-from simkit.engine import findings, timeline, token
+from simkit.engine import findings, handlers, timeline, token
 from simkit.engine.causes import experiments
 from simkit.engine.coverage import Coverage
 from simkit.engine.executor import Case, RunResult
@@ -23,6 +23,7 @@ from simkit.engine.shrink import Shrinker, is_same_bug
 from simkit.engine.simulated_executor import SimulatedExecutor
 from simkit.engine.sweep import single_faults
 from simkit.errors import InputError
+from simkit.kernel.branches import Branch
 from simkit.kernel.wallclock import Real
 
 _RUNS_PER_EXAMPLE = 4
@@ -64,6 +65,7 @@ class ShardSearch:
         self._results.wants_faults = bool(job.faults)
         self._results.unmet_faults = dict.fromkeys(job.faults.required, "")
         self._coverage = Coverage(job.faults)
+        self._branches: set[Branch] = set()
         self._frontier = Frontier(shard.seed, job.faults, job.model.model.bounds)
         self._learns = job.faults and (not job.space.names or shard.number >= _SHARDS_OF_BREADTH)
         self._pairing: Pairing | None = None
@@ -79,7 +81,7 @@ class ShardSearch:
             if results.ends_search:
                 return self.results()
         runs = itertools.islice(self._runs(), shard.runs)
-        for example, run in itertools.chain(runs, self._missing_pairs()):
+        for example, run in self._covered(itertools.chain(runs, self._missing_pairs())):
             self._count(run)
             if self._pairing:
                 self._pairing.learn(example, run)
@@ -97,7 +99,23 @@ class ShardSearch:
         return self.results()
 
     def results(self) -> Results:
-        return replace(self._results, coverage=self._coverage.table())
+        reached = handlers.reached(self._branches)
+        return replace(self._results, coverage=self._coverage.table(), handlers=reached)
+
+    def _covered(
+        self, runs: Iterator[tuple[Example, RunResult]]
+    ) -> Iterator[tuple[Example, RunResult]]:
+        """Only the search's own runs pay for their branches, and not the shrinker's."""
+        executor, is_asked = self._executor, self._shard.reports_handlers
+        while True:
+            executor.covers = is_asked or bool(self._learns and self._frontier.wants_branches)
+            made = next(runs, None)
+            executor.covers = False
+            if made is None:
+                return
+            if is_asked:
+                self._branches.update(made[1].branches)
+            yield made
 
     def _has_enough(self) -> bool:
         return len(self._results.findings.keys() | self._shard.found) == self._shard.max_failures

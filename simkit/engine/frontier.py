@@ -1,18 +1,23 @@
 """Follows up runs in which a fault led the code somewhere new, with one more fault there.
 
-The search cannot see the code's state, so the last three operations stand for it.
+Somewhere new is a branch of the user's code, or a sequence of three operations. The second costs
+nothing to see, and tells apart the states of one loop.
 """
 
 from dataclasses import replace
 from random import Random
 
 from simkit.engine.executor import Case, RunResult
+from simkit.engine.handlers import own_branches
 from simkit.engine.inputs import Example
 from simkit.engine.sweep import injections_at
 from simkit.faults.kinds import Bounds, Selection
+from simkit.kernel.branches import Branch
 
 _OPERATIONS_IN_A_STATE = 3
 _PLACES_PER_RUN = 2
+# Following branches slows a run, so after this many with no new one only a few are followed.
+_PATIENCE, _THEN_EVERY = 40, 8
 
 
 class Frontier:
@@ -22,6 +27,23 @@ class Frontier:
         self._bounds = bounds
         self._seen: set[tuple[str, ...]] = set()
         self._leads: list[tuple[Example, Case]] = []
+        self._branches: set[Branch] = set()
+        self._stale_runs = 0
+
+    @property
+    def wants_branches(self) -> bool:
+        """Of the next run."""
+        if not self._branches:
+            return not self._stale_runs
+        return self._stale_runs < _PATIENCE or not self._stale_runs % _THEN_EVERY
+
+    def _new_places(self, run: RunResult) -> list[int]:
+        """The point after each new branch. Those that an error led to come first."""
+        new = own_branches(run.branches.keys() - self._branches) if self.wants_branches else []
+        self._branches.update(new)
+        self._stale_runs = 0 if new else self._stale_runs + 1
+        ranked = sorted((branch[1] > 0, run.branches[branch]) for branch in new)
+        return [at for _, at in ranked if at < len(run.points)]
 
     def learn(self, example: Example, run: RunResult) -> None:
         operations = [point.operation for point in run.points]
@@ -31,11 +53,11 @@ class Frontier:
             if state not in self._seen:
                 first_at.setdefault(state, at)
         self._seen.update(first_at)
-        case = run.case
-        if not (first_at and case.faults) or run.violation or run.discarded:
+        case, places = run.case, dict.fromkeys([*self._new_places(run), *first_at.values()])
+        if not (places and case.faults) or run.violation or run.discarded:
             return
         fired_at = run.place_of(case.faults[-1])
-        for at in [at for at in first_at.values() if at > fired_at][:_PLACES_PER_RUN][::-1]:
+        for at in [at for at in places if at > fired_at][:_PLACES_PER_RUN][::-1]:
             faults = injections_at(run.points[at], self._selection, self._bounds)
             self._random.shuffle(faults)
             self._leads += [(example, replace(case, faults=(*case.faults, it))) for it in faults]

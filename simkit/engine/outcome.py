@@ -93,6 +93,8 @@ class Outcome:
     every_run_failed: bool = field(default=False, repr=False)
     # Why it would be inconclusive if it had no failures.
     inconclusive_reasons: tuple[str, ...] = field(default=(), repr=False)
+    # If asked for: each `except` clause of the user's, and whether any run reached it.
+    handlers: dict[str, bool] = field(default_factory=dict, repr=False)
 
     def __bool__(self) -> bool:
         """So that `assert simkit.explore(...)` can fail."""

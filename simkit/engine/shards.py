@@ -32,6 +32,7 @@ class Budget:
     shrink: bool = True
     saved: tuple[str, ...] = ()  # Tokens to try first. They count as no runs.
     checks_determinism: bool = False  # It makes one run twice.
+    reports_handlers: bool = False
 
     def __post_init__(self) -> None:
         for name in ("runs", "max_failures"):
@@ -53,6 +54,7 @@ class Shard:
     found: frozenset[str]  # By earlier shards. They count towards `max_failures`.
     seconds: float = math.inf  # No run begins after this, but the first.
     limit_s: float = math.inf  # Shrinking stops too.
+    reports_handlers: bool = False
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Results:
     fired: Counter[str] = field(default_factory=Counter)
     marks: dict[str, int] = field(default_factory=dict)
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+    handlers: dict[str, bool] = field(default_factory=dict)
     wants_faults: bool = False
     unmet_faults: Unmet = field(default_factory=dict)
     unmet: Unmet = field(default_factory=dict)
@@ -102,6 +105,7 @@ class Results:
         add_counts(self.marks, later.marks)
         for operation, injected in later.coverage.items():
             add_counts(self.coverage.setdefault(operation, {}), injected)
+        add_handlers(self.handlers, later.handlers)
         self.wants_faults |= later.wants_faults
         merge(self.unmet_faults, later.unmet_faults)
         merge(self.unmet, later.unmet)
@@ -123,6 +127,7 @@ class Results:
             self.default_runs,
             0 < self.failed == self.runs - self.discarded,
             tuple(reasons),
+            dict(self.handlers),
         )
 
     def _inconclusive_reasons(self) -> list[str]:
@@ -143,6 +148,11 @@ def add_counts(total: dict[str, int], more: dict[str, int]) -> None:
     """Unlike a Counter's sum, it keeps the zeros."""
     for name, count in more.items():
         total[name] = total.get(name, 0) + count
+
+
+def add_handlers(total: dict[str, bool], more: dict[str, bool]) -> None:
+    for name, is_reached in more.items():
+        total[name] = total.get(name) or is_reached
 
 
 class Tally:
@@ -184,6 +194,7 @@ class Tally:
             budget.checks_determinism and not number,
             budget.max_failures,
             frozenset(self.total.findings),
+            reports_handlers=budget.reports_handlers,
         )
 
     def record(self, number: int, results: Results) -> None:

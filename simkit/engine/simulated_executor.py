@@ -19,6 +19,7 @@ from simkit.engine.misuse import pointing_at_the_user
 from simkit.engine.sim import Sim, Steps
 from simkit.errors import InputError
 from simkit.faults.injector import Injector
+from simkit.kernel.branches import Branches
 from simkit.kernel.choices import Choices
 from simkit.kernel.history import broken
 from simkit.kernel.objects import Kernel, SimThread
@@ -56,6 +57,7 @@ class SimulatedExecutor(Executor[Case]):
     ) -> None:
         self.job = job
         self.locates = False  # Whether even an untraced run has a whole `site`.
+        self.covers = False  # Whether a run notes its `branches`.
         self._simulator = simulator
         self._halt = halt
         self._on_halt = on_halt
@@ -76,6 +78,7 @@ class SimulatedExecutor(Executor[Case]):
         choices = choices or Choices(case.choices)
         arguments = {name: plain.decode(value) for name, value in case.inputs.items()}
         sims: list[Sim] = []
+        branches: list[Branches] = []
         self._runs += 1
         halt = self._halt if self._halt and self._halt.run == self._runs else None
         traced |= halt is not None
@@ -91,13 +94,15 @@ class SimulatedExecutor(Executor[Case]):
             if traced or self.locates:
                 sites.locate_calls(kernel)
             attach(kernel)
+            kernel.on_halt = halted
+            kernel.offers_sigterm = job.faults.wants_any_sigterm
+            injector = Injector(kernel, case.faults, job.model.model.bounds)
+            if self.covers and not traced and sharing is None:
+                branches.append(Branches(kernel, injector.points))
             if sharing is not None:
                 Watcher(kernel, case.switches)
             elif case.switches:
                 Switcher(kernel, case.switches)
-            kernel.on_halt = halted
-            kernel.offers_sigterm = job.faults.wants_any_sigterm
-            injector = Injector(kernel, case.faults, job.model.model.bounds)
             sims.append(Sim(injector, job.model.model, job.subject, bool(job.space.names)))
             adjust(sims[0])
             if job.space.steps is not None:
@@ -130,7 +135,10 @@ class SimulatedExecutor(Executor[Case]):
         if violation := kernel.violation:
             caveats = sims[0]._caveats(violation)
             violation.message = "\n".join([violation.message, *caveats])
-        return _result(job, kernel, case, sims[0], discarded)
+        result = _result(job, kernel, case, sims[0], discarded)
+        if branches:
+            result.branches = branches[0].taken
+        return result
 
 
 def _result(job: Job, kernel: Kernel, case: Case, sim: Sim, discarded: bool = False) -> RunResult:

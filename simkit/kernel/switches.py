@@ -53,7 +53,16 @@ class Switch(NamedTuple):
     nth: int
 
 
-class Switcher:
+class TraceFunction:
+    _calls = 0
+
+    def count_call(self) -> None:
+        self._calls += 1
+        if not self._calls % 4096 and self._calls < _MAX_EXCUSED_CALLS and status.current:
+            status.current.slots[status.IMPORTS] += 1
+
+
+class Switcher(TraceFunction):
     """The trace function of a run in which threads are to switch. It hands on to the last one."""
 
     def __init__(self, kernel: Kernel, plan: Collection[Switch]) -> None:
@@ -63,7 +72,6 @@ class Switcher:
         self._plan = plan
         self._functions = {switch.function for switch in plan}
         self._passed: Counter[tuple[int, str, int]] = Counter()
-        self._calls = 0
         self._real_locks = RealLocks(kernel) if plan else None
         self._usual: Trace | None = kernel.trace
         kernel.trace = self
@@ -71,9 +79,7 @@ class Switcher:
         sys._getframe().f_trace_opcodes = True
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
-        self._calls += 1
-        if not self._calls % 4096 and self._calls < _MAX_EXCUSED_CALLS and status.current:
-            status.current.slots[status.IMPORTS] += 1
+        self.count_call()
         caller = frame.f_back
         if caller is not None and isinstance(points := caller.f_trace, Points):
             points.entered(caller, frame)

@@ -35,6 +35,7 @@ class Campaign:
     is_timed: bool = False
     saved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     debug: bool = False  # A replay stops in pdb.
+    reports_handlers: bool = False
     serve: Callable[[pytest.Function], None] | None = None  # It takes the place of the search.
 
 
@@ -140,6 +141,7 @@ def budget_for(item: Any) -> Budget:
         max_failures=None if CAMPAIGN in item.config.stash else 1,
         saved=campaign.saved.get(scenario_name(item), ()),
         checks_determinism=CAMPAIGN in item.config.stash,
+        reports_handlers=campaign.reports_handlers,
     )
 
 

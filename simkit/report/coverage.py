@@ -1,9 +1,9 @@
-"""Which faults were injected at which calls, over all the scenarios of a command."""
+"""Which faults struck which calls, and which handlers ran, over all the scenarios of a command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from simkit.engine.shards import add_counts
+from simkit.engine.shards import add_counts, add_handlers
 from simkit.report.results import ScenarioResult
 
 
@@ -16,6 +16,14 @@ class CoverageRow:
     @property
     def was_called(self) -> bool:
         return bool(self.injected or self.missed)
+
+
+def handlers_of(results: Sequence[ScenarioResult]) -> dict[str, bool]:
+    """Each `except` clause of the user's, and whether any scenario reached it."""
+    handlers: dict[str, bool] = {}
+    for result in results:
+        add_handlers(handlers, result.outcome.handlers)
+    return handlers
 
 
 def coverage_rows(results: Sequence[ScenarioResult]) -> list[CoverageRow]:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from simkit.engine.outcome import Finding
 from simkit.report.causes import CauseGroup, Seen, cause_groups, cost_of, title_of
-from simkit.report.coverage import coverage_rows
+from simkit.report.coverage import coverage_rows, handlers_of
 from simkit.report.effort import remarks
 from simkit.report.results import ScenarioResult, verdict
 from simkit.report.units import counted
@@ -171,6 +171,10 @@ def coverage_text(results: Sequence[ScenarioResult]) -> Text:
         if row.missed:
             text.append(f"{'; ' if injected else ''}never {', '.join(row.missed)}", "yellow")
         text.append("\n" if row.was_called else "never called\n", "yellow")
+    if handlers := handlers_of(results):
+        missed = [name for name, is_reached in handlers.items() if not is_reached]
+        text.append(f"\nHandlers that no run reached: {len(missed):,} of {len(handlers):,}\n")
+        text.append("".join(f"  {printable(name)}\n" for name in missed), "yellow")
     return text
 
 

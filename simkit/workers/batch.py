@@ -47,6 +47,7 @@ class Batch:
     named_suites: Sequence[str] = ()  # Those that the subject must be able to take.
     replay: str | None = None  # With no paths, the token is one of `simkit.explore`.
     environment: dict[str, str] = field(default_factory=_for_workers)
+    reports_handlers: bool = False
 
 
 class ProgressListener(Protocol):

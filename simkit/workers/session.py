@@ -29,7 +29,9 @@ class Collector:
     """The pytest plugin through which a session's results and problems come out."""
 
     def __init__(self, batch: Batch) -> None:
-        self.campaign = Campaign(batch.seconds is not None, batch.saved, batch.debug)
+        self.campaign = Campaign(
+            batch.seconds is not None, batch.saved, batch.debug, batch.reports_handlers
+        )
         self.problem: Exception | None = None
         self.interrupted = False
         self.names: dict[str, str] = {}
