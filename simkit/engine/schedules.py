@@ -52,7 +52,7 @@ class Schedules:
                 self._watch(previous)
             if self._blind:
                 case = replace(case, switches=self._switches())
-            run = self._executor.run(case, self._choices(previous))
+            run = self._executor.run(case, self.choices_after(previous))
         self._runs += 1
         self._previous = run
         return run
@@ -76,7 +76,7 @@ class Schedules:
             for lines in (self._blind, self._aimed)[: 1 + follows_touch]:
                 lines.setdefault((point.function, point.line), []).append(point)
 
-    def _choices(self, previous: RunResult) -> Choices:
+    def choices_after(self, previous: RunResult) -> Choices:
         random, sharing = self._random, self._sharing
         # With faults, a schedule is one of many for each plan, so few have been tried.
         self._tried += not self._has_faults

@@ -67,7 +67,7 @@ def accesses(frame: FrameType) -> Iterator[Access]:
     for scope, (name, *attributes), is_write in chains:
         value = (frame.f_globals if scope == "GLOBAL" else variables).get(name, _MISSING)
         if scope != "FAST" and (is_write or value is not _MISSING):
-            owner = frame.f_globals if scope == "GLOBAL" else code.co_filename
+            owner: object = frame.f_globals if scope == "GLOBAL" else code.co_filename
             yield Access(owner, name, [value], is_write and not attributes)
         for left, attribute in zip(range(len(attributes), 0, -1), attributes, strict=True):
             owner, inner = _look_up(value, attribute)
@@ -124,12 +124,12 @@ def _is_a_librarys(value: object) -> bool:
 
 
 def _contents(value: Any, depth: int) -> Iterator[object]:
+    kind: Any
     for kind in _CONTAINERS:
         if issubclass(type(value), kind):
-            yield kind.__len__(value) % 256  # type: ignore[attr-defined]
+            yield kind.__len__(value) % 256  # A small number is always the same object.
             # The order of a set's members may rest on their addresses.
-            members = () if kind is set else dict.values(value) if kind is dict else None
-            members = kind.__iter__(value) if members is None else members  # type: ignore[attr-defined]
+            members: Any = () if kind is set else getattr(kind, "values", kind.__iter__)(value)
             break
     else:
         is_opaque = issubclass(type(value), _UNCHANGING) or "simkit." in str(type(value).__module__)

@@ -40,7 +40,7 @@ def _old_locks(modules: int) -> list[Any]:
 
 
 def _held(locks: Iterable[Any]) -> set[Any]:
-    return {it for it in locks if (it._is_owned() if type(it) is _thread.RLock else it.locked())}
+    return {it for it in locks if (it._is_owned() if hasattr(it, "_is_owned") else it.locked())}
 
 
 class RealLocks:

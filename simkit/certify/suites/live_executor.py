@@ -19,6 +19,7 @@ from simkit.engine import findings
 from simkit.engine.api import Declaration
 from simkit.engine.executor import Case, Executor, RunResult
 from simkit.engine.planner import Planner
+from simkit.engine.schedules import Schedules
 from simkit.engine.sim import Sim
 from simkit.engine.simulated_executor import SimulatedExecutor
 from simkit.fakes.model import LoadedModel
@@ -105,7 +106,8 @@ def _search(declared: Declaration, observer: Observer, host: HostContext) -> str
     with Simulator() as simulator:
         executor = LiveExecutor(simulator, declared, observer, host)
         job = executor.job
-        planner = Planner(seed, job.faults, job.model.model.bounds)
+        random = Random(seed)
+        planner = Planner(random, job.faults, job.model.model.bounds)
         # Hypothesis begins with the dullest example.
         for example in islice(job.space.examples(seed), 1, _MOST_DRAWN):
             case = Case(example.inputs, entropy=planner.entropy())
@@ -118,7 +120,8 @@ def _search(declared: Declaration, observer: Observer, host: HostContext) -> str
             # Faults elsewhere would test the controller, and say nothing of the adapter.
             points = [point for point in clean.points if point.operation.startswith(port)]
             faults = planner.faults(replace(clean, points=points), clean) if job.faults else ()
-            run = executor.run(replace(case, faults=faults), planner.schedule(clean))
+            choices = Schedules(executor._simulated, random, 0).choices_after(clean)
+            run = executor.run(replace(case, faults=faults), choices)
             runs.append(_passed(run))
     if all(run.discarded for run in runs):
         raise Inconclusive("no run could be finished")
