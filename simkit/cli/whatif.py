@@ -3,13 +3,13 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.options import DEFAULT_OUT, Cluster, Json, available_cores, finish, prepare_folder
@@ -17,9 +17,8 @@ from simkit.whatif import WhatIfResult
 from simkit.whatif.kind import Sample
 from simkit.whatif.loading import load_plan
 from simkit.whatif.output.terminal import renderables
-from simkit.whatif.running import map_on_cores, replications_of, simulate
+from simkit.whatif.running import Cores, Map, study_of
 from simkit.whatif.settings import parse_setting
-from simkit.whatif.summary import summarise
 
 
 def whatif(
@@ -33,7 +32,9 @@ def whatif(
     settings: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help="Change a key. Several values, as 32,40,48, vary it."
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a key. 32,40,48 varies it, and 1..64 optimises it.",
         ),
     ] = None,
     jobs: Annotated[
@@ -62,20 +63,20 @@ def _run(
 ) -> ExitCode:
     plan = load_plan(file, dict(map(parse_setting, settings)))
     prepare_folder(out)
-    units = replications_of(plan)
-    samples: list[Sample] = []
+    total = None if plan.space else len(plan.cases) * plan.replications
+    study, is_interrupted = None, False
     try:
-        with _mapping(jobs, cluster) as run_all:
-            for sample in _with_progress(run_all(simulate, units), len(units)):
-                samples.append(sample)
+        with _mapping(jobs, cluster) as run_all, _with_progress(run_all, total) as counted:
+            study = study_of(plan, counted)
+            result = study.run()
     except KeyboardInterrupt:
-        if len(samples) < plan.replications:
+        if study is None or not study.has_a_result:
             raise
-    result = summarise(plan, samples)
+        result, is_interrupted = study.result(), True
     _show(result, json)
     result.write(out)
     print(f"The page is {out / 'whatif.html'}", file=sys.stderr if json else sys.stdout)
-    if len(samples) < len(units):
+    if is_interrupted:
         return ExitCode.INTERRUPTED
     if result.best is not None or not result.goals:
         return ExitCode.PASS
@@ -84,9 +85,10 @@ def _run(
 
 
 @contextlib.contextmanager
-def _mapping(jobs: int | None, address: str | None) -> Iterator[Callable[..., Iterable[Any]]]:
+def _mapping(jobs: int | None, address: str | None) -> Iterator[Map]:
     if address is None:
-        yield map_on_cores(jobs or available_cores(), only_if_slow=jobs is None)
+        with Cores(jobs or available_cores(), only_if_slow=jobs is None) as cores:
+            yield cores
         return
     from simkit.workers import cluster
 
@@ -94,17 +96,27 @@ def _mapping(jobs: int | None, address: str | None) -> Iterator[Callable[..., It
         yield cluster.map_on(client)
 
 
-def _with_progress(samples: Iterable[Sample], total: int) -> Iterator[Sample]:
+@contextlib.contextmanager
+def _with_progress(run_all: Map, total: int | None) -> Iterator[Map]:
     console = Console(file=sys.stderr)
-    if console.is_terminal:
-        yield from track(samples, "Simulating", total, console=console, transient=True)
-        return
-    said_s = time.monotonic()
-    for done, sample in enumerate(samples, 1):
-        yield sample
-        if time.monotonic() - said_s > _HEARTBEAT_S:
-            said_s = time.monotonic()
-            print(f"...   {done:,} of {total:,} replications", file=sys.stderr)
+    bar = Progress(console=console, transient=True) if console.is_terminal else None
+    task = bar.add_task("Simulating", total=total) if bar else None
+    done, said_s = 0, time.monotonic()
+
+    def counted(work: Any, tasks: Any) -> Iterator[Sample]:
+        nonlocal done, said_s
+        for sample in run_all(work, tasks):
+            yield sample
+            done += 1
+            if bar and task is not None:
+                bar.advance(task)
+            elif time.monotonic() - said_s > _HEARTBEAT_S:
+                said_s = time.monotonic()
+                of = f" of {total:,}" if total else ""
+                print(f"...   {done:,}{of} replications", file=sys.stderr)
+
+    with bar or contextlib.nullcontext():
+        yield counted
 
 
 def _show(result: WhatIfResult, json: bool) -> None:

@@ -2,8 +2,17 @@
 
 from simkit.whatif.pool.policy.state import PoolState
 from simkit.whatif.reports import WhatIfResult
-from simkit.whatif.results import WhatIfCase, WhatIfTrace
+from simkit.whatif.results import WhatIfCase, WhatIfDemand, WhatIfSearch, WhatIfTrace
 from simkit.whatif.running import run_whatif
 from simkit.whatif.statistics import Estimate
 
-__all__ = ["Estimate", "PoolState", "WhatIfCase", "WhatIfResult", "WhatIfTrace", "run_whatif"]
+__all__ = [
+    "Estimate",
+    "PoolState",
+    "WhatIfCase",
+    "WhatIfDemand",
+    "WhatIfResult",
+    "WhatIfSearch",
+    "WhatIfTrace",
+    "run_whatif",
+]

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from simkit.errors import suggestion
+from simkit.errors import InputError, suggestion
 from simkit.whatif.kind import Metric
 from simkit.whatif.statistics import Estimate
 from simkit.whatif.workloads.notation import Ambiguous, Notation
 
 GoalStatus = Literal["met", "unsure", "missed"]
+Groups = Mapping[str, Mapping[str, Mapping[str, Estimate]]]
 _MAX_CHARACTERS = 200
 # Whether the limit is a ceiling, and whether reaching it exactly falls short.
 _RELATIONS = {
@@ -22,6 +23,8 @@ _RELATIONS = {
     **dict.fromkeys(("over", "above", "more than", ">"), (False, True)),
 }
 _GOAL = re.compile(rf"(.+?) ?({'|'.join(_RELATIONS)}) ?\$?(\d.*)")
+_BY = r"team|priority|pool|(?:gpu[ _])?type"
+_OF_A_GROUP = re.compile(rf"(.+) (?:of|for|in) (?:(?:each|every) ({_BY})|({_BY}) (.+?))(?: is)?")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,30 @@ class Goal:
     limit: float
     is_ceiling: bool
     is_strict: bool
+    by: str | None = None  # "team", "gpu_type", "priority" or "pool", for a goal on such groups.
+    group: str | None = None  # One of them, or else each.
+
+    def estimate(self, metrics: Mapping[str, Estimate], groups: Groups) -> Estimate:
+        """Of the whole case, of the goal's group, or of the group that fares worst."""
+        if self.by is None:
+            return metrics[self.metric]
+        named = {name.lower(): each for name, each in groups.get(self.by, {}).items()}
+        if self.group is not None and named and self.group not in named:
+            advice = suggestion(self.group, named)
+            raise InputError(f"goal: no job has the {self.by} {self.group!r}. {advice}")
+        if not named:
+            raise InputError(f"goal: {self.text!r} needs jobs with more than one {self.by}")
+        chosen = [named[self.group]] if self.group else list(named.values())
+        if any(self.metric not in each for each in chosen):
+            raise InputError(f"goal: {self.metric} is not measured for each {self.by}")
+        estimates = [each[self.metric] for each in chosen]
+        measured = [each for each in estimates if each.value is not None]
+        return max(measured or estimates, key=self._badness)
+
+    def _badness(self, estimate: Estimate) -> tuple[int, float]:
+        value = estimate.value or 0.0
+        rank = ("met", "unsure", "missed").index(self.status(estimate))
+        return rank, value if self.is_ceiling else -value
 
     def status(self, estimate: Estimate) -> GoalStatus:
         """It is met only if the whole interval meets it."""
@@ -48,7 +75,10 @@ def parse_goal(text: str, metrics: Mapping[str, Metric]) -> Goal:
     found = len(text) <= _MAX_CHARACTERS and _GOAL.fullmatch(" ".join(text.lower().split()))
     if not found:
         raise ValueError(f'{text[:80]!r} should read like "p95 wait at most 120 s"')
-    name = metric_named(found[1], metrics)
+    written, by, group = found[1], None, None
+    if part := _OF_A_GROUP.fullmatch(written):
+        written, by, group = part[1], re.sub(".*type", "gpu_type", part[2] or part[3]), part[4]
+    name = metric_named(written, metrics)
     try:
         limit = _limit(found[3], metrics[name])
     except Ambiguous:
@@ -56,7 +86,7 @@ def parse_goal(text: str, metrics: Mapping[str, Metric]) -> Goal:
     except ValueError:
         example = {"s": "120 s or 2 min", "share": "0.8 or 80%"}.get(metrics[name].unit, "12")
         raise ValueError(f"{found[3]!r} is no limit for {name}; write such as {example}") from None
-    return Goal(text.strip(), name, limit, *_RELATIONS[found[2]])
+    return Goal(text.strip(), name, limit, *_RELATIONS[found[2]], by, group)
 
 
 def metric_named(written: str, metrics: Mapping[str, Metric]) -> str:

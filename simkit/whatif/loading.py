@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from simkit.whatif.goals import Goal, metric_named, parse_goal
 from simkit.whatif.kind import WhatIfKind
 from simkit.whatif.pool.kind import RUNNER_POOL
 from simkit.whatif.pool.spec import WARM_ABOVE_MAX
+from simkit.whatif.ranges import MAX_KEYS, Point, Range, values_to_search
 from simkit.whatif.rollout.kind import WEIGHT_ROLLOUT
 from simkit.whatif.serving.kind import INFERENCE_SERVING
 from simkit.whatif.settings import MAX_CASES, Key
@@ -38,7 +40,17 @@ _FILE_KEYS = ("workload.trace", "workload.durations_from")
 _NAME_OR_FILE_KEYS = {"model": MODELS, "workload.preset": _PRESETS}
 _CODE_KEYS = ("policy.function", "policy.subject")
 _TRACE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".parquet", ".swf")
-_SHARED_KEYS = ("kind", "format", "title", "replications", "seed", "goal", "minimise")
+_SHARED_KEYS = (
+    "kind",
+    "format",
+    "title",
+    "replications",
+    "seed",
+    "goal",
+    "minimise",
+    "max_trials",
+    "demand_change",
+)
 
 
 class _Preset(Section, frozen=True):
@@ -60,6 +72,15 @@ class PlannedCase:
 
 
 @dataclass(frozen=True)
+class Space:
+    """The settings among which the optimiser chooses."""
+
+    ranges: list[Range]
+    case_at: Callable[[Point], PlannedCase | None]  # None for one that cannot be.
+    first: Point  # One that can.
+
+
+@dataclass(frozen=True)
 class WhatIfPlan:
     title: str
     kind: WhatIfKind
@@ -68,6 +89,7 @@ class WhatIfPlan:
     goals: list[Goal]
     minimise: str
     warnings: list[str]
+    space: Space | None = None  # With it, the cases are only those that were checked.
 
 
 def shipped_names() -> list[str]:
@@ -135,29 +157,27 @@ class _Loader:
         self._path, self._origin = path, origin
         content = read_toml(path)
         require_format(content, FORMAT, origin)
-        vary = _pop_key(content, "vary") or {}
+        tables = {name: _pop_key(content, name) or {} for name in ("vary", *settings.OPTIMISE)}
         self._kind = self._kind_of(content)
         self._content = normalize_keys(content, self._kind.spec, origin) | {"kind": self._kind.name}
         self._anchor_paths()
         # For each varied key, its values and the folder that paths among them start from.
         self._varied: dict[Key, tuple[list[Any], Path]] = {}
-        if not isinstance(vary, dict):
-            raise InputError(f'{origin}: vary must be a table, such as [vary] "pool.size" = [8, 9]')
-        for key, given in settings.flattened(vary, self._kind.spec, f"{origin}: vary"):
-            self._vary(key, given, path.parent, f"{origin}: vary")
+        self._searched: set[Key] = set()
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                example = f'[{name}] "pool.size" = {{from = 8, to = 16}}'
+                raise InputError(f"{origin}: {name} must be a table, such as {example}")
+            for key, given in settings.flattened(table, self._kind.spec, f"{origin}: {name}"):
+                self._vary(key, given, path.parent, f"{origin}: {name}", name != "vary")
         for written, value in overrides.items():
             self._override(written, value)
         self._models: dict[str, Model] = {}
         self._traces: dict[str, Trace] = {}
 
     def plan(self) -> WhatIfPlan:
-        count = math.prod(len(values) for values, _ in self._varied.values())
-        if count > MAX_CASES:
-            raise InputError(f"{self._origin}: vary makes over the limit of {MAX_CASES:,} cases")
-        grid = itertools.product(*(values for values, _ in self._varied.values()))
-        cases = [case for values in grid if (case := self._case(values))]
-        if not cases:
-            raise InputError(f"{self._origin}: pool: {WARM_ABOVE_MAX}")
+        space = self._space() if self._searched & self._varied.keys() else None
+        cases, count = self._grid() if space is None else (self._ends_of(space), 0)
         first = cases[0].spec
         is_random = any(case.spec.is_random for case in cases)
         replications = first.replications or (DEFAULT_REPLICATIONS if is_random else 1)
@@ -173,7 +193,47 @@ class _Loader:
         if is_random and replications == 1:
             warnings.append("One replication of a random model has no interval; try 10.")
         title = first.title or self._path.stem
-        return WhatIfPlan(title, self._kind, cases, replications, *self._goals(first), warnings)
+        goals, minimise = self._goals(first)
+        if space and not goals:
+            example = 'goal = "p95 wait at most 2 min"'
+            raise InputError(f"{self._origin}: optimise needs a goal, such as {example}")
+        return WhatIfPlan(title, self._kind, cases, replications, goals, minimise, warnings, space)
+
+    def _grid(self) -> tuple[list[PlannedCase], int]:
+        count = math.prod(len(values) for values, _ in self._varied.values())
+        if count > MAX_CASES:
+            raise InputError(
+                f"{self._origin}: vary makes over the limit of {MAX_CASES:,} cases. "
+                "Under [optimise], the same keys are searched with few runs"
+            )
+        grid = itertools.product(*(values for values, _ in self._varied.values()))
+        if not (cases := [case for values in grid if (case := self._case(values))]):
+            raise InputError(f"{self._origin}: pool: {WARM_ABOVE_MAX}")
+        return cases, count
+
+    def _space(self) -> Space:
+        ranges = [Range.of(str(key), values) for key, (values, _) in self._varied.items()]
+        if len(ranges) > MAX_KEYS:
+            raise InputError(f"{self._origin}: optimise and vary have over {MAX_KEYS} keys")
+
+        @functools.cache
+        def case_at(point: Point) -> PlannedCase | None:
+            return self._case(each.values[at] for each, at in zip(ranges, point, strict=True))
+
+        corners = itertools.product(*((0, len(each.values) - 1) for each in ranges))
+        if (first := next(filter(case_at, corners), None)) is None:
+            raise InputError(f"{self._origin}: pool: {WARM_ABOVE_MAX}")
+        return Space(ranges, case_at, first)
+
+    def _ends_of(self, space: Space) -> list[PlannedCase]:
+        """A value that its key does not take is found now, and not halfway through the search."""
+        points = [
+            (*space.first[:key], at, *space.first[key + 1 :])
+            for key, each in enumerate(space.ranges)
+            for at in range(len(each.values))
+            if not each.is_ordered or at in (0, len(each.values) // 2, len(each.values) - 1)
+        ]
+        return [case for point in dict.fromkeys(points) if (case := space.case_at(point))]
 
     def _kind_of(self, content: dict[str, Any]) -> WhatIfKind:
         if (written := _pop_key(content, "kind")) is None:
@@ -189,21 +249,26 @@ class _Loader:
                 section = self._content[key.path[0]] if len(key.path) > 1 else self._content
                 section[key.path[-1]] = _with_folder(key, value, self._path.parent)
 
-    def _vary(self, key: Key, given: Any, folder: Path, origin: str) -> None:
+    def _vary(self, key: Key, given: Any, folder: Path, origin: str, is_searched: bool) -> None:
         if str(key) in _SHARED_KEYS:
             raise InputError(f"{origin}: {key} is shared by all cases, and cannot vary")
-        self._varied[key] = settings.alternatives(key, given, origin), folder
+        values_of = values_to_search if is_searched else settings.alternatives
+        self._varied[key] = values_of(key, given, origin), folder
+        self._searched = self._searched | {key} if is_searched else self._searched - {key}
 
     def _override(self, written: str, value: Any) -> None:
-        name = written[len("vary.") :] if written.lower().startswith("vary.") else written
+        table, _, name = written.partition(".")
+        if (table := table.lower()) not in ("vary", *settings.OPTIMISE):
+            table, name = "", written
         given = list(value) if isinstance(value, tuple | range) else value
-        for key, each in settings.flattened({name: given}, self._kind.spec, "--set"):
+        keys = given if table and not name and isinstance(given, Mapping) else {name: given}
+        for key, each in settings.flattened(keys, self._kind.spec, "--set"):
             if str(key) in ("kind", "format"):
                 raise InputError(f"--set: {key} cannot be changed; use another file")
             self._varied = {k: v for k, v in self._varied.items() if not key.displaces(k)}
             is_several = isinstance(each, list | Mapping) and not key.takes(list)
-            if name != written or (is_several and key.shape is not Any):
-                self._vary(key, each, Path(), "--set")
+            if table or (is_several and key.shape is not Any):
+                self._vary(key, each, Path(), "--set", table in settings.OPTIMISE)
             else:
                 each = os.fspath(each) if isinstance(each, os.PathLike) else each
                 self._content = settings.assigned(

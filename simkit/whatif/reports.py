@@ -5,12 +5,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simkit.errors import InputError
+from simkit.files.text import write_whole
+from simkit.whatif.output import advice
 from simkit.whatif.output.data import to_csv, to_json
-from simkit.whatif.results import Comparison
+from simkit.whatif.results import Comparison, WhatIfCase
 
 
 @dataclass(frozen=True)
 class WhatIfResult(Comparison):
+    @property
+    def nearest(self) -> WhatIfCase | None:
+        """With goals and no best, the case that comes closest to them."""
+        return advice.nearest(self)
+
+    @property
+    def cause(self) -> str | None:
+        """Why the nearest case misses."""
+        return advice.cause(self)
+
     def to_json(self) -> str:
         return to_json(self)
 
@@ -18,7 +30,7 @@ class WhatIfResult(Comparison):
         return to_csv(self)
 
     def to_html(self) -> str:
-        # Matplotlib is slow to import, and workers never draw.
+        # Workers never draw.
         from simkit.whatif.output.page import to_html
 
         return to_html(self)
@@ -31,6 +43,6 @@ class WhatIfResult(Comparison):
             data = render().encode(errors="backslashreplace")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
+                write_whole(path, data)
             except OSError as error:
                 raise InputError(f"cannot write {path}: {error.strerror}") from None

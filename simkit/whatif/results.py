@@ -7,6 +7,7 @@ from typing import Any
 
 from simkit.whatif.goals import Goal, GoalStatus
 from simkit.whatif.kind import Timeline, WhatIfKind
+from simkit.whatif.spec import Spec
 from simkit.whatif.statistics import Estimate, Floats
 
 
@@ -24,6 +25,8 @@ class WhatIfCase:
     # For the reports, and no part of the public API.
     curve_s: Floats = field(repr=False, compare=False)
     timeline: Timeline | None = field(repr=False, compare=False)
+    spec: Spec = field(repr=False, compare=False)
+    cautions: list[str] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,28 @@ class WhatIfTrace:
 
 
 @dataclass(frozen=True)
+class WhatIfDemand:
+    """How the answer moves with more or less work."""
+
+    scale: float
+    kept: WhatIfCase  # The best setting, unchanged.
+    best: WhatIfCase | None  # The cheapest that then meets the goals.
+
+
+@dataclass(frozen=True)
+class WhatIfSearch:
+    """What the optimiser did."""
+
+    ranges: dict[str, list[Any]]  # The values of each key.
+    screened: list[WhatIfCase]  # Given up after a few replications, and so not among the cases.
+    runs: int  # Replications, to find the best and confirm it.
+    confirmation: WhatIfCase | None  # The best on fresh replications. None if nothing is random.
+    refuted: list[dict[str, Any]]  # Settings that seemed best until their fresh replications.
+    demand: list[WhatIfDemand]
+    demand_runs: int
+
+
+@dataclass(frozen=True)
 class Comparison:
     """All the cases of one what-if, and which is best."""
 
@@ -62,3 +87,4 @@ class Comparison:
     # For the reports, and no part of the public API.
     definition: WhatIfKind = field(repr=False, compare=False)
     parsed_goals: list[Goal] = field(repr=False, compare=False)
+    search: WhatIfSearch | None = None

@@ -7,13 +7,14 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from simkit.whatif.kind import Sample
-from simkit.whatif.loading import KINDS, WhatIfPlan, load_plan
+from simkit.whatif.loading import KINDS, PlannedCase, WhatIfPlan, load_plan
 from simkit.whatif.reports import WhatIfResult
+from simkit.whatif.search.study import RunAll, Study
 from simkit.whatif.spec import Spec
 from simkit.whatif.streams import Streams
 from simkit.whatif.summary import summarise
@@ -46,16 +47,37 @@ def run_whatif(
     The result is the same whichever `map` runs the replications, such as an executor's.
     Bad input raises `simkit.InputError`.
     """
-    plan = load_plan(file, overrides)
-    return summarise(plan, list(map(simulate, replications_of(plan))))
+    return study_of(load_plan(file, overrides), map).run()
 
 
-def replications_of(plan: WhatIfPlan) -> list[Replication]:
-    return [
-        Replication(case.spec, case.trace.jobs if case.trace else None, replication)
-        for case in plan.cases
-        for replication in range(plan.replications)
-    ]
+def study_of(plan: WhatIfPlan, map: Map) -> Study | GridStudy:
+    def run_all(wanted: Sequence[tuple[PlannedCase, int]]) -> Iterable[Sample]:
+        tasks = [Replication(c.spec, c.trace.jobs if c.trace else None, n) for c, n in wanted]
+        return map(simulate, tasks) if tasks else []
+
+    return GridStudy(plan, run_all) if plan.space is None else Study(plan, plan.space, run_all)
+
+
+class GridStudy:
+    """Runs every case in full."""
+
+    def __init__(self, plan: WhatIfPlan, run_all: RunAll) -> None:
+        self._plan, self._run_all = plan, run_all
+        self._samples: list[Sample] = []
+
+    def run(self) -> WhatIfResult:
+        numbers = range(self._plan.replications)
+        for sample in self._run_all([(case, n) for case in self._plan.cases for n in numbers]):
+            self._samples.append(sample)
+        return self.result()
+
+    @property
+    def has_a_result(self) -> bool:
+        return len(self._samples) >= self._plan.replications
+
+    def result(self) -> WhatIfResult:
+        """Of the cases that are complete so far."""
+        return summarise(self._plan, self._samples)
 
 
 def simulate(task: Replication) -> Sample:
@@ -74,37 +96,43 @@ def jobs_of(task: Replication, streams: Streams) -> Jobs | None:
     return jobs if horizon_s is None else jobs.taken(jobs.arrival_s < horizon_s)
 
 
-def map_on_cores(cores: int, *, only_if_slow: bool = False) -> Map:
-    def run(
-        work: Callable[[Replication], Sample], tasks: Sequence[Replication]
-    ) -> Iterator[Sample]:
-        done = 0
-        while done < len(tasks) and (only_if_slow or min(cores, len(tasks)) == 1):
-            began_s = time.process_time()
-            yield work(tasks[done])
-            done += 1
-            left = len(tasks) - done
-            if min(cores, left) > 1 and (time.process_time() - began_s) * left > _WORTH_WORKERS_S:
-                break
-        if done < len(tasks):
-            yield from _in_workers(work, tasks[done:], cores)
+class Cores:
+    """A map over worker processes, which are started when first needed and kept for later calls."""
 
-    return run
+    def __init__(self, count: int, *, only_if_slow: bool = False) -> None:
+        self._count, self._is_slow = count, not only_if_slow
+        self._executor: Executor | None = None
+        self._others: set[Any] = set()
 
+    def __enter__(self) -> Cores:
+        return self
 
-def _in_workers(
-    work: Callable[[Replication], Sample], tasks: Sequence[Replication], cores: int
-) -> Iterator[Sample]:
-    context, others = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
-    ignore_sigint = (signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(
-        min(cores, len(tasks)), context, signal.signal, ignore_sigint
-    ) as executor:
-        futures = [executor.submit(work, task) for task in tasks]
-        try:
-            yield from (future.result() for future in futures)
-        except BaseException:
-            # Otherwise leaving the block would wait for every replication that is left.
-            for worker in set(multiprocessing.active_children()) - others:
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if self._executor is None:
+            return
+        if error_type is not None:
+            # Otherwise this would wait for every replication that is left.
+            for worker in set(multiprocessing.active_children()) - self._others:
                 worker.kill()
-            raise
+        self._executor.shutdown()
+
+    def __call__(
+        self, work: Callable[[Replication], Sample], tasks: Sequence[Replication]
+    ) -> Iterator[Sample]:
+        for done, task in enumerate(tasks):
+            left = len(tasks) - done
+            if self._is_slow and min(self._count, left) > 1:
+                futures = [self._started().submit(work, each) for each in tasks[done:]]
+                yield from (future.result() for future in futures)
+                return
+            began_s = time.process_time()
+            yield work(task)
+            self._is_slow |= (time.process_time() - began_s) * (left - 1) > _WORTH_WORKERS_S
+
+    def _started(self) -> Executor:
+        if self._executor is None:
+            self._others = set(multiprocessing.active_children())
+            context = multiprocessing.get_context("spawn")
+            ignore_sigint = (signal.SIGINT, signal.SIG_IGN)
+            self._executor = ProcessPoolExecutor(self._count, context, signal.signal, ignore_sigint)
+        return self._executor

@@ -15,6 +15,7 @@ from simkit.files.toml import fields_of, key_of, shapes_of, unit_s_of, with_numb
 from simkit.whatif.workloads.spec import GENERATOR_KEYS, TRACE_KEYS
 
 MAX_CASES = 1_000
+OPTIMISE = ("optimise", "optimize")
 _DURATIONS = ("mean_duration_s", "durations_s", "durations_from")
 # Setting a key takes away those in its section that say the same thing another way.
 _DISPLACED = {
@@ -53,10 +54,14 @@ class Key:
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, where the value is TOML, a list without its brackets, or bare text."""
+    """KEY=VALUE, where the value is TOML, a list with no brackets, a range as 1..9, or text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"--set takes KEY=VALUE, such as pool.size=40, not {text!r}")
+    if ends := re.fullmatch(r"(\d[^/]*?) ?\.\. ?(\d[^/]*)", value):
+        low, high = (parse_setting(f"{key}={end}")[1] for end in ends.groups())
+        is_placed = key.lower().startswith(("vary.", *(f"{name}." for name in OPTIMISE)))
+        return key if is_placed else f"optimise.{key}", {"from": low, "to": high}
     for spelling in (value, f"[{value}]"):
         try:
             return key, tomllib.loads(f"value = {spelling}")["value"]
@@ -117,7 +122,7 @@ def flattened(
             yield key, value
 
 
-def alternatives(key: Key, given: Any, origin: str) -> list[Any]:
+def alternatives(key: Key, given: Any, origin: str, most: int = MAX_CASES) -> list[Any]:
     """A list, or a range as {from = 30, to = 60, step = 5}, whose ends both count."""
     given = with_numbers(key.path[-1], given, f"{origin}: {key}")
     if isinstance(given, Mapping):
@@ -126,7 +131,7 @@ def alternatives(key: Key, given: Any, origin: str) -> list[Any]:
         if bounds.keys() != {"from", "to", "step"} or not is_sound or bounds["step"] < 1e-9:
             raise InputError(f"{origin}: {key}: write a range as {{from = 30, to = 60, step = 5}}")
         count = math.floor((bounds["to"] - bounds["from"]) / bounds["step"] + 1e-9) + 1
-        steps = range(min(count, MAX_CASES + 1))
+        steps = range(min(count, most + 1))
         given = [round(bounds["from"] + step * bounds["step"], 9) for step in steps]
     if not isinstance(given, list) or not given:
         raise InputError(f"{origin}: {key} needs a list of values to try, such as [32, 40, 48]")

@@ -46,6 +46,8 @@ class Spec(Section, frozen=True, kw_only=True):
     goal: str | list[str] = msgspec.field(default_factory=list)
     minimise: str | None = None
     horizon_s: Period | None = None
+    max_trials: Annotated[int, msgspec.Meta(ge=2, le=1000)] | None = None
+    demand_change: Annotated[float, msgspec.Meta(ge=0, le=0.9)] = 0.2
 
     @property
     def is_random(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from simkit.whatif.goals import GoalStatus
+from simkit.whatif.goals import GoalStatus, Groups
 from simkit.whatif.kind import CURVE_PERCENTS, Sample, wait_values
 from simkit.whatif.loading import PlannedCase, WhatIfPlan
 from simkit.whatif.output.formatting import amount, case_name
@@ -31,7 +31,10 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
     groups = list(zip(*map(plan.kind.aligned, zip(*groups, strict=True)), strict=True))
     cases = plan.cases[: len(groups)]
     metrics = [_estimates(plan, group) for group in groups]
-    statuses = [_goal_status(plan, *each) for each in zip(cases, groups, metrics, strict=True)]
+    parts = [_group_estimates(plan, group) for group in groups]
+    statuses = [
+        _goal_status(plan, *each) for each in zip(cases, groups, metrics, parts, strict=True)
+    ]
     costs = [each[plan.minimise].value for each in metrics]
     met = [
         (cost, at) for at, cost in enumerate(costs) if statuses[at] == "met" and cost is not None
@@ -47,9 +50,11 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
             statuses[at],
             _why_unstable(group) is not None,
             group[0].warmup_s,
-            _group_estimates(plan, group),
+            parts[at],
             np.mean([sample.curve_s for sample in group], axis=0),
             group[0].timeline,
+            case.spec,
+            _cautions(plan, case, group, metrics[at], parts[at]),
         )
         for at, (case, group) in enumerate(zip(cases, groups, strict=True))
     ]
@@ -57,8 +62,8 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
     warnings = [
         *plan.warnings,
         *(f"{trace.name}: {warning}" for trace in traces for warning in trace.warnings),
-        *_case_warnings(plan, groups, results),
-        *(text for trace in traces for text in _disagreement(trace, cases, results)),
+        *_case_warnings(results),
+        *(text for trace in traces for text in _disagreement(plan, trace, cases, results)),
     ]
     if len(cases) < len(plan.cases):
         warnings.insert(0, f"Interrupted after {len(cases)} of {len(plan.cases)} cases.")
@@ -123,7 +128,11 @@ def _why_unstable(group: Sequence[Sample]) -> str | None:
 
 
 def _goal_status(
-    plan: WhatIfPlan, case: PlannedCase, group: Sequence[Sample], metrics: Mapping[str, Estimate]
+    plan: WhatIfPlan,
+    case: PlannedCase,
+    group: Sequence[Sample],
+    metrics: Mapping[str, Estimate],
+    parts: Groups,
 ) -> GoalStatus | None:
     """A case that rejects or loses work misses its goals, unless one of them allows that."""
     if not plan.goals:
@@ -133,7 +142,7 @@ def _goal_status(
     # A replay is exact however its queue ends. A generated queue would only get worse.
     if _why_unstable(group) and case.workload and not case.workload.trace:
         return "missed"
-    statuses = {goal.status(metrics[goal.metric]) for goal in plan.goals}
+    statuses = {goal.status(goal.estimate(metrics, parts)) for goal in plan.goals}
     return "missed" if "missed" in statuses else "unsure" if "unsure" in statuses else "met"
 
 
@@ -141,38 +150,49 @@ def _unallowed_losses(plan: WhatIfPlan, metrics: Mapping[str, Estimate]) -> list
     return [
         name
         for name in plan.kind.lost
-        if metrics[name].value and not any(goal.metric.startswith(name) for goal in plan.goals)
+        if metrics[name].value
+        and not any(g.metric.startswith(name) and not g.group for g in plan.goals)
     ]
 
 
-def _explanations(plan: WhatIfPlan, case: PlannedCase, result: WhatIfCase) -> Iterator[str]:
+def _explanations(
+    plan: WhatIfPlan, case: PlannedCase, metrics: Mapping[str, Estimate], parts: Groups
+) -> Iterator[str]:
     """Warnings about late jobs and lost work, which the figures do not show."""
     horizon_s, workload = case.spec.horizon_s, case.workload
     if horizon_s and case.trace and workload and workload.trace and not workload.resample:
         measured_s = case.trace.jobs.arrival_s - (workload.warmup_s or 0)
         if late := int((measured_s >= horizon_s).sum()):
             yield f"Jobs of the trace that arrive after horizon_s are in no figure: {late:,}."
-    if plan.goals and all(g.status(result.metrics[g.metric]) != "missed" for g in plan.goals):
-        for name in _unallowed_losses(plan, result.metrics):
+    if plan.goals and all(g.status(g.estimate(metrics, parts)) != "missed" for g in plan.goals):
+        for name in _unallowed_losses(plan, metrics):
             yield (
                 f"The goal counts as missed since {name} is above 0. "
                 f'To allow some, add a goal such as "{name} at most 10".'
             )
 
 
-def _case_warnings(
-    plan: WhatIfPlan, groups: Sequence[Sequence[Sample]], results: Sequence[WhatIfCase]
-) -> Iterator[str]:
+def _cautions(
+    plan: WhatIfPlan,
+    case: PlannedCase,
+    group: Sequence[Sample],
+    metrics: Mapping[str, Estimate],
+    parts: Groups,
+) -> list[str]:
+    texts = [text for sample in group for text in sample.warnings]
+    if why := _why_unstable(group):
+        texts.append(f"The queue is unstable: {why}. A longer run would give longer waits.")
+    if metrics["unfinished"].value:
+        texts.append("Some work was left unfinished, so its times are too low or are missing.")
+    if "rejected" in metrics and metrics["rejected"].value:
+        texts.append("Some jobs were rejected, and the waits are those of the rest.")
+    return list(dict.fromkeys([*texts, *_explanations(plan, case, metrics, parts)]))
+
+
+def _case_warnings(results: Sequence[WhatIfCase]) -> Iterator[str]:
     affected: dict[str, list[str]] = defaultdict(list)
-    for case, group, result in zip(plan.cases, groups, results, strict=False):
-        texts = [text for sample in group for text in sample.warnings]
-        if why := _why_unstable(group):
-            texts.append(f"The queue is unstable: {why}. A longer run would give longer waits.")
-        if result.metrics["unfinished"].value:
-            texts.append("Some work was left unfinished, so its times are too low or are missing.")
-        if "rejected" in result.metrics and result.metrics["rejected"].value:
-            texts.append("Some jobs were rejected, and the waits are those of the rest.")
-        for text in dict.fromkeys([*texts, *_explanations(plan, case, result)]):
+    for result in results:
+        for text in result.cautions:
             affected[text].append(case_name(result.params))
     for text, names in affected.items():
         more = f" and {len(names) - _NAMED_CASES} more" if len(names) > _NAMED_CASES else ""
@@ -197,7 +217,7 @@ def _trace_summary(trace: Trace) -> WhatIfTrace:
 
 
 def _disagreement(
-    trace: Trace, cases: Sequence[PlannedCase], results: Sequence[WhatIfCase]
+    plan: WhatIfPlan, trace: Trace, cases: Sequence[PlannedCase], results: Sequence[WhatIfCase]
 ) -> list[str]:
     """Compares the case as written, which should be today's setup, or else the nearest."""
     recorded = _recorded(trace)
@@ -215,6 +235,8 @@ def _disagreement(
         return max((max(pair) / max(min(pair), 1e-3) for pair in apart), default=1.0)
 
     as_written = [result for case, result in replays if case.is_as_written]
+    if plan.space and not as_written:
+        return []
     nearest = min(as_written or [result for _, result in replays], key=gap)
     if gap(nearest) <= _DISAGREEING_RATIO:
         return []

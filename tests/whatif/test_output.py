@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 from simkit.cli import whatif as whatif_command
 from simkit.cli.app import make_app
 from simkit.whatif import run_whatif
-from simkit.whatif.output.formatting import answer, grids, with_margin
-from simkit.whatif.running import map_on_cores, simulate
+from simkit.whatif.output.advice import answer
+from simkit.whatif.output.formatting import grids, with_margin
+from simkit.whatif.running import Cores, simulate
 from simkit.whatif.statistics import Estimate
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "whatif" / "whatif-v1.toml"
@@ -48,7 +49,7 @@ def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
     page = (folder / "whatif.html").read_text()
     for words in ("Cost against p95 wait", "Distribution", "capacity outage", "var(--series-0)"):
         assert words in page
-    assert re.findall(r"<script|https?:|#0a0b", page) == []
+    assert re.findall(r"<script|https?:|nan,", page) == []
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
     ],
 )
 def test_every_kind_has_a_page_even_with_nothing_to_draw(file, settings):
-    assert run_whatif(file, settings | {"replications": 2}).to_html().count("<svg") >= 3
+    assert run_whatif(file, settings | {"replications": 2}).to_html().count('role="img"') >= 2
 
 
 def test_json_is_alone_on_standard_output(cli, no_page):
@@ -83,7 +84,7 @@ def test_an_interrupted_run_reports_the_cases_that_were_done(cli, no_page, monke
             raise KeyboardInterrupt
         return simulate(unit)
 
-    monkeypatch.setattr(whatif_command, "simulate", interrupted)
+    monkeypatch.setattr("simkit.whatif.running.simulate", interrupted)
     result = cli(SAMPLE, "--json", "--jobs", 1)
     assert (result.exit_code, len(json.loads(result.stdout)["cases"])) == (130, 2)
 
@@ -92,15 +93,16 @@ def test_the_result_does_not_depend_on_the_map():
     def backwards(work, units):
         return [work(pickle.loads(pickle.dumps(unit))) for unit in units[::-1]][::-1]
 
-    maps = (map, backwards, map_on_cores(2))
-    assert len({run_whatif(SAMPLE, RANDOM, map=each).to_json() for each in maps}) == 1
+    with Cores(2) as cores:
+        reports = {run_whatif(SAMPLE, RANDOM, map=m).to_json() for m in (map, backwards, cores)}
+    assert len(reports) == 1
     assert run_whatif(SAMPLE, RANDOM | {"seed": 2}).cases != run_whatif(SAMPLE, RANDOM).cases
 
 
 def test_text_in_a_spreadsheet_or_a_chart_stays_text():
     result = run_whatif(SAMPLE, {"pool.size": 2, "vary.workload.exclude.team": ["=1+1", "<i>$a$"]})
     assert result.to_csv().splitlines()[1].startswith("'=1+1,")
-    assert "<i>" not in (page := result.to_html()) and "team &lt;i&gt;$a$</text>" in page
+    assert "<i>" not in (page := result.to_html()) and "team &lt;i&gt;$a$</span>" in page
 
 
 @pytest.mark.parametrize(
@@ -148,3 +150,23 @@ def test_no_formula_survives_whichever_way_the_csv_is_split(whatif, separator):
     rows = csv.reader(result.to_csv().splitlines(), delimiter=separator)
     cells = [cell.strip() for row in rows for cell in row if "A1" in cell]
     assert cells and not [cell for cell in cells if cell[0] in "=+-@"]
+
+
+def test_the_page_leads_with_the_recommendation_however_many_cases(whatif):
+    jobs = [(f"2026-03-0{day}T09:00", 3600) for day in range(1, 8) for _ in range(3)]
+    keys = {
+        "pool.size": [*range(1, 31)],
+        "pool.boot_s": [*range(10)],
+        "workload.until": "2026-03-07",
+    }
+    page = whatif(jobs=jobs, goal="p95 wait under 1 min", **keys).to_html().partition("<body>")[2]
+    order = [
+        '<dt title="pool.size">machines, always on</dt><dd>3</dd>',
+        "from 2026-03-01 09:00 to 2026-03-08 00:00",
+        "a GPU-hour",
+        "Cost against capacity",
+        "The closest alternatives",
+        "All 300 cases",
+    ]
+    assert sorted(order, key=page.index) == order
+    assert page.partition("<details")[0].count("<tr") == 13

@@ -1,229 +1,166 @@
-"""Charts as inline SVG, whose colours are the page's own and so follow light and dark."""
+"""The page's charts, each with its legend."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import re
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from simkit.report.terminal import printable
-from simkit.whatif.kind import CURVE_PERCENTS, Timeline, Unit
-from simkit.whatif.output import formatting
+from simkit.whatif.goals import Goal
+from simkit.whatif.kind import CURVE_PERCENTS, Timeline
+from simkit.whatif.output import advice, formatting
+from simkit.whatif.output.plot import Axis, Plot, axis_for, legend
 from simkit.whatif.results import Comparison, WhatIfCase
 from simkit.whatif.statistics import Estimate
 
-MAX_SERIES = 8
 _MAX_LABELS = 16
-_WIDTH_IN = 10.5
-# Matplotlib draws in these stand-ins, and each is then replaced with a CSS variable.
-_VARIABLES = ("ink", "muted", "line", "pass", "fail", "warn", *(f"series-{n}" for n in range(8)))
-_COLOURS = {name: f"#0a0b{number:02x}" for number, name in enumerate(_VARIABLES)}
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "simkit",
-    "text.parse_math": False,
-    "font.size": 9.5,
-    "text.color": _COLOURS["ink"],
-    "axes.labelcolor": _COLOURS["muted"],
-    "axes.edgecolor": _COLOURS["line"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": _COLOURS["line"],
-    "grid.linewidth": 0.5,
-    "xtick.color": _COLOURS["line"],
-    "ytick.color": _COLOURS["line"],
-    "xtick.labelcolor": _COLOURS["muted"],
-    "ytick.labelcolor": _COLOURS["muted"],
-    "legend.frameon": False,
+_CHOSEN = ("best", "nearest")
+# For each standing: its words, its shape, which tells it apart in grey print, and its colour.
+_LOOKS = {
+    "best": ("recommended", "diamond", "series-0"),
+    "nearest": ("nearest", "diamond", "fail"),
+    "met": ("meets the goal", "circle", "pass"),
+    "unsure": ("too close to call", "square", "warn"),
+    "missed": ("misses the goal", "cross", "muted"),
+    "unstable": ("queue grows without end", "cross", "fail"),
+    "screened": ("given up after a few runs", "circle", "muted"),
+    "": ("a case", "circle", "series-0"),
 }
-_TIME_TICKS_S = (1, 10, 60, 600, 3600, 21_600, 86_400, 604_800, 2_592_000)
-_TONES = {"best": "pass", "met": "pass", "unsure": "warn", "missed": "muted", "unstable": "fail"}
 
 
-@contextlib.contextmanager
-def styled() -> Iterator[None]:
-    """Draw inside this. The user's own matplotlibrc has no say."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        yield
+@dataclass(frozen=True)
+class _Point:
+    case: WhatIfCase
+    look: str
+    x: float
+    y: float
+    bars: list[list[tuple[float, float]]]
 
 
-def trade_off(result: Comparison, x_name: str, y_name: str) -> Markup:
-    figure = Figure((_WIDTH_IN, 3.9), layout="constrained")
-    axes, metrics = figure.subplots(), result.definition.metrics
-    points = [
-        (case, x.value, y.value)
-        for case in result.cases
-        for x, y in [(case.metrics[x_name], case.metrics[y_name])]
-        if x.value is not None and y.value is not None
-    ]
-    legend = {}
-    for case, x, y in points:
-        verdict = formatting.verdict(result, case)
-        legend[verdict] = axes.errorbar(
-            *(x, y, _errors(case.metrics[y_name]), _errors(case.metrics[x_name])),
-            fmt="D" if verdict == "best" else "o",
-            markersize=8 if verdict == "best" else 5.5,
-            elinewidth=1,
-            color=_COLOURS[_TONES.get(verdict, "series-0")],
-            clip_on=False,
-        )[0]
-    limits = [goal.limit for goal in result.parsed_goals if goal.metric == y_name]
+def capacity(result: Comparison, cases: Sequence[WhatIfCase], cost: str) -> Markup:
+    """Against the key that buys capacity, or else against the GPUs that were paid for."""
+    kind, key = result.definition, formatting.capacity_key(cases)
+    assert kind.capacity is not None
+    sizes = [Estimate(c.params[key]) if key else c.metrics[kind.capacity] for c in cases]
+    points = _points(result, cases, sizes, [case.metrics[cost] for case in cases])
+    label = formatting.key_in_words(key) if key else kind.metrics[kind.capacity].label
+    metric = kind.metrics[cost]
+    plot = Plot(
+        axis_for(label, [p.x for p in points], "count", whole=key is not None, margin=0.05),
+        axis_for(metric.label, [p.y for p in points], metric.unit, margin=0.15),
+    )
+    entries = _entries(points)
+    least = {p.x: p.y for p in sorted(points, key=lambda p: -p.y) if p.case.goal in ("met", None)}
+    # The optimiser only looks closely near the best, so its other points make no curve.
+    if key and len(least) > 1 and result.search is None:
+        plot.line(sorted(least.items()), "pass", 1.2)
+        words = f"cheapest{' that meets the goal' * bool(result.goals)} at each capacity"
+        entries.append((words, "line", "pass"))
+    _scatter(plot, result, points)
+    for point in points:
+        if point.look in _CHOSEN or len(points) <= _MAX_LABELS // 2:
+            plot.label(point.x, point.y, formatting.amount(point.y, metric.unit))
+    return legend(entries) + plot.svg()
+
+
+def trade_off(
+    result: Comparison, cases: Sequence[WhatIfCase], x_name: str, y_name: str, goal: Goal | None
+) -> Markup:
+    """With a goal, its own figure is drawn, which may be one team's."""
+    across, up = result.definition.metrics[x_name], result.definition.metrics[y_name]
+    figures = [goal.estimate(c.metrics, c.groups) if goal else c.metrics[y_name] for c in cases]
+    points = _points(result, cases, [case.metrics[x_name] for case in cases], figures)
+    limits = [goal.limit] if goal else []
+    plot = Plot(
+        axis_for(across.label, [p.x for p in points], across.unit, margin=0.06),
+        axis_for(up.label, [*(p.y for p in points), *limits], up.unit),
+    )
     for limit in limits:
-        legend["goal"] = axes.axhline(limit, color=_COLOURS["pass"], linestyle="--", linewidth=1)
-    axes.margins(x=0.1, y=0.12)
-    _scale(axes, "x", [x for _, x, _ in points], metrics[x_name].unit)
-    _scale(axes, "y", [*(y for _, _, y in points), *limits], metrics[y_name].unit)
-    axes.set(xlabel=metrics[x_name].label, ylabel=metrics[y_name].label)
-    if legend.pop("", None) is None or legend:
-        _legend(figure, list(legend.values()), list(legend))
-    _label_points(figure, axes, sorted(points, key=lambda point: point[0] is not result.best))
-    return _svg(figure)
+        plot.rule(limit, "pass")
+    _scatter(plot, result, points)
+    for point in points if len(points) <= _MAX_LABELS else ():
+        values = (formatting.in_words(*each) for each in point.case.params.items())
+        plot.label(point.x, point.y, ", ".join(values)[:40])
+    return legend([*_entries(points), *[("goal", "line", "pass")] * len(limits)]) + plot.svg()
 
 
-def _errors(estimate: Estimate) -> list[list[float]] | None:
-    if estimate.value is None or estimate.low is None or estimate.high is None:
-        return None
-    return [[max(0.0, estimate.value - estimate.low)], [max(0.0, estimate.high - estimate.value)]]
+def _points(
+    result: Comparison, cases: Sequence[WhatIfCase], xs: Sequence[Estimate], ys: Sequence[Estimate]
+) -> list[_Point]:
+    """The chosen one first."""
+    compared, nearest, points = set(map(id, result.cases)), advice.nearest(result), []
+    for case, x, y in zip(cases, xs, ys, strict=True):
+        look = formatting.verdict(result, case) if id(case) in compared else "screened"
+        if x.value is None or y.value is None:
+            continue
+        bars = []
+        if x.low is not None and x.high is not None:
+            bars.append([(x.low, y.value), (x.high, y.value)])
+        if y.low is not None and y.high is not None:
+            bars.append([(x.value, y.low), (x.value, y.high)])
+        points.append(_Point(case, "nearest" if case is nearest else look, x.value, y.value, bars))
+    return sorted(points, key=lambda point: list(_LOOKS).index(point.look))
 
 
-def _label_points(
-    figure: Figure, axes: Axes, points: Sequence[tuple[WhatIfCase, float, float]]
-) -> None:
-    """Each label takes the first free corner beside its point, or is left out."""
-    figure.draw_without_rendering()
-    taken: list[Any] = []
-    for case, x, y in points[: _MAX_LABELS if len(points) <= 2 * _MAX_LABELS else 1]:
-        text = printable(", ".join(map(formatting.setting, case.params.values())))[:40]
-        for across, up in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
-            label = axes.annotate(
-                *(text, (x, y), (6 * across, 4 * up)),
-                textcoords="offset points",
-                ha="left" if across > 0 else "right",
-                va="bottom" if up > 0 else "top",
-                in_layout=False,
-            )
-            box = label.get_window_extent()
-            if not box.count_overlaps(taken) and axes.bbox.contains(box.x1, box.y0):
-                taken.append(box)
-                break
-            label.remove()
+def _entries(points: Sequence[_Point]) -> list[tuple[str, str, str]]:
+    return list(dict.fromkeys(_LOOKS[point.look] for point in points))
+
+
+def _scatter(plot: Plot, result: Comparison, points: Sequence[_Point]) -> None:
+    is_crowded = len(points) > 2 * _MAX_LABELS
+    for point in reversed(points):
+        _, shape, colour = _LOOKS[point.look]
+        is_chosen, is_screened = point.look in _CHOSEN, point.look == "screened"
+        for bar in point.bars if is_chosen or not (is_crowded or is_screened) else ():
+            plot.line(bar, colour, 1)
+        size = 7 if is_chosen else 2 if is_screened else 3 if is_crowded else 4.5
+        plot.mark(point.x, point.y, shape, colour, size, advice.described(result, point.case))
 
 
 def distribution(result: Comparison, cases: Sequence[WhatIfCase]) -> Markup:
-    figure = Figure((_WIDTH_IN, 3.9), layout="constrained")
-    axes = figure.subplots()
-    curves = [
-        (_short_name(case), case.curve_s, f"series-{number}", "-")
-        for number, case in enumerate(cases)
-    ]
+    curves = [(_short_name(case), case.curve_s, f"series-{n}") for n, case in enumerate(cases)]
     recorded = [trace.curve_s for trace in result.traces if trace.curve_s is not None]
-    curves += [("recorded", curve_s, "ink", "--") for curve_s in recorded[:1]]
-    lines = [
-        axes.plot(curve_s, CURVE_PERCENTS, style, color=_COLOURS[colour], linewidth=1.6)[0]
-        for _, curve_s, colour, style in curves
-    ]
-    times_s = np.concatenate([curve[1] for curve in curves])
-    _scale(axes, "x", times_s[~np.isnan(times_s)].tolist(), "s")
+    curves += [("recorded", curve_s, "ink") for curve_s in recorded[:1]]
+    curves = [curve for curve in curves if not np.isnan(curve[1]).any()]
     what, who = result.definition.curve
-    axes.set(xlabel=what, ylabel=f"share of {who} within it", ylim=(0, 102))
-    axes.yaxis.set_major_formatter("{x:.0f}%")
-    _legend(figure, lines, [curve[0] for curve in curves])
-    return _svg(figure)
+    times_s = [time_s for _, curve_s, _ in curves for time_s in curve_s.tolist()]
+    percents = {float(percent): f"{percent}%" for percent in range(0, 101, 25)}
+    plot = Plot(axis_for(what, times_s, "s"), Axis(f"share of {who} within it", 0, 102, percents))
+    for _, curve_s, colour in curves:
+        plot.line(zip(curve_s, CURVE_PERCENTS, strict=True), colour, dash=5 * (colour == "ink"))
+    return legend((name, "line", colour) for name, _, colour in curves) + plot.svg()
 
 
 def timeline(history: Timeline, fault_names: tuple[str, str]) -> Markup:
-    figure = Figure((_WIDTH_IN, 1.2 + 1.3 * max(len(history.panels), 1.5)), layout="constrained")
-    panels = figure.subplots(len(history.panels), sharex=True, squeeze=False)[:, 0]
-    unit, unit_s = formatting.time_unit(history.until_s)
-    legend: dict[str, Any] = {}
-    faults: dict[str, Any] = {}
-    for axes, (name, lines) in zip(panels, history.panels.items(), strict=True):
+    until_s = history.until_s or 1
+    time = axis_for("time", [0, until_s], "s", margin=0, may_warp=False)
+    entries: list[tuple[str, str, str]] = []
+    plots = []
+    for name, lines in history.panels.items():
+        top = 1.05 * max(1, *(values.max(initial=0) for values in lines.values()))
+        plots.append(
+            plot := Plot(time, axis_for(name, [0, top], "count", whole=True, margin=0), 190)
+        )
+        for start_s, end_s in history.outages:
+            plot.area([(start_s, 0), (start_s, top), (end_s, top), (end_s, 0)], "fail")
         for label, values in lines.items():
-            edges = np.linspace(0, (history.until_s or 1) / unit_s, len(values) + 1)
-            colour = _COLOURS[f"series-{len(legend)}"]
+            edges_s = np.linspace(0, until_s, len(values) + 1).repeat(2)[1:-1]
+            steps = list(zip(edges_s.tolist(), values.repeat(2).tolist(), strict=True))
+            colour = f"series-{len(entries) % 8}"
             if label == list(lines)[-1]:
-                axes.stairs(values, edges, fill=True, color=colour, alpha=0.16, linewidth=0)
-            legend[label] = axes.stairs(values, edges, baseline=None, color=colour, linewidth=1.1)
-        axes.set(ylabel=name, xlim=(0, edges[-1]), ylim=(0, max(1, axes.get_ylim()[1] * 1.05)))
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-        whole = {"transform": axes.get_xaxis_transform()}
-        if spans := [(start / unit_s, (end - start) / unit_s) for start, end in history.outages]:
-            shading = axes.broken_barh(spans, (0, 1), color=_COLOURS["fail"], alpha=0.22, **whole)
-            faults[fault_names[0]] = shading
-    if marks := [at_s / unit_s for at_s in history.failures_s]:
-        faults[fault_names[1]] = axes.plot(
-            marks, [0.96] * len(marks), "|", color=_COLOURS["fail"], markersize=5, **whole
-        )[0]
-    axes.set_xlabel(f"time ({unit})")
-    _legend(figure, [*legend.values(), *faults.values()], [*legend, *faults])
-    return _svg(figure)
+                plot.area([(0, 0), *steps, (until_s, 0)], colour)
+            plot.line(steps, colour, 1.1)
+            entries.append((label, "line", colour))
+    for at_s in history.failures_s:
+        plots[-1].mark(at_s, top, "tick", "fail", 4)
+    entries += [(fault_names[0], "square", "fail")] * bool(history.outages)
+    entries += [(fault_names[1], "tick", "fail")] * bool(history.failures_s)
+    return legend(entries) + Markup("").join(plot.svg() for plot in plots)
 
 
 def _short_name(case: WhatIfCase) -> str:
-    pairs = zip(formatting.short_keys(case.params), case.params.values(), strict=True)
-    return ", ".join(f"{key} {formatting.setting(value)}" for key, value in pairs) or "simulated"
-
-
-def _legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    labels = [printable(label)[:60] for label in labels]
-    if labels:
-        columns = max(1, 130 // (max(map(len, labels)) + 8))
-        figure.legend(handles, labels, loc="outside upper left", ncols=columns)
-
-
-def _scale(axes: Axes, name: str, values: Sequence[float], unit: Unit) -> None:
-    """Times that span orders of magnitude get a logarithmic scale, which still has a zero."""
-    axis, most = getattr(axes, f"{name}axis"), max(values, default=0.0)
-    least = float(np.percentile(values, 20)) if len(values) else 0.0
-    if unit == "s" and most > 60 and most > 30 * max(least, 1):
-        getattr(axes, f"set_{name}scale")("symlog", linthresh=1, linscale=0.4)
-        axis.set_ticks([0, *(tick for tick in _TIME_TICKS_S if tick < 2 * most)])
-        axis.set_ticks([], minor=True)
-        axis.set_major_formatter(FuncFormatter(lambda at_s, _: _tick_text(at_s)))
-        axes.set(**{f"{name}lim": (-0.2 if min(values) < 3 else min(values) / 3, most * 2.5)})
-        return
-    low, high = axis.get_view_interval()
-    low = max(low, -0.03 * high)
-    size = formatting.time_unit(most)[1] if unit == "s" else 1
-    steps = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low / size, high / size)
-    axis.set_ticks([step * size for step in steps if max(low, 0) <= step * size <= high])
-    axis.set_major_formatter(FuncFormatter(lambda at, _: formatting.amount(at, unit, like=most)))
-    axes.set(**{f"{name}lim": (low, high)})
-
-
-def _tick_text(at_s: float) -> str:
-    return formatting.amount(at_s, "s", like=at_s * 10 if at_s in (60, 3600, 86_400) else at_s)
-
-
-def _svg(figure: Figure) -> Markup:
-    """Matplotlib has escaped the text."""
-    text = io.StringIO()
-    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure.savefig(text, format="svg", transparent=True, metadata=metadata)
-    svg = text.getvalue()
-    svg = svg[svg.index("<svg") :]
-    # An inline SVG needs no namespaces, and its style sheet would apply to the whole page.
-    svg = re.sub(
-        r' xmlns(:xlink)?="[^"]*"|<style.*?</style>|(?<=<g) id="[^"]*"', "", svg, flags=re.S
-    )
-    svg = re.sub(r'font: ([\d.]+px) [^;"]*', r"font-size: \1", svg)
-    svg = re.sub(r'font-family: [^;"]*;?', "", svg)
-    for name, colour in _COLOURS.items():
-        svg = svg.replace(f": {colour}", f": var(--{name})")
-    return Markup(svg)
+    pairs = zip(formatting.short_keys(case.params), case.params.items(), strict=True)
+    names = (f"{key.removesuffix('_s')} {formatting.in_words(*each)}" for key, each in pairs)
+    return ", ".join(names) or "simulated"

@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import math
 import re
 from dataclasses import asdict
 from typing import Any
 
+from simkit.whatif.output import advice
 from simkit.whatif.output.formatting import setting
-from simkit.whatif.results import Comparison, WhatIfCase
+from simkit.whatif.results import Comparison, WhatIfCase, WhatIfSearch
 from simkit.whatif.spec import FORMAT
 
 _TRACE_KEYS = (
@@ -42,6 +44,11 @@ def to_json(result: Comparison) -> str:
         "minimise": result.minimise,
         "best": index(result.best),
         "baseline": index(result.baseline),
+        "nearest": index(advice.nearest(result)),
+        "cause": advice.cause(result),
+        "period": advice.period(result),
+        "assumptions": advice.assumptions(result),
+        "search": result.search and _search(result.search),
         "warnings": result.warnings,
         "traces": [{key: getattr(trace, key) for key in _TRACE_KEYS} for trace in result.traces],
         "cases": [_case(case) for case in result.cases],
@@ -57,6 +64,28 @@ def _case(case: WhatIfCase) -> dict[str, Any]:
         "warmup_s": case.warmup_s,
         "metrics": {name: asdict(each) for name, each in case.metrics.items()},
         "differences": {name: asdict(each) for name, each in case.differences.items()},
+        "groups": {
+            by: {
+                group: {name: asdict(each) for name, each in metrics.items()}
+                for group, metrics in named.items()
+            }
+            for by, named in case.groups.items()
+        },
+    }
+
+
+def _search(search: WhatIfSearch) -> dict[str, Any]:
+    return {
+        "settings": math.prod(map(len, search.ranges.values())),
+        "runs": search.runs,
+        "screened": [case.params for case in search.screened],
+        "confirmation": search.confirmation and _case(search.confirmation),
+        "refuted": search.refuted,
+        "demand": [
+            {"scale": each.scale, "kept": _case(each.kept), "best": each.best and _case(each.best)}
+            for each in search.demand
+        ],
+        "demand_runs": search.demand_runs,
     }
 
 

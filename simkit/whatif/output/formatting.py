@@ -1,4 +1,4 @@
-"""The formatted numbers, sentences and tables that the terminal and the page share."""
+"""The formatted numbers and tables that the terminal and the page share."""
 
 from __future__ import annotations
 
@@ -7,13 +7,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from simkit.files.toml import unit_s_of
 from simkit.report.units import counted
 from simkit.whatif.kind import Unit
 from simkit.whatif.results import Comparison, WhatIfCase, WhatIfTrace
+from simkit.whatif.shortfall import shortfall
 from simkit.whatif.statistics import Estimate
 
 # Each unit is used for times from its last figure up.
 _TIME_UNITS = (("d", 86_400, 172_800), ("h", 3600, 7200), ("min", 60, 600), ("s", 1, 0))
+MAX_LISTED = 12
+_POOL_KEYS = {
+    "size": "machines, always on",
+    "reserved": "machines reserved",
+    "warm": "machines kept warm",
+    "max": "machines at most",
+    "idle_timeout_s": "idle before release",
+    "gpus_per_node": "GPUs a machine",
+    "boot_s": "to boot",
+}
+_GROUP_METRICS = ("jobs", "gpu_hours", "wait_mean_s", "wait_p95_s", "rejected", "cost_busy_usd")
+_POOL_METRICS = ("gpus_paid_mean", "runners_max", "utilisation", "preemptions", "cost_usd")
 
 
 @dataclass(frozen=True)
@@ -70,54 +84,45 @@ def setting(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def in_words(key: str, value: Any) -> str:
+    """A setting, with its unit if it is a length of time."""
+    if unit_s_of(key) != 1 or type(value) not in (int, float):
+        return setting(value)
+    units = ((name, size) for name, size, _ in _TIME_UNITS if value and not value % size)
+    name, size = next(units, ("s", 1))
+    return f"{value / size:.10g} {name}"
+
+
+def pool_key(key: str) -> str | None:
+    return key.rpartition(".")[2] if key.startswith(("pool.", "pools.")) else None
+
+
+def capacity_key(cases: Sequence[WhatIfCase]) -> str | None:
+    """The varied key that buys capacity. Of several, the one that a contract is most about."""
+    varied = [key for key in cases[0].params if len({str(c.params[key]) for c in cases}) > 1]
+    names = ("reserved", "size", "warm", "max")
+    return next((key for name in names for key in varied if pool_key(key) == name), None)
+
+
+def key_in_words(key: str) -> str:
+    """For a reader who has not seen the file."""
+    section, _, name = key.rpartition(".")
+    plain = name.removesuffix("_s").replace("_", " ") if unit_s_of(name) else name.replace("_", " ")
+    words = _POOL_KEYS.get(pool_key(key) or "", plain)
+    return f"{words} ({section.partition('.')[2]})" if "." in section else words
+
+
 def case_name(params: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {setting(value)}" for key, value in params.items()) or "this case"
 
 
 def short_keys(params: Mapping[str, Any]) -> list[str]:
     """Without their sections, where that leaves them distinct."""
-    endings = [key.rpartition(".")[2] for key in params]
+    endings = [key.partition(".")[2] or key for key in params]
+    endings = [
+        key.rpartition(".")[2] if key.startswith(("where", "exclude")) else key for key in endings
+    ]
     return endings if len(set(endings)) == len(endings) else list(params)
-
-
-def answer(result: Comparison) -> str | None:
-    if not result.goals:
-        return None
-    goals, metrics = " and ".join(result.goals), result.definition.metrics
-
-    def described(case: WhatIfCase) -> str:
-        names = dict.fromkeys([*(goal.metric for goal in result.parsed_goals), result.minimise])
-        figures = (
-            f"{metrics[n].label} {' '.join(with_margin(case.metrics[n], metrics[n].unit)).strip()}"
-            for n in names
-        )
-        return f"{case_name(case.params)} ({', '.join(figures)})"
-
-    def cost(case: WhatIfCase | None) -> float:
-        value = None if case is None else case.metrics[result.minimise].value
-        return math.inf if value is None else value
-
-    text = f"No case surely meets {goals}."
-    if result.best is not None:
-        least = "Cheapest" if metrics[result.minimise].unit == "usd" else "Best"
-        text = f"{least} with {goals}: {described(result.best)}.{_untried(result)}"
-    unsure = min((case for case in result.cases if case.goal == "unsure"), key=cost, default=None)
-    if unsure is not None and cost(unsure) < cost(result.best):
-        return f"{text} Too close to call without more replications: {described(unsure)}."
-    return text if result.best else f"No case meets {goals}."
-
-
-def _untried(result: Comparison) -> str:
-    """The cheapest case is only the cheapest of those that were asked for."""
-    key = result.definition.sizing
-    if result.best is None or key is None or key not in result.best.params:
-        return ""
-    best = int(result.best.params[key])
-    first = 1 + max((int(c.params[key]) for c in result.cases if c.params[key] < best), default=0)
-    if first == best or result.definition.metrics[result.minimise].unit != "usd":
-        return ""
-    sizes = f"{first} to {best - 1}" if first < best - 1 else first
-    return f" Not tried: {key} = {sizes}."
 
 
 def method(result: Comparison) -> str:
@@ -147,33 +152,87 @@ def reading(trace: WhatIfTrace) -> list[str]:
     ]
 
 
-def grids(result: Comparison) -> list[Grid]:
-    """The main table first, and the paired differences last."""
+def shortlist(result: Comparison, chosen: WhatIfCase) -> list[WhatIfCase]:
+    """Of many cases, the next dearer ones that meet the goal, and the cheaper that come closest."""
+    if len(result.cases) <= MAX_LISTED:
+        return result.cases
+
+    def cost(case: WhatIfCase) -> float:
+        return case.metrics[result.minimise].value or 0.0
+
+    def miss(case: WhatIfCase) -> float:
+        return (
+            max(0, shortfall(result.parsed_goals, result.definition, case)) if result.goals else 0
+        )
+
+    others = sorted((c for c in result.cases if c is not chosen), key=lambda c: (miss(c), cost(c)))
+    # One for each amount of capacity, since many settings differ in ways that change little.
+    if key := capacity_key(result.cases):
+        best_of = {case.params[key]: case for case in reversed([chosen, *others])}
+        if len(best_of) > MAX_LISTED // 3:
+            others = [case for case in others if best_of[case.params[key]] is case]
+    cheaper = [case for case in others if cost(case) < cost(chosen)]
+    dearer = [case for case in others if cost(case) >= cost(chosen)]
+    ranked = [chosen, *cheaper[: MAX_LISTED // 3], *dearer, *cheaper[MAX_LISTED // 3 :]]
+    return sorted(ranked[:MAX_LISTED], key=cost)
+
+
+def grids(result: Comparison, cases: Sequence[WhatIfCase] = ()) -> list[Grid]:
+    """Of those cases, or of all. The main table is first, and the paired differences are last."""
+    cases = cases or result.cases
     (title, main), *others = result.definition.tables.items()
-    main = list(
-        dict.fromkeys([*main, *(goal.metric for goal in result.parsed_goals), result.minimise])
-    )
-    tables = [_grid(result, title, main)]
+    of_goals = (goal.metric for goal in result.parsed_goals)
+    main = list(dict.fromkeys([*main, *of_goals, result.minimise]))
+    tables = [_grid(result, cases, title, main)]
     for title, names in others:
-        if shown := [n for n in names if any(case.metrics[n].value for case in result.cases)]:
-            tables.append(_grid(result, title, shown))
-    if len(result.cases) > 1:
+        if shown := [n for n in names if any(case.metrics[n].value for case in cases)]:
+            tables.append(_grid(result, cases, title, shown))
+    if len(cases) > 1:
         paired = "Paired differences" if result.replications > 1 else "Differences"
         title = f"{paired} from {case_name(result.baseline.params)}"
-        tables.append(_grid(result, title, main, of_differences=True))
+        tables.append(_grid(result, cases, title, main, of_differences=True))
+    return tables
+
+
+def group_grids(result: Comparison, case: WhatIfCase) -> list[Grid]:
+    """A table for each way in which the case's work divides into more than one part."""
+    metrics, tables = result.definition.metrics, []
+    for by, named in case.groups.items():
+        usual = _POOL_METRICS if by == "pool" else _GROUP_METRICS
+        wanted = dict.fromkeys([*usual, *(goal.metric for goal in result.parsed_goals)])
+        names = [
+            name
+            for name in wanted
+            if all(name in each for each in named.values())
+            and (name.startswith("wait") or any(each[name].value for each in named.values()))
+        ]
+        rows = [
+            Row([group], [with_margin(each[name], metrics[name].unit) for name in names], None)
+            for group, each in named.items()
+        ]
+        if len(rows) > 1:
+            noun = by.replace("gpu_", "GPU ")
+            labels = [metrics[n].label.replace("busy", "cost of its work") for n in names]
+            tables.append(Grid(f"By {noun}", [noun], labels, rows))
     return tables
 
 
 def _grid(
-    result: Comparison, title: str, names: Sequence[str], *, of_differences: bool = False
+    result: Comparison,
+    cases: Sequence[WhatIfCase],
+    title: str,
+    names: Sequence[str],
+    *,
+    of_differences: bool = False,
 ) -> Grid:
     metrics = result.definition.metrics
     keys = short_keys(result.baseline.params) or [""]
     rows = []
-    for case in result.cases:
+    for case in cases:
         if values := case.differences if of_differences else case.metrics:
             cells = [with_margin(values[n], metrics[n].unit, signed=of_differences) for n in names]
-            rows.append(Row([*map(setting, case.params.values())] or ["simulated"], cells, case))
+            settings = [in_words(*each) for each in case.params.items()]
+            rows.append(Row(settings or ["simulated"], cells, case))
     for trace in () if of_differences else result.traces:
         if trace.recorded.keys() & names:
             cells = [

@@ -1,47 +1,48 @@
-"""A result as one HTML page."""
+"""A result as one HTML page: the recommendation and what it rests on, and then the evidence."""
 
 from pathlib import Path
+from typing import Any
 
 from simkit.report.page import render_page
-from simkit.whatif.output import charts, formatting
+from simkit.whatif.output import advice, charts, formatting
 from simkit.whatif.results import Comparison, WhatIfCase
 
-_MAX_TIMELINES = 3
+_MAX_DRAWN = 5
 
 
 def to_html(result: Comparison) -> str:
-    kind = result.definition
-    others = [goal.metric for goal in result.parsed_goals if goal.metric != result.minimise]
-    is_usual = not others or kind.service in others
-    x_name, y_name = result.minimise, kind.service if is_usual else others[0]
-    if x_name == y_name:
-        x_name = kind.cost
-    drawn = _around_baseline(result, charts.MAX_SERIES)
-    followed = sorted(
-        _around_baseline(result, _MAX_TIMELINES), key=lambda c: c is not result.baseline
-    )
-    with charts.styled():
-        figures = {
-            "trade_off": charts.trade_off(result, x_name, y_name),
-            "distribution": charts.distribution(result, drawn),
-            "timelines": [
-                (case, charts.timeline(case.timeline, kind.faults))
-                for case in followed
-                if case.timeline is not None
-            ],
-        }
+    kind, chosen = result.definition, advice.chosen(result)
+    others = [goal for goal in result.parsed_goals if goal.metric != result.minimise]
+    goal = next((goal for goal in others if goal.metric == kind.service), next(iter(others), None))
+    cost, service = result.minimise, kind.service if goal is None else goal.metric
+    if cost == service:
+        cost = kind.cost
+    shortlist = formatting.shortlist(result, chosen)
+    drawn = _around(chosen, shortlist, _MAX_DRAWN)
+    cases = [*result.cases, *(result.search.screened if result.search else ())]
+    figures: dict[str, Any] = {"capacity": None, "trade_off": None, "timeline": None}
+    if len(cases) > 1:
+        if kind.capacity is not None:
+            figures["capacity"] = charts.capacity(result, cases, cost)
+        figures["trade_off"] = charts.trade_off(result, cases, cost, service, goal)
+    if chosen.timeline is not None:
+        figures["timeline"] = charts.timeline(chosen.timeline, kind.faults)
     return render_page(
         Path(__file__).with_name("whatif.html"),
         title=result.title,
         result=result,
+        chosen=chosen,
+        shortlist=shortlist,
+        advice=advice,
         formatting=formatting,
-        axes=(kind.metrics[x_name].label, kind.metrics[y_name].label),
+        axes=(kind.metrics[cost].label, kind.metrics[service].label),
+        distribution=charts.distribution(result, drawn),
         drawn=len(drawn),
         **figures,
     )
 
 
-def _around_baseline(result: Comparison, count: int) -> list[WhatIfCase]:
-    at = next(at for at, case in enumerate(result.cases) if case is result.baseline)
-    first = max(0, min(at - count // 2, len(result.cases) - count))
-    return result.cases[first : first + count]
+def _around(chosen: WhatIfCase, cases: list[WhatIfCase], count: int) -> list[WhatIfCase]:
+    at = next(at for at, case in enumerate(cases) if case is chosen)
+    first = max(0, min(at - count // 2, len(cases) - count))
+    return cases[first : first + count]

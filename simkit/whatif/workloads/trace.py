@@ -156,7 +156,7 @@ class _TraceParser:
             doubts[row] = f"{cells.place('end', row)} is before the job began"
         has_no_length = np.isnan(times.duration_s)
         if "output_tokens" in self._has:
-            has_no_length &= np.isnan(self._tokens["output_tokens"])
+            has_no_length &= np.isnan(list(self._tokens.values())).any(axis=0)
         for rows, reason in (
             (np.isnan(times.arrival_s), "has no arrival time"),
             (has_no_length, "has no duration"),
@@ -220,7 +220,7 @@ class _TraceParser:
             was_running=was_running[order] if was_running[order].any() else None,
             still_running=times.still_running[order] if times.still_running[order].any() else None,
             stops_s=round(until_s - zero_s, 6),
-            **{role: np.nan_to_num(counts[order]) for role, counts in self._tokens.items()},  # type: ignore[arg-type]
+            **{role: counts[order] for role, counts in self._tokens.items()},  # type: ignore[arg-type]
         )
 
     def _warn_of_empty_time(self, since_s: float, until_s: float) -> None:
