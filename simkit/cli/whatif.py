@@ -45,7 +45,7 @@ def whatif(
     ] = None,
     cluster: Cluster = None,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where whatif.html, .json and .csv go.")
+        Path, typer.Option(metavar="DIR", help="Where the page, the JSON and the CSV files go.")
     ] = DEFAULT_OUT,
     json: Json = False,
 ) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from simkit.errors import InputError
 from simkit.files.text import write_whole
 from simkit.whatif.output import advice
-from simkit.whatif.output.data import to_csv, to_json
+from simkit.whatif.output.data import groups_to_csv, to_csv, to_json
 from simkit.whatif.results import Comparison, WhatIfCase
 
 
@@ -29,6 +29,9 @@ class WhatIfResult(Comparison):
     def to_csv(self) -> str:
         return to_csv(self)
 
+    def groups_to_csv(self) -> str:
+        return groups_to_csv(self)
+
     def to_html(self) -> str:
         # Workers never draw.
         from simkit.whatif.output.page import to_html
@@ -36,10 +39,14 @@ class WhatIfResult(Comparison):
         return to_html(self)
 
     def write(self, folder: str | os.PathLike[str]) -> None:
-        """whatif.json, whatif.csv and whatif.html."""
-        renderers = {"json": self.to_json, "csv": self.to_csv, "html": self.to_html}
-        for suffix, render in renderers.items():
-            path = Path(folder, f"whatif.{suffix}")
+        renderers = {
+            "whatif.json": self.to_json,
+            "whatif.csv": self.to_csv,
+            "whatif-groups.csv": self.groups_to_csv,
+            "whatif.html": self.to_html,
+        }
+        for name, render in renderers.items():
+            path = Path(folder, name)
             data = render().encode(errors="backslashreplace")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)

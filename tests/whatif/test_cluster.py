@@ -263,3 +263,12 @@ def test_no_gpu_hour_of_a_file_is_lost(whatif, seed):
     unread = sum(result.traces[0].dropped_gpu_hours.values())
     assert sum(parts) + unread == approx(sum(job[1] * job[2] for job in jobs) / 3600)
     assert min(*parts, unread) > 0
+
+
+@pytest.mark.parametrize("scale", [0.8, 1.2])
+def test_scaling_a_trace_scales_its_work_though_few_jobs_hold_it(values, scale):
+    jobs = [(n * 60, 50_000 if n % 20 == 0 else 50) for n in range(400)]
+    work = sum(duration_s for _, duration_s in jobs) / 3600
+    for seed in range(8):
+        settings = {"workload.scale": scale, "pool.size": 50, "replications": 1, "seed": seed}
+        assert values(jobs=jobs, **settings)["gpu_hours"] / work == approx(scale, abs=0.06)

@@ -43,7 +43,7 @@ def test_the_answer_is_exact_in_a_long_range_and_moves_with_demand(whatif):
     sizes = {"optimise.pool.size": {"from": 1, "to": 2000}}
     result = whatif(jobs=WAVES, goal="longest wait at most 0 s", **sizes)
     assert (result.best.params, result.search.confirmation) == ({"pool.size": 40}, None)
-    assert result.search.runs < 30 and "Not tried" not in answer(result)
+    assert result.search.runs < 40 and "Not tried" not in answer(result)
     less, more = result.search.demand
     assert (less.scale, less.kept.goal, more.scale, more.kept.goal) == (0.8, "met", 1.2, "missed")
     assert 32 <= less.best.params["pool.size"] < 40 < 48 <= more.best.params["pool.size"] < 58

@@ -31,7 +31,7 @@ def no_page(monkeypatch):
     monkeypatch.setattr(whatif_command.WhatIfResult, "to_html", lambda self: "")
 
 
-def test_the_command_prints_the_answer_and_writes_three_files(cli, tmp_path):
+def test_the_command_prints_the_answer_and_writes_its_files(cli, tmp_path):
     outage = "faults.outages=[{start_s = 100, duration_s = 50}]"
     result = cli(SAMPLE, "--set", outage, "--set", "title=<script>[red]")
     assert result.exit_code == 0, result.output
@@ -170,3 +170,22 @@ def test_the_page_leads_with_the_recommendation_however_many_cases(whatif):
     ]
     assert sorted(order, key=page.index) == order
     assert page.partition("<details")[0].count("<tr") == 13
+
+
+def test_every_output_has_each_team_type_and_priority(cli, tmp_path):
+    rows = ["0,600,=maps,l4,1", "1,600,ads,l4,2", "2,600,ads,h100,2", "9000,1,ads,h100,2"]
+    Path("t.csv").write_text("\n".join(["arrival,duration,team,gpu_type,priority", *rows]))
+    pools = 'pools.a = {size = 1, gpu_type = "l4"}\npools.b = {size = 1, gpu_type = "h100"}'
+    Path("w.toml").write_text(f'kind = "runner-pool"\nworkload.trace = "t.csv"\n{pools}')
+    printed, folder = cli("w.toml").stdout, tmp_path / "reports" / "latest"
+    page = (folder / "whatif.html").read_text()
+    for text in (printed, page):
+        assert all(f"By {by}" in text for by in ("team", "GPU type", "priority", "pool"))
+    assert "default price" in page
+    table = csv.DictReader((folder / "whatif-groups.csv").read_text().splitlines())
+    found = {(row["by"], row["group"]): row["wait_max_s"] for row in table}
+    assert found == {
+        **dict.fromkeys([("team", "ads"), ("gpu_type", "l4"), ("priority", "2")], "599.0"),
+        **dict.fromkeys([("team", "'=maps"), ("gpu_type", "h100"), ("priority", "1")], "0.0"),
+        **dict.fromkeys([("pool", "a"), ("pool", "b")], ""),
+    }

@@ -101,6 +101,27 @@ def to_csv(result: Comparison) -> str:
     return text.getvalue()
 
 
+def groups_to_csv(result: Comparison) -> str:
+    """A row for each team, GPU type, priority and pool of each case."""
+    groups = [
+        (case, by, group, metrics)
+        for case in result.cases
+        for by, named in case.groups.items()
+        for group, metrics in named.items()
+    ]
+    measured = {name for *_, metrics in groups for name in metrics}
+    names = [name for name in result.definition.metrics if name in measured]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    headings = [name + ending for name in names for ending in _BOUNDS.values()]
+    writer.writerow([*map(_as_text, result.baseline.params), "best", "by", "group", *headings])
+    for case, by, group, metrics in groups:
+        labels = [*case.params.values(), case is result.best, by, group]
+        figures = [getattr(metrics.get(name), bound, None) for name in names for bound in _BOUNDS]
+        writer.writerow([*map(_as_text, labels), *figures])
+    return text.getvalue()
+
+
 def _as_text(value: Any) -> str:
     """A spreadsheet runs text that starts like a formula."""
     text = setting(value)

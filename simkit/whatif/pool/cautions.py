@@ -103,7 +103,11 @@ def _rejections(simulation: PoolSimulation) -> Iterator[str]:
 def assumptions(spec: PoolSpec) -> list[str]:
     policy, rule = spec.policy, priority_rule(spec)
     sentences = [_describe(spec, pool) for pool in spec.all_pools()]
-    if len(sentences) > 1:
+    is_unpriced = any(pool.machines.usd_per_gpu_hour is None for pool in spec.all_pools())
+    if is_unpriced and spec.has_default_prices and (spec.states_prices or not policy.subject):
+        price = spec.prices.burst_usd_per_gpu_hour
+        sentences.append(f"${price:,.2f} is simkit's default price. Give your own under [prices].")
+    if len(spec.pools) > 1:
         sentences.append("A job takes room that is paid for, or else the first pool that can grow.")
     if policy.function or policy.subject:
         sentences.append(f"{policy.function or policy.subject} decides how many machines to keep.")

@@ -188,9 +188,13 @@ class PoolSpec(Spec, frozen=True, kw_only=True):
     @property
     def states_prices(self) -> bool:
         """Otherwise a daemon's machines cost what its cloud bills."""
-        usual = _only(msgspec.structs.asdict(load_model("default").capacity), Prices)
         is_priced = self.pool.usd_per_gpu_hour is not None or self.pool.reserved is not None
-        return is_priced or self.prices != Prices(**usual)
+        return is_priced or not self.has_default_prices
+
+    @property
+    def has_default_prices(self) -> bool:
+        usual = _only(msgspec.structs.asdict(load_model("default").capacity), Prices)
+        return self.prices == Prices(**usual)
 
     def all_pools(self) -> list[Pool]:
         """In the order of fallback."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from simkit.errors import InputError
 from simkit.whatif.spec import DAY_S
+from simkit.whatif.statistics import Floats
 from simkit.whatif.streams import Streams
 from simkit.whatif.workloads.jobs import Jobs, within_limit
 from simkit.whatif.workloads.spec import Workload
@@ -15,6 +16,7 @@ from simkit.whatif.workloads.spec import Workload
 _GROWTH_SPREAD_S = 1800
 # A last day or week that lacks no more than this counts as whole.
 _NEARLY_WHOLE = 0.1
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 def reshape(jobs: Jobs, workload: Workload, streams: Streams) -> Jobs:
@@ -76,7 +78,7 @@ def _grown(jobs: Jobs, scale: float, streams: Streams) -> Jobs:
     picks, times_s = [], []
     for copy in range(math.ceil(scale)):
         rng = streams(f"growth {copy}")
-        picks.append(np.flatnonzero(rng.random(len(jobs)) < scale - copy))
+        picks.append(np.flatnonzero(_lots(jobs, rng) < scale - copy))
         shifted_s = jobs.arrival_s + (rng.uniform(-spread_s, spread_s, len(jobs)) if copy else 0)
         if jobs.was_running is not None:
             shifted_s[jobs.was_running] = 0
@@ -87,3 +89,14 @@ def _grown(jobs: Jobs, scale: float, streams: Streams) -> Jobs:
         first = np.argsort(~jobs.was_running[which], kind="stable")
         which, arrival_s = which[first], arrival_s[first]
     return jobs.moved(which, arrival_s)
+
+
+def _lots(jobs: Jobs, rng: np.random.Generator) -> Floats:
+    """From 0 to 1 for each job, spread evenly over every run of jobs of like size.
+
+    A few jobs hold most of a real trace's work, and independent draws could take none or all.
+    """
+    by_size = np.lexsort((rng.random(len(jobs)), np.nan_to_num(jobs.duration_s) * jobs.gpus))
+    lots = np.empty(len(jobs))
+    lots[by_size] = (rng.random() + _GOLDEN_RATIO * np.arange(len(jobs))) % 1
+    return lots
