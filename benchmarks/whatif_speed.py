@@ -1,96 +1,87 @@
-"""How fast the runner-pool what-if is, in CPU time, against Ciw and against itself at scale."""
+"""The CPU time and memory of a whole `simkit whatif` process, against Ciw's and at scale."""
 
 import argparse
-import json
-import resource
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
-RunResult = tuple[str, int, int]  # The simulator, jobs and runners.
-CIW, BASE = ("ciw", 100_000, 10), ("simkit", 100_000, 10)
-WIDE, LONG = ("simkit", 100_000, 10_000), ("simkit", 1_000_000, 10)
 LOAD = 0.8
-DURATION_S = 3600
+CIW_PROGRAM = """
+import ciw
+network = ciw.create_network(
+    arrival_distributions=[ciw.dists.Exponential({rate})],
+    service_distributions=[ciw.dists.Exponential(1)],
+    number_of_servers=[{runners}],
+)
+simulation = ciw.Simulation(network)
+simulation.simulate_until_max_customers({jobs})
+assert len([record.waiting_time for record in simulation.get_all_records()]) == {jobs}
+"""
+WHATIF = """
+kind = "runner-pool"
+replications = 1
+workload = {{ arrivals_per_hour = {rate}, mean_duration_s = 3600, jobs = {jobs} }}
+pool.{key} = {runners}
+"""
 
 
-def run_simkit(jobs: int, size: int) -> float:
-    """From the file to the result, the default warm-up included though its jobs are not counted."""
-    from simkit.whatif import run_whatif
-
-    workload = f"arrivals_per_hour = {LOAD * size}\nmean_duration_s = {DURATION_S}\njobs = {jobs}"
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "queue.toml")
-        path.write_text(
-            f'kind = "runner-pool"\nreplications = 1\n[workload]\n{workload}\n[pool]\nsize = {size}'
-        )
-        began_s = time.process_time()
-        assert run_whatif(path).cases[0].metrics["finished"].value == jobs
-        return time.process_time() - began_s
+class Trial(NamedTuple):
+    simulator: str
+    jobs: int
+    runners: int
 
 
-def run_ciw(jobs: int, size: int) -> float:
-    import ciw
-
-    began_s = time.process_time()
-    network = ciw.create_network(
-        arrival_distributions=[ciw.dists.Exponential(LOAD * size)],
-        service_distributions=[ciw.dists.Exponential(1)],
-        number_of_servers=[size],
-    )
-    simulation = ciw.Simulation(network)
-    simulation.simulate_until_max_customers(jobs)
-    assert len([record.waiting_time for record in simulation.get_all_records()]) == jobs
-    return time.process_time() - began_s
+# With no boot time, runners that come and go make the same queue, by way of many more events.
+CIW, FIXED, ELASTIC = (Trial(name, 300_000, 10) for name in ("ciw", "fixed", "elastic"))
+WIDE, LONG = Trial("elastic", 300_000, 10_000), Trial("elastic", 1_000_000, 10)
 
 
-def measure(rounds: int) -> dict[RunResult, tuple[float, float]]:
-    """Mean CPU seconds and peak megabytes, each time in a fresh process.
-
-    A machine's speed drifts, so the trials take turns. The best time would favour a short trial,
-    which can fit in a quiet moment.
-    """
-    runs = defaultdict(list)
-    for trial in [CIW, *[BASE, WIDE] * 2, LONG, *[BASE, WIDE] * 2] * rounds:
-        command = [sys.executable, __file__, "--one", *map(str, trial)]
-        runs[trial].append(json.loads(subprocess.check_output(command)))
-    return {
-        trial: (statistics.mean(run[0] for run in each), max(run[1] for run in each))
-        for trial, each in runs.items()
-    }
+def run(trial: Trial, folder: Path) -> tuple[float, float]:
+    """CPU seconds and peak megabytes."""
+    keys = trial._asdict() | {"rate": LOAD * trial.runners}
+    if trial.simulator == "ciw":
+        arguments = ["-c", CIW_PROGRAM.format(**keys)]
+    else:
+        path = folder / "queue.toml"
+        path.write_text(WHATIF.format(**keys, key="size" if trial.simulator == "fixed" else "max"))
+        arguments = ["-m", "simkit", "whatif", str(path), "--out", str(folder)]
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, trial
+    bytes_in_a_unit = 1 if sys.platform == "darwin" else 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * bytes_in_a_unit / 1e6
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.one:
-        run = run_ciw if options.one[0] == "ciw" else run_simkit
-        seconds = run(*map(int, options.one[1:]))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(json.dumps([seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)]))
-        return 0
-    results = measure(options.rounds)
-    for (simulator, jobs, size), (seconds, megabytes) in results.items():
+    runs = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        # A machine's speed drifts, so the trials take turns.
+        for trial in [FIXED, ELASTIC, CIW, FIXED, ELASTIC, WIDE, LONG] * parser.parse_args().rounds:
+            runs[trial].append(run(trial, Path(folder)))
+    seconds = {trial: statistics.mean(s for s, _ in each) for trial, each in runs.items()}
+    megabytes = {trial: max(mb for _, mb in each) for trial, each in runs.items()}
+    for trial in runs:
         print(
-            f"{simulator:6} {jobs:>9,} jobs {size:>6,} runners: {seconds:6.2f} s, "
-            f"{jobs / seconds:>7,.0f} jobs/s, {megabytes:3.0f} MB"
+            f"{trial.simulator:7} {trial.jobs:>9,} jobs {trial.runners:>6,} runners: "
+            f"{seconds[trial]:5.2f} s, {seconds[trial] / seconds[CIW]:.2f} of Ciw's, "
+            f"{megabytes[trial]:3.0f} MB"
         )
-    ciw_s, base_s, wide_s, long_s = (results[trial][0] for trial in (CIW, BASE, WIDE, LONG))
     targets = [
-        ("speed over Ciw's", ciw_s / base_s, 1.5, float("inf")),
-        ("time for ten times the jobs", long_s / base_s, 0, 12),
-        ("MB for a million jobs", results[LONG][1], 0, 500),
-        ("time with 10,000 runners over 10", wide_s / base_s, 0, 2),
+        ("time over Ciw's", seconds[FIXED] / seconds[CIW], 0.2),
+        ("time for 3.3 times the jobs", seconds[LONG] / seconds[ELASTIC], 4),
+        ("MB for a million jobs", megabytes[LONG], 500),
+        ("time with 10,000 runners over 10", seconds[WIDE] / seconds[ELASTIC], 2),
     ]
-    for name, value, least, most in targets:
-        print(f"{name}: {value:.2f} {'ok' if least <= value <= most else 'MISSED'}")
-    return int(not all(least <= value <= most for _, value, least, most in targets))
+    for name, value, most in targets:
+        print(f"{name}: {value:.2f} {'ok' if value <= most else 'MISSED'}")
+    return int(any(value > most for _, value, most in targets))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Finds the header of a delimited table, and reads its rows with `csv`."""
 
 import csv
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def read_rows(
     A quoted cell may span lines, but a ValueError is raised if `is_row` holds for one of them.
     """
     number = first = header.index + 2
-    body = ("" if _COMMENT.match(line) else f"{line.rstrip(' ')}\n" for line in lines[first - 1 :])
+    below = itertools.islice(lines, first - 1, None)
+    body = ("" if _COMMENT.match(line) else f"{line.rstrip(' ')}\n" for line in below)
     reader = _reader(body, header.separator, quoted=quoted)
     try:
         for raw in reader:

@@ -272,3 +272,27 @@ def test_scaling_a_trace_scales_its_work_though_few_jobs_hold_it(values, scale):
     for seed in range(8):
         settings = {"workload.scale": scale, "pool.size": 50, "replications": 1, "seed": seed}
         assert values(jobs=jobs, **settings)["gpu_hours"] / work == approx(scale, abs=0.06)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_fixed_pool_gives_the_same_figures_with_events_and_without(seed, monkeypatch):
+    rng = random.Random(seed)
+    jobs = some_jobs(seed, rng.choice([1, 9, 150]), 10, 40, [rng.choice([1, 2, 3, 9])])
+    if seed % 2:
+        jobs = [Job(j.arrival_s // 20 * 20, j.duration_s // 20 * 20, j.gpus) for j in jobs]
+    pool = {"size": rng.randint(3, 7), "api_latency_s": rng.choice([0, 0.5]), "boot_s": 9}
+    pool |= rng.choice([{}, {"gpus_per_node": 4}, {"gpus_per_node": 8, "scheduling": "backfill"}])
+    fields = rng.choice([{}, {"stops_s": 5000}])
+    logs, run = [], PoolSimulation.run
+
+    def logged(simulation):
+        run(simulation)
+        logs.append(vars(simulation.log))
+
+    monkeypatch.setattr(PoolSimulation, "run", logged)
+    with monkeypatch.context() as patch:
+        patch.setattr("simkit.whatif.pool.scheduler.JobScheduler._start", None)
+        quick = sample_of(jobs, fields=fields, pool=pool)
+    monkeypatch.setattr("simkit.whatif.pool.recursion.places_of", lambda *_: 0)
+    assert sample_of(jobs, fields=fields, pool=pool).values == quick.values
+    assert logs[0] == logs[1]

@@ -206,3 +206,15 @@ def test_a_unit_is_never_guessed_cell_by_cell(read, rows, cause):
 def test_a_filter_takes_a_length_of_time_whatever_the_columns_unit(read):
     trace = read("arrival,runtime_min\n0,59\n1,61", exclude={"runtime_min": "> 1 h"})
     assert trace.jobs.duration_s.tolist() == [59 * 60]
+
+
+def test_a_long_file_is_read_as_a_short_one_is(read, monkeypatch):
+    rows = [f"{n % 47}|{n * 7 % 20}|{n % 47 + 1}|t{n % 3}|gres/gpu=2" for n in range(60)]
+    text = "\n".join(["JobID|Submit|ElapsedRaw|Account|AllocTRES", *rows, *rows[:9]])
+    short = read(text, exclude={"Account": "t1"})
+    monkeypatch.setattr("simkit.whatif.workloads.packed._BLOCK", 3)
+    monkeypatch.setattr("simkit.whatif.workloads.packed._CHARACTERS_AT_ONCE", 50)
+    long = read(text, exclude={"Account": "t1"})
+    assert repr(long) == repr(short) and long.dropped["is listed twice"] == 6
+    with pytest.raises(InputError, match="line 31: ElapsedRaw 'soon'"):
+        read(text.replace("|30|", "|soon|"))

@@ -10,6 +10,7 @@ from heapq import heappop
 import numpy as np
 
 from simkit.errors import InputError
+from simkit.whatif.pool import recursion
 from simkit.whatif.pool.clock import Clock
 from simkit.whatif.pool.scheduler import JobScheduler
 from simkit.whatif.pool.spec import PoolSpec
@@ -73,6 +74,8 @@ class PoolSimulation:
 
     def _run(self) -> None:
         clock, scheduler = self.clock, self.scheduler
+        if not self.arrived and (places := recursion.places_of(self.spec, scheduler, self.jobs)):
+            clock.now_s, self.arrived = recursion.run(scheduler, self.jobs, places), len(self.jobs)
         self._feed(self.horizon_s)
         if clock.now_s < self.period_s < math.inf:
             clock.run_through(self.period_s)

@@ -138,6 +138,10 @@ class Pool(msgspec.Struct, frozen=True):
     preemptions_per_hour: float
     spared: int  # This many of the oldest machines are never preempted.
 
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.preemptions_per_hour or self.faults.outages or self.faults.outages_per_day)
+
 
 class PoolSpec(Spec, frozen=True, kw_only=True):
     workload: Workload
@@ -154,7 +158,7 @@ class PoolSpec(Spec, frozen=True, kw_only=True):
             raise ValueError(f"the limit is {_MAX_POOLS} pools")
         pools = self.all_pools()
         if self.policy.subject:
-            if self.pools or self.pool.single_use or _has_faults(pools[0]):
+            if self.pools or self.pool.single_use or pools[0].has_faults:
                 raise ValueError("policy.subject cannot go with pools, single_use or faults")
         elif unsized := [pool.name for pool in pools if not pool.machines.is_sized]:
             raise ValueError(f"{'pools.' * bool(self.pools)}{unsized[0]}: {_SIZES}")
@@ -241,10 +245,6 @@ class PoolSpec(Spec, frozen=True, kw_only=True):
 
 def _only(keys: dict[str, Any], section: type[Section]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key in section.__struct_fields__}
-
-
-def _has_faults(pool: Pool) -> bool:
-    return bool(pool.preemptions_per_hour or pool.faults.outages or pool.faults.outages_per_day)
 
 
 def defaults(model: Model, is_named: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,6 +11,7 @@ from simkit.whatif.workloads import formats, headings
 from simkit.whatif.workloads.filters import Rule, filter_rules, idle_filters
 from simkit.whatif.workloads.jobs import within_limit
 from simkit.whatif.workloads.notation import Ambiguous, is_missing
+from simkit.whatif.workloads.packed import Packed
 from simkit.whatif.workloads.spec import Workload
 from simkit.whatif.workloads.tables import TraceTable
 
@@ -32,7 +34,7 @@ class Cells:
         self.format = formats.format_of(table.header)
         self.warnings = [self.format.caveat] if self.format.caveat else []
         self.not_jobs: Counter[str] = Counter()  # Rows with no work of their own, by reason.
-        self.numbers: list[int] = []  # Of the other rows.
+        self.numbers = array("q")  # Of the other rows.
         self.left_out: dict[int, str] = {}  # Those that a filter drops, and its reason.
         dates = headings.date_columns(table.header, named)
         sample = list(itertools.islice(table.rows, _SAMPLED_ROWS if dates else 0))
@@ -47,7 +49,7 @@ class Cells:
             del self._columns["gpus_per_node"]
             self._columns.pop("nodes", None)
         self._require_columns()
-        self.by_role: dict[str, list[str]] = {role: [] for role in self._columns}
+        self.by_role: dict[str, Packed[str]] = {role: Packed() for role in self._columns}
         self._collect(itertools.chain(sample, table.rows))
         self._drop_misnamed_columns(named)
 

@@ -15,6 +15,7 @@ from simkit.files.tables import SEPARATORS, Rows, TableHeader, find_header, name
 from simkit.files.text import decoded, read_bytes, strip_paste_artifacts
 from simkit.whatif.workloads import swf
 from simkit.whatif.workloads.headings import Known
+from simkit.whatif.workloads.packed import Packed, lines_of
 from simkit.whatif.workloads.records import as_cell, flattened, records_in
 
 MAX_BYTES = 256 * 2**20
@@ -39,9 +40,10 @@ def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable
     if containers.is_parquet(data):
         return _from_records(containers.parquet_records(data, _MAX_CELLS), known)
     text = strip_paste_artifacts(decoded(data, path))
+    del data
     if is_json(text):
         return _from_records(records_in(json_values(text), known), known)
-    lines = text.split("\n")
+    lines = Packed(lines_of(text))
     if swf.is_swf(lines):
         return TraceTable(swf.HEADER, swf.rows_of(lines))
     if (table := _from_lines(lines, known, f"{SEPARATORS} ")) is None:
@@ -111,7 +113,7 @@ def _misfit(separator: str, width: int) -> str:
 
 
 def _from_records(nested: Iterable[dict[str, Any]], known: Known) -> TraceTable:
-    records: list[dict[str, str]] = []
+    records: Packed[dict[str, str]] = Packed()
     # Past the first record, a nested key that has no use would only widen every row.
     is_used: dict[str, bool] = {}
     try:

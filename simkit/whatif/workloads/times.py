@@ -47,7 +47,7 @@ def read_times(cells: Cells, values: Values, workload: Workload) -> Times:
     if workload.duration_unit is None:
         _require_one_unit(cells, duration_s, np.where(values.is_wanted, end_s - start_s, np.nan))
     phase_of = functools.cache(lambda cell: _PHASES.get(folded(cell.partition(" by ")[0]), ""))
-    phases = np.array([*map(phase_of, cells.by_role.get("state", [""] * len(end_s)))], str)
+    phases = np.array([*map(phase_of, cells.by_role.get("state", [""] * len(end_s)))], object)
     says_running = phases == "running"
     if cells.format.end_is_last_update:
         end_s[says_running] = np.nan

@@ -137,15 +137,19 @@ class _TraceParser:
         is_sound = ~drops.flags(list(self._problems))
         drops.drop(times.never_started & is_sound, formats.NEVER_STARTED)
         if self._cells.format.unique_ids and "id" in self._has:
-            # Two exports may both list a job, and the later one knows more of it.
-            ids, best = self._cells.by_role["id"], {}
-            for row in np.lexsort((times.duration_s, ~times.still_running)).tolist():
-                if drops.kept[row] and is_sound[row]:
-                    best[ids[row] or row, times.start_s[row]] = row
-            repeats = is_sound & ~drops.flags(list(best.values()))
-            drops.drop(repeats, "is listed twice", has_work=False)
+            drops.drop(self._repeats(drops.kept & is_sound), "is listed twice", has_work=False)
         if self._workload.gpu_jobs_only and (self._gpus[drops.kept] > 0).any():
             drops.drop(self._gpus == 0, "asks for no GPU")
+
+    def _repeats(self, rows: Flags) -> Flags:
+        """Two exports may both list a job, and the later one knows more of it."""
+        times, ids = self._times, self._cells.by_role["id"]
+        shared = np.flatnonzero(rows & _are_shared(np.fromiter(map(hash, ids), np.int64)))
+        names, best = {row: ids[row] for row in shared.tolist()}, {}
+        worst_first = np.lexsort((times.duration_s[shared], ~times.still_running[shared]))
+        for row in shared[worst_first].tolist():
+            best[names[row] or row, times.start_s[row]] = row
+        return self._drops.flags(list(names.keys() - best.values()))
 
     def _drop_the_unusable(self) -> dict[int, str]:
         """Gives what is wrong with each row that is dropped against the user's wish, or guessed."""
@@ -186,8 +190,8 @@ class _TraceParser:
         steps_s = np.diff(arrival_s[rows])
         if (steps_s < 0).any():
             if "id" in self._has:
-                ids = self._cells.by_role["id"]
-                rows = np.array(sorted(rows, key=lambda row: _naturally(ids[row])))
+                ids, is_tied = self._cells.by_role["id"], _are_shared(arrival_s[rows])
+                rows[is_tied] = sorted(rows[is_tied].tolist(), key=lambda row: _naturally(ids[row]))
             elif (steps_s <= 0).all():
                 rows = rows[::-1]
         return rows[np.lexsort((arrival_s[rows], ~was_running[rows]))]
@@ -198,10 +202,13 @@ class _TraceParser:
         times, by_role = self._times, self._cells.by_role
 
         def labels(words: Sequence[str]) -> Labels | None:
-            every = Labels.of(words[row] for row in order.tolist()) if words else Labels.of([])
-            names = ["" if is_missing(name) else name for name in every.names]
+            if not words:
+                return None
+            every = Labels.of(words)[order]
+            used, codes = np.unique(every.codes, return_inverse=True)
+            names = ["" if is_missing(every.names[code]) else every.names[code] for code in used]
             plain = Labels.of(names)
-            return Labels(plain.names, plain.codes[every.codes]) if any(names) else None
+            return Labels(plain.names, plain.codes[codes]) if any(names) else None
 
         keys = None
         if "key" in self._has:
@@ -289,7 +296,11 @@ def _date(at_s: float) -> str | None:
     return f"{datetime.datetime.fromtimestamp(at_s, datetime.UTC):%Y-%m-%d %H:%M}"
 
 
-def _naturally(name: str) -> list[int | str]:
+def _are_shared(values: Ints | Floats) -> Flags:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray(counts[places] > 1)
+
+
+def _naturally(name: str) -> str:
     """So that job-9 comes before job-10."""
-    parts = re.split(r"(\d{1,18})", name.lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    return re.sub(r"\d{1,18}", lambda digits: f"\0{int(digits[0]):018}", name.lower())

@@ -1,5 +1,6 @@
 """A trace's columns as numbers. Each column has one unit, which is settled before it is read."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from simkit.whatif.workloads import headings
 from simkit.whatif.workloads.cells import Cells
 from simkit.whatif.workloads.jobs import Flags
 from simkit.whatif.workloads.notation import Ambiguous, Clock, Notation, epoch_unit_s, is_missing
+from simkit.whatif.workloads.packed import Packed
 from simkit.whatif.workloads.spec import Workload
 
 _NUMERIC = (*headings.MOMENTS, "duration", "wait", "gpus", "input_tokens", "output_tokens")
@@ -42,8 +44,8 @@ class Values:
         self.notation = Notation(columns, separator, workload.decimal, workload.date_order)
 
     def _wanted(self, role: str) -> Sequence[str]:
-        cells, left_out = self._cells.by_role.get(role, []), self._cells.left_out
-        return [c for row, c in enumerate(cells) if row not in left_out] if left_out else cells
+        cells, left_out = self._cells.by_role.get(role, ()), self._cells.left_out
+        return Packed(itertools.compress(cells, self.is_wanted)) if left_out else cells
 
     def read(self, role: str, read: Callable[[str, int], float], what: str, most: float) -> Floats:
         values = np.full(len(self.is_wanted), np.nan)
