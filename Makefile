@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
 
 .PHONY: run test lint manual planted confinement public test-live certificates
-.PHONY: bench ec2-speed mutants soak determinism whatif-speed whatif-accuracy
+.PHONY: bench ec2-speed mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
 
@@ -114,6 +114,9 @@ whatif-speed: .venv-ciw/ready
 # With POD_TRACE=path/to/openb_pod_list_default.csv it replays Alibaba's pods too.
 whatif-accuracy: $(VENV)/ready
 	$(BIN)/python benchmarks/whatif_accuracy.py $(if $(POD_TRACE),--trace '$(POD_TRACE)')
+
+whatif-optimiser: $(VENV)/ready
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/whatif_optimiser.py $(if $(POD_TRACE),--trace '$(POD_TRACE)')
 
 # Environments
 

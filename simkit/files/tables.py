@@ -14,8 +14,8 @@ EMPTY_CELLS = frozenset(
 )
 # An empty row, or a line drawn under a header.
 _NO_CONTENT = re.compile(r"[\s|:+=-]*")
-# "#12" is an id.
-_COMMENT = re.compile(r"#(?!\d)")
+# "#12" is an id, and "#N/A" a spreadsheet's error in a row that is otherwise whole.
+_COMMENT = re.compile(r"#(?!\d|N/A|NAME\?|[A-Z]+(?:/0)?!)")
 Rows = Iterator[tuple[int, list[str]]]  # Each with its line number.
 
 

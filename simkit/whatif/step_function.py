@@ -26,9 +26,12 @@ class StepFunction:
         kept = ends > starts
         heights = np.broadcast_to(np.asarray(weights, float), kept.shape)[kept]
         times = np.concatenate([[0.0, until_s], starts[kept], ends[kept]])
-        order = np.argsort(times, kind="stable")
-        times = times[order]
-        totals = np.cumsum(np.concatenate([[0.0, 0.0], heights, -heights])[order])
+        totals = np.concatenate([[0.0, 0.0], heights, -heights])
+        # This is where a long run takes the most memory.
+        del starts, ends, heights
+        totals = totals[np.argsort(times, kind="stable")]
+        times.sort(kind="stable")
+        np.cumsum(totals, out=totals)
         is_last_at_its_time = np.append(times[1:] > times[:-1], True)
         return cls(times[is_last_at_its_time], np.round(totals[is_last_at_its_time][:-1], 6))
 

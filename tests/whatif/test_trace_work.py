@@ -218,3 +218,14 @@ def test_a_long_file_is_read_as_a_short_one_is(read, monkeypatch):
     assert repr(long) == repr(short) and long.dropped["is listed twice"] == 6
     with pytest.raises(InputError, match="line 31: ElapsedRaw 'soon'"):
         read(text.replace("|30|", "|soon|"))
+
+
+def test_a_damaged_row_is_not_taken_for_a_comment_or_a_job_that_never_ran(read):
+    assert read("job,arrival,duration\n#DIV/0!,0,3600\n#N/A,1,3600\n# a note").gpu_hours == 2
+    head = "JobID|JobName|Submit|ElapsedRaw|AllocTRES|ReqTRES\n1|a|0|3600|gres/gpu=1|\n"
+    assert read(f"{head}2|b|5|3600||gres/gpu=8\n3|c|6|0||gres/gpu=8").gpu_hours == 9
+    with pytest.raises(InputError, match="line 3: it has no number of GPUs"):
+        read(f"{head}2|b|5|3600||")
+    with pytest.raises(InputError, match="line 3: it has 2 of the header's 6 cells"):
+        read(f"{head}2|two\nlines|5|3600|gres/gpu=8|")
+    assert "default_gpus" in read("arrival,duration,nodes\n0,60,4").warnings[0]

@@ -87,8 +87,8 @@ class Cells:
     def _collect(self, rows: Iterable[tuple[int, Sequence[str]]]) -> None:
         header = self._table.header
         indexes = {folded(heading): index for index, heading in enumerate(header)}
-        rules: list[Rule] = [
-            (indexes[drop.column], drop.applies, drop.reason)
+        drops = [
+            (indexes[drop.column], drop, [indexes[name] for name in drop.unless if name in indexes])
             for drop in self.format.drops
             if drop.column in indexes
         ]
@@ -101,8 +101,7 @@ class Cells:
         for number, row in rows:
             for index, distinct in seen.items():
                 distinct.add(row[index])
-            reason = "sums up other rows" if _SUMMARY.fullmatch(row[0]) else _why(row, rules)
-            if reason is not None:
+            if (reason := _why_no_job(row, drops)) is not None:
                 self.not_jobs[reason] += 1
                 continue
             try:
@@ -133,6 +132,17 @@ class Cells:
                 self.warnings.append(f"The column {heading!r} holds words, and is not used.")
             del self.by_role[role], self._columns[role]
         self._require_columns()
+
+
+def _why_no_job(
+    row: Sequence[str], drops: Sequence[tuple[int, formats.Drop, Sequence[int]]]
+) -> str | None:
+    if _SUMMARY.fullmatch(row[0]):
+        return "sums up other rows"
+    for index, drop, unless in drops:
+        if drop.applies(row[index].lower()) and not any(row[at].strip("0:.-") for at in unless):
+            return drop.reason
+    return None
 
 
 def _why(row: Sequence[str], rules: Sequence[Rule]) -> str | None:

@@ -1,6 +1,7 @@
 """How many GPUs each row of a trace takes, and of which types."""
 
 import functools
+import re
 
 import numpy as np
 
@@ -36,6 +37,11 @@ def gpus_and_types(cells: Cells, values: Values, workload: Workload) -> tuple[Fl
         _require_no_other_count(cells, workload)
         default = 1 if workload.default_gpus is None else workload.default_gpus
         gpus = default * np.fmax(nodes, 1)
+        if workload.default_gpus is None and (role in has or (nodes > 1).any()):
+            cells.warnings.append(
+                "No row gives a number of GPUs, so each job has one for each of its nodes. "
+                "If a node has more, set workload.default_gpus."
+            )
     elif role == "gpus_per_node":
         if "nodes" not in has and workload.nodes is None:
             raise ValueError(
@@ -59,8 +65,8 @@ def gpus_and_types(cells: Cells, values: Values, workload: Workload) -> tuple[Fl
 
 
 def _blanks_as_none(gpus: Floats, cells: Cells, role: str) -> None:
-    """Slurm leaves GRES empty for a job that asks for none."""
-    if "gres" in cells.heading(role).lower() or "tres" in cells.heading(role).lower():
+    """Slurm leaves GRES empty for a job that asks for none. All of its TRES are never empty."""
+    if re.search("gres|tres.?per", cells.heading(role), re.I):
         gpus[[cell.lower() in ("", "n/a") for cell in cells.by_role[role]]] = 0
 
 

@@ -22,6 +22,7 @@ class Drop:
     column: str
     applies: Callable[[str], bool]  # To the cell in lower case.
     reason: str
+    unless: Sequence[str] = ()  # Columns in which a time above 0 shows that the job did run.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ _SLURM_DROPS = (
         for name in _SLURM["id"]
     ),
     # A job that was cancelled in the queue may have the time of that as its start.
-    *(Drop(name, lambda cell: not cell, NEVER_STARTED) for name in ("alloctres", "tresallocated")),
+    *(
+        Drop(name, lambda cell: not cell, NEVER_STARTED, ("elapsedraw", "elapsed", "timeelapsed"))
+        for name in ("alloctres", "tresallocated")
+    ),
 )
 _FORMATS = (
     Format(

@@ -102,6 +102,11 @@ def _full_rows(lines: Sequence[str], header: TableHeader) -> Rows:
             raise ValueError(f"line {number}: this header has other columns than the first")
         if any(cells[width:]) or (separator == " " and sum(map(bool, cells)) < width):
             raise ValueError(f"line {number}: {_misfit(separator, width)}")
+        if not quoted and 1 < len(cells) < width - 1:
+            raise ValueError(
+                f"line {number}: it has {len(cells)} of the header's {width} cells; "
+                "is the file cut short, or is there a line break in a name?"
+            )
         yield number, cells + [""] * (len(header.cells) - len(cells))
 
 
