@@ -6,13 +6,13 @@ import asyncio
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import simpy
 
-from simkit.engine import misuse
+from simkit.engine import misuse, prepared_disks
 from simkit.engine.expectations import Expectations
 from simkit.engine.rules import Rules
 from simkit.engine.targeted_faults import TargetedFaults
@@ -109,6 +109,10 @@ class Sim:
     @property
     def history(self) -> Sequence[Event]:
         return self._kernel.history
+
+    async def prepare_disk(self, set_up: Callable[[Sim], Awaitable[object]]) -> None:
+        """Start from the files that `set_up(sim)` leaves. It runs once, with no faults."""
+        await prepared_disks.start_from(set_up)
 
     def watch(self, shared: T) -> T:
         """A proxy whose use tells the search that the object is shared, and lets threads switch."""

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from hypothesis.errors import HypothesisException, UnsatisfiedAssumption
 
-from simkit.engine import plain, sites
+from simkit.engine import plain, prepared_disks, sites
 from simkit.engine.executor import Case, Executor, RunResult
 from simkit.engine.job import Job
 from simkit.engine.misuse import pointing_at_the_user
+from simkit.engine.reuse_check import ReuseCheck
 from simkit.engine.sim import Sim, Steps
 from simkit.errors import InputError
 from simkit.faults.injector import Injector
@@ -24,6 +25,7 @@ from simkit.kernel.choices import Choices
 from simkit.kernel.history import broken
 from simkit.kernel.objects import Kernel, SimThread
 from simkit.kernel.run import Simulator
+from simkit.kernel.saved_disk import SavedDisk
 from simkit.kernel.sharing import Sharing, Watcher
 from simkit.kernel.switches import Switcher
 from simkit.kernel.tracer import tracer_of
@@ -62,6 +64,8 @@ class SimulatedExecutor(Executor[Case]):
         self._halt = halt
         self._on_halt = on_halt
         self._runs = 0
+        self._disks = prepared_disks.kept_by(simulator, (job.name, job.subject, id(job.model)))
+        self._reuse_check = ReuseCheck()
 
     def run(
         self,
@@ -74,13 +78,58 @@ class SimulatedExecutor(Executor[Case]):
         sharing: Sharing | None = None,
     ) -> RunResult:
         """With no `choices`, follow the case's own. With `sharing`, watch the run and add to it."""
-        job = self.job
+        self._runs += 1
+        attempt = functools.partial(self._attempt, self.job, self._runs, traced, attach, adjust)
         choices = choices or Choices(case.choices)
+        unused = dict(vars(choices))
+        result: RunResult | None
+        try:
+            result = attempt(case, choices, sharing)
+        except prepared_disks.NotPrepared as wanted:
+            result, set_up = None, wanted.set_up
+        if result is None:
+            # Out here, or that error would be the context of each one in the run.
+            self._prepare_disk(set_up)
+            choices.__dict__ = unused
+            result = attempt(case, choices, sharing)
+        return self._reuse_check.confirmed(result, lambda it: attempt(it, Choices(it.choices)))
+
+    def _prepare_disk(self, set_up: prepared_disks.SetUp) -> None:
+        name, saved = f"the set-up {getattr(set_up, '__name__', '')}()", []
+
+        def save_at_end(sim: Sim) -> None:
+            def save() -> None:
+                if left := sim.inventory():
+                    raise InputError(f"{name} leaves {left[0]}, and only files can be kept")
+                saved.append(SavedDisk(sim._kernel))
+
+            prepared_disks.disks_of.set(sim._kernel, {})
+            sim._kernel.final_checks.append(save)
+
+        job = Job(set_up, self.job.name, self.job.model, subject=self.job.subject)
+        case = Case({}, entropy=prepared_disks.SET_UP_ENTROPY)
+        run = self._attempt(job, 0, False, lambda kernel: None, save_at_end, case, Choices())
+        if run.violation is not None or not saved:
+            why = run.violation.message if run.violation else "it did not end"
+            raise InputError(f"{name} failed, with no faults: {why}")
+        self._disks[set_up] = saved[0]
+
+    def _attempt(
+        self,
+        job: Job,
+        number: int,
+        traced: bool,
+        attach: Callable[[Kernel], object],
+        adjust: Callable[[Sim], object],
+        case: Case,
+        choices: Choices,
+        sharing: Sharing | None = None,
+    ) -> RunResult:
+        """A new child finds the run that hung by its `number`, whatever else it has to run."""
         arguments = {name: plain.decode(value) for name, value in case.inputs.items()}
         sims: list[Sim] = []
         branches: list[Branches] = []
-        self._runs += 1
-        halt = self._halt if self._halt and self._halt.run == self._runs else None
+        halt = self._halt if self._halt and self._halt.run == number else None
         traced |= halt is not None
 
         def halted(sim_thread: SimThread) -> None:
@@ -94,6 +143,7 @@ class SimulatedExecutor(Executor[Case]):
             if traced or self.locates:
                 sites.locate_calls(kernel)
             attach(kernel)
+            prepared_disks.disks_of.set(kernel, self._disks)
             kernel.on_halt = halted
             kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
@@ -120,6 +170,7 @@ class SimulatedExecutor(Executor[Case]):
                     case.entropy,
                     traced=traced,
                     halt_at=halt.ticks if halt else NEVER,
+                    number=number,
                 )
         if sharing is not None:
             kernel.trace.teach(sharing)

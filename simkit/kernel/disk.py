@@ -18,6 +18,7 @@ from simkit.sandbox import descriptors, status, unsupervised
 # Linux writes dirty pages back after about this long, with or without fsync.
 _WRITEBACK_S = 30.0
 _MAX_PARKED = 64
+QUIET_IN_AN_IMPORT = ("stat", "list", "open", "read", "mkdir")
 _VERBS = {
     "open": "opens",
     "create": "creates",
@@ -100,14 +101,18 @@ class Disk:
         kernel = self._kernel
         if kernel.observing:
             return
-        kernel.touched = True
-        kernel.preempt(thread)
+        if thread.watcher is not None:
+            thread.watcher.on_disk(operation, path)
+        if not (is_quiet := thread.is_importing and operation in QUIET_IN_AN_IMPORT):
+            kernel.touched = True
+            kernel.preempt(thread)
         name = path.replace(self.root + os.sep, "").replace(self.root, ".")
         text = f"{_VERBS[operation]} {name}"
-        if kernel.on_disk_point is not None:
+        if kernel.on_disk_point is not None and not is_quiet:
             kernel.on_disk_point(thread, operation, text)
         if operation not in ("stat", "committed"):
-            kernel.record(thread.process.name, "disk", text, (operation, name), kernel.where())
+            where = "" if is_quiet else kernel.where()
+            kernel.record(thread.process.name, "disk", text, (operation, name), where)
         if thread.process.dead:
             thread.unwind()
 

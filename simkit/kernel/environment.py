@@ -70,11 +70,14 @@ class _WithReal(Variables):
         self.own.pop(name, None)
 
 
+def own_variables(process: SimProcess) -> Variables:
+    return process.environ.own if isinstance(process.environ, _WithReal) else process.environ
+
+
 @contextlib.contextmanager
 def seen_by(process: SimProcess, *, with_real: bool) -> Iterator[None]:
     """Show the real variables to a process, or hide them again, while it runs a module's code."""
-    before = process.environ
-    own = before.own if isinstance(before, _WithReal) else before
+    before, own = process.environ, own_variables(process)
     _use(process, _WithReal(own) if with_real else own)
     try:
         yield

@@ -12,6 +12,7 @@ from typing import Any
 from simkit.kernel.context import living, local
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
+from simkit.kernel.queues import SimQueue, let_others_run
 
 
 class SimLock:
@@ -28,9 +29,8 @@ class SimLock:
         if thread is None:
             return bool(self._real.acquire(blocking, timeout))
         kernel = thread.kernel
-        if self._preempts and len(thread.process.sim_threads) > 1:
-            kernel.touched = True
-            kernel.preempt(thread)
+        if self._preempts:
+            let_others_run(thread)
         if not self._real.acquire(False):
             attempt = functools.partial(self._real.acquire, False)
             holder = self._holder
@@ -130,7 +130,6 @@ def install(patches: Patches) -> None:
     # Condition.wait takes this one while it holds another, which may be real: never switch there.
     waiter = functools.partial(SimLock, preempts=False)
     patches.set(threading, "_allocate_lock", _factory(_thread.allocate_lock, waiter))
-    python_queue = queue._PySimpleQueue  # type: ignore[attr-defined]
-    patches.replace(queue, "SimpleQueue", _factory(queue.SimpleQueue, python_queue))
+    patches.replace(queue, "SimpleQueue", _factory(queue.SimpleQueue, SimQueue))
     # logging holds this while it opens a log file, which is a point where threads switch.
     patches.set(logging, "_lock", SimRLock(preempts=False))

@@ -11,12 +11,15 @@ from simkit.kernel.patching import Patches
 
 
 def _add_handler(thread: SimThread, real: Any, logger: logging.Logger, handler: Any) -> None:
+    if "_simkit_process" not in vars(handler):
+        handler.addFilter(functools.partial(_is_its_process, handler))
     process = handler._simkit_process = thread.process
-    handler.addFilter(
-        lambda _: local.sim_thread is not None and local.sim_thread.process is process
-    )
     process.on_death.append(functools.partial(_drop, logger, handler))
     real(logger, handler)
+
+
+def _is_its_process(handler: Any, record: object) -> bool:
+    return local.sim_thread is not None and local.sim_thread.process is handler._simkit_process
 
 
 def _drop(logger: logging.Logger, handler: logging.Handler) -> None:

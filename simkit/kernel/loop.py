@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -359,6 +360,18 @@ def _replace_uvloop(patches: Patches) -> None:
     patches.replace(uvloop, "Loop", Either("Loop", (), {}))
 
 
+def _call_behind(thread: SimThread, awaitable: object) -> str:
+    """What tells apart the coroutines in a set, other than their addresses."""
+    frame = getattr(awaitable, "cr_frame", None)
+    thread.kernel.observing += 1
+    try:
+        return thread.kernel.portable(f"{awaitable} {frame.f_locals}") if frame else ""
+    except Exception:
+        return ""
+    finally:
+        thread.kernel.observing -= 1
+
+
 def install(patches: Patches) -> None:
     def new_event_loop(thread: SimThread, real: Any, *policy: object) -> SimLoop:
         return SimLoop(thread.process)
@@ -369,6 +382,8 @@ def install(patches: Patches) -> None:
 
     def as_completed(thread: SimThread, real: Any, fs: Any, **options: Any) -> Any:
         # asyncio would start the coroutines in the order of their addresses.
+        if isinstance(fs, set | frozenset):
+            fs = sorted(fs, key=functools.partial(_call_behind, thread))
         if not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
             fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
         return real(fs, **options)

@@ -10,6 +10,7 @@ import functools
 import importlib
 import importlib._bootstrap as bootstrap
 import importlib.util
+import random
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -17,7 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from simkit.errors import InputError
-from simkit.kernel import environment, finding, module_state, sources
+from simkit.kernel import environment, finding, images, module_state, sources
 from simkit.kernel.context import real_world, running
 from simkit.kernel.finding import has_source, origin
 from simkit.kernel.objects import Attached, SimProcess, SimThread
@@ -149,6 +150,10 @@ class PrivateModules:
             self._listed.append(main.partition(":")[0].partition(".")[0])
         self.packages = {name.partition(".")[0] for name in self._listed}
         self._prefixes = tuple(f"{name}." for name in self._listed)
+        # A program has these to itself, since they refuse to hear a name twice.
+        self._registries = module_state.REGISTRY_PACKAGES if is_command else ()
+        self._prefixes += tuple(f"{name}." for name in self._registries)
+        self.image: images.Image | None = None
         # Each slot holds the value that is not in place at the moment.
         self._slots: dict[tuple[int, str], list[Any]] = {}
         self._prepared = False
@@ -159,6 +164,15 @@ class PrivateModules:
         if self._listed or self._is_command:
             process.on_enter.append(self._enter)
             process.on_leave.append(self._swap)
+            self.image = images.Image(process, (self._prefixes, self._all_local), self)
+
+    def processes(self) -> list[SimProcess]:
+        return [it for it in running().kernel.sim_processes if it.attached.get(modules_of) is self]
+
+    def lend(self, value: object) -> None:
+        """Whoever spawned the process holds `value` too."""
+        if self.image is not None:
+            self.image.lent.append(value)
 
     def afresh(self) -> PrivateModules:
         """For a new interpreter that runs the same program."""
@@ -220,16 +234,34 @@ class PrivateModules:
         """Asked of a module that is not loaded. Shared, it could capture this process's copies."""
         if not (self._listed or self._is_command) or not has_source(spec):
             return False
-        return name.partition(".")[0] in self.packages or sources.is_local(origin(spec))
+        package = name.partition(".")[0]
+        return package in (*self.packages, *self._registries) or sources.is_local(origin(spec))
 
     def execute(self, name: str, spec: ModuleSpec) -> ModuleType:
         """Run a module's code afresh. It takes no import lock, so it may block or be killed."""
+        assert self.image is not None
+        thread = running()
+        was_importing, thread.is_importing = thread.is_importing, True
+        try:
+            return self.image.load(name, origin(spec), functools.partial(self._run, name, spec))
+        finally:
+            thread.is_importing &= was_importing
+
+    def _run(self, name: str, spec: ModuleSpec) -> ModuleType:
         module = _execute(name, spec, self.put)
+        self.adopt(name, module, tells_parent=True)
+        return module
+
+    def adopt(self, name: str, module: Any, tells_parent: bool) -> None:
+        self.put(sys.modules, name, module)
+        parent, _, child = name.rpartition(".")
+        if tells_parent and parent in sys.modules:
+            is_own = (id(sys.modules), parent) in self._slots
+            (dict.__setitem__ if is_own else self.put)(vars(sys.modules[parent]), child, module)
         for namespace, alias, attribute in _shared.aliases_of(name):
             value = module if attribute is None else vars(module).get(attribute, _ABSENT)
             if value is not _ABSENT:
                 self.put(namespace, alias, value)
-        return module
 
     def put(self, namespace: dict[str, Any], name: str, value: object) -> None:
         shared = namespace.get(name, _ABSENT)
@@ -243,7 +275,8 @@ def modules_of(process: SimProcess) -> PrivateModules:
 
 
 def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleType:
-    code = finding.code_of(origin(spec))
+    with images.paid_once():
+        code = finding.code_of(origin(spec))
     module = importlib.util.module_from_spec(spec)
     put(sys.modules, name, module)
     try:
@@ -254,9 +287,14 @@ def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleTyp
         raise
     if status.current is not None:
         status.current.slots[status.IMPORTS] += 1  # For the watchdog, this is progress.
+    return sys.modules.get(name, module)
+
+
+def _execute_for_one_run(name: str, spec: ModuleSpec) -> ModuleType:
+    module = _execute(name, spec, _put_for_one_run)
     parent, _, child = name.rpartition(".")
     if parent in sys.modules:
-        put(vars(sys.modules[parent]), child, module)
+        _put_for_one_run(vars(sys.modules[parent]), child, module)
     return module
 
 
@@ -269,6 +307,7 @@ def reset(scenario: Callable[..., Any] | None = None) -> None:
     """Undo what runs did to the shared modules. Call it between runs, with the next scenario."""
     _shared.forget_run()
     module_state.restore()
+    images.between_runs()
     if scenario is not None:
         _shared.scenario_module = module_state.home_of(scenario)
         module_state.include_scenario(scenario)
@@ -285,28 +324,46 @@ def spec_of(name: str, package_path: Sequence[str] | None) -> ModuleSpec | None:
 
 
 def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, import_: Any) -> Any:
+    module = _load(patches, thread, real, name, import_)
+    # An `import` statement is judged by what it binds, and it loads parents that it does not bind.
+    if thread.watcher is not None:
+        image = modules_of(thread.process).image
+        if image is not None and sys._getframe(2).f_code.co_name == "_gcd_import":
+            image.on_use(name)
+    return module
+
+
+def _load(patches: Patches, thread: SimThread, real: Any, name: str, import_: Any) -> Any:
     if name in sys.modules:
         return real(name, import_)
     parent = name.rpartition(".")[0]
-    search_path = getattr(importlib.import_module(parent), "__path__", []) if parent else None
+    if parent and parent not in sys.modules:
+        importlib.import_module(parent)
+    search_path = getattr(sys.modules[parent], "__path__", []) if parent else None
     if name in sys.modules:
         return sys.modules[name]
-    spec = spec_of(name, search_path)
+    with images.paid_once():
+        spec, private = spec_of(name, search_path), modules_of(thread.process)
+    if private.image is not None and (spec is None or private.owns(name, spec)):
+        private.image.on_look_up(name, search_path)
     if spec is None and not parent:
         # httpcore tries for a missing package several times in each request.
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-    if spec is not None and modules_of(thread.process).owns(name, spec):
-        return modules_of(thread.process).execute(name, spec)
+    if spec is not None and private.owns(name, spec):
+        return private.execute(name, spec)
     kernel = thread.kernel
     # A library is loaded once, by whichever run needs it first, so that must leave no trace in
     # the run. The user's own modules are loaded in each run, and are watched for escapes.
     kernel.observing += 1
     try:
         if spec and has_source(spec) and module_state.is_own(name, origin(spec)):
-            return _execute(name, spec, _put_for_one_run)
-        with environment.seen_by(thread.process, with_real=False), real_world():
-            module = real(name, import_)
-        patches.catch_up()
+            return _execute_for_one_run(name, spec)
+        drawn = random.getstate()
+        with images.paid_once():
+            with environment.seen_by(thread.process, with_real=False), real_world():
+                module = real(name, import_)
+            patches.catch_up()
+        random.setstate(drawn)
         return module
     finally:
         kernel.observing -= 1
@@ -315,4 +372,5 @@ def _find_and_load(patches: Patches, thread: SimThread, real: Any, name: str, im
 def install(patches: Patches) -> None:
     patches.seam(bootstrap, "_find_and_load", functools.partial(_find_and_load, patches))
     finding.install(patches)
+    images.install(patches)
     patches.on_undo(_shared.__init__)  # type: ignore[misc]

@@ -50,8 +50,22 @@ class Attached(Generic[Owner, T]):
         owner.attached[self] = value
 
 
+class ImportWatcher(Protocol):
+    """Hears what an import does, to learn whether a later process can do without it."""
+
+    def on_seam(self, name: str, seam: Callable[..., Any], args: Any, kwargs: Any) -> None: ...
+
+    def on_disk(self, operation: str, path: str) -> None: ...
+
+    def spoil(self, why: str) -> None: ...
+
+
 class SimThread(Schedulable):
     process: SimProcess
+    # While it runs a module of its own, a lock or a read is no point for a switch or a fault.
+    # The run is then the same whether the module's code runs or its result is used again.
+    is_importing = False
+    watcher: ImportWatcher | None = None
 
     def __init__(self, process: SimProcess, *, daemon: bool = False) -> None:
         super().__init__()

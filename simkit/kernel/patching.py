@@ -6,7 +6,9 @@ A seam behaves as the original on any thread that is not part of a run.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -29,6 +31,12 @@ def foreign_modules() -> Iterator[tuple[str, dict[str, Any]]]:
             and package != "simkit"
         ):
             yield name, object.__getattribute__(module, "__dict__")
+
+
+def _set_on_builtin(kind: type, name: str, value: object) -> None:
+    (attributes,) = gc.get_referents(vars(kind))
+    attributes[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
 class Patches:
@@ -56,6 +64,11 @@ class Patches:
             self.on_undo(functools.partial(delattr, owner, name))
         setattr(owner, name, value)
 
+    def set_on_builtin(self, kind: type, name: str, value: object) -> None:
+        """Like `set`, for a class that is written in C and has that name already."""
+        self.on_undo(functools.partial(_set_on_builtin, kind, name, vars(kind)[name]))
+        _set_on_builtin(kind, name, value)
+
     def replace(self, owner: object, name: str, value: object) -> None:
         """Like `set`, and `follow_aliases` will do the same wherever the name was imported."""
         self._replacements.setdefault(_address(getattr(owner, name)), value)
@@ -75,6 +88,8 @@ class Patches:
                 return real(*args, **kwargs)
             if thread.process.dead and not when_dead:
                 thread.unwind()
+            if thread.watcher is not None:
+                thread.watcher.on_seam(name, switch, args, kwargs)
             return simulated(thread, real, *args, **kwargs)
 
         if type(owner) is ModuleType:

@@ -202,6 +202,7 @@ class Process:
         error: BaseException | None = None
         try:
             result = self._call_main(process)
+            modules_of(process).lend(result)
         except Killed:
             raise
         except InputError as problem:
@@ -248,6 +249,7 @@ class Process:
         asyncio.set_event_loop(loop)
         modules_of(process).load_listed()
         main = modules_of(process).resolve(self._main)
+        modules_of(process).lend(self._args)
         result = main(*self._args)
         if inspect.isawaitable(result):
             return _run_to_completion(loop, result, restarts=self._restart)

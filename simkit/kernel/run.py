@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import asyncio
 import builtins
+import functools
 import gc
 import os
 import random
@@ -123,6 +124,7 @@ class Simulator:
         *,
         traced: bool = False,
         halt_at: int = status.NEVER,
+        number: int | None = None,
     ) -> Kernel:
         """Run the coroutine function that `prepare` returns. The kernel holds what happened."""
         self._patches.catch_up()
@@ -141,11 +143,11 @@ class Simulator:
             # With the collector off, no finalizer from an earlier run can come after this.
             modules.reset(scenario)
             self._seed_random(entropy)
-            if numpy_random := sys.modules.get("numpy.random"):
-                numpy_random.seed(entropy % 2**32)
+            self._patches.when_imported("numpy.random", functools.partial(_seed_numpy, entropy))
+            self._patches.catch_up()
             process.enter()
             if sandbox is not None:
-                sandbox.begin_run(halt_at)
+                sandbox.begin_run(halt_at, number)
             kernel.adopt(thread)
             local.sim_thread = thread
             if tracer is not None:
@@ -203,6 +205,10 @@ class _HostState:
             builtins.print = self._print
         if self._collecting:
             gc.enable()
+
+
+def _seed_numpy(entropy: int) -> None:
+    sys.modules["numpy.random"].seed(entropy % 2**32)
 
 
 def _run_scenario(kernel: Kernel, scenario: Callable[[], Awaitable[Any]]) -> None:

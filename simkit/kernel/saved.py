@@ -6,15 +6,18 @@ Contents are compared by identity and reached through built-in types, so no user
 from __future__ import annotations
 
 import array
+import ast
 import contextlib
+import copy
 import ctypes
 import gc
 import sys
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import chain
-from operator import call, is_
+from itertools import chain, count
+from operator import call, is_, length_hint
 from typing import Any
 
 _EMPTY = object()
@@ -35,6 +38,14 @@ class Saved:
 
     def put_back(self) -> None:
         self._write(self._value)
+
+    def holdings(self) -> Sequence[Any]:
+        """What was saved."""
+        return [self._value]
+
+    def again(self) -> Saved:
+        """The same object's state, as it is now."""
+        return Saved(self._read, self._write)
 
 
 class SavedItems(Saved):
@@ -57,6 +68,12 @@ class SavedItems(Saved):
         if self._base is set:
             self.items[:] = set.__iter__(self._target)
         del dropped
+
+    def holdings(self) -> Sequence[Any]:
+        return self.items
+
+    def again(self) -> Saved:
+        return SavedItems(self._target, self._base)
 
 
 class SavedDict(SavedItems):
@@ -94,6 +111,9 @@ class SavedDict(SavedItems):
             self._base.__setitem__(self._target, key, value)
         del dropped
 
+    def again(self) -> Saved:
+        return SavedDict(self._target)
+
 
 class SavedNames(SavedDict):
     """The globals of a module, or with `owner` the attributes of a class."""
@@ -115,6 +135,9 @@ class SavedNames(SavedDict):
             if dropped.get(name, _EMPTY) is not value:
                 put(name, value)
         self.save()
+
+    def again(self) -> Saved:
+        return type(self)(self._target, self._owner)
 
     def _stays(self, name: str, value: object) -> bool:
         """Whether a library added it, and will not add it again."""
@@ -145,14 +168,33 @@ class SavedSlot(Saved):
         else:
             self._descriptor.__set__(self._target, self.value)
 
+    def holdings(self) -> Sequence[Any]:
+        return [self.value]
+
+    def again(self) -> Saved:
+        return SavedSlot(self._target, self._descriptor)
+
 
 class SavedIterator(Saved):
     """An iterator written in C cannot be wound back, so it trades insides with a new one."""
 
-    def __init__(self, target: object, make: Callable[[], object]) -> None:
-        self._target, self._make = target, make
-        self._body = _body(target)
+    def __init__(self, target: Any) -> None:
+        self._target, self._body = target, _body(target)
+        if type(target) is count:
+            self._held = ast.literal_eval(repr(target).removeprefix("count")[:-1] + ",)")
+            self._make = partial(count, *self._held)
+        else:
+            if type(original := _copy(target)) is not type(target):
+                raise TypeError("it is used up")
+            self._held = [*gc.get_referents(original), length_hint(original)]
+            self._make = partial(_copy, original)
         self.put_back()
+
+    def holdings(self) -> Sequence[Any]:
+        return list(self._held)
+
+    def again(self) -> Saved:
+        return SavedIterator(self._target)
 
     def has_changed(self) -> bool:
         return bool(bytes(self._body) != self._value)
@@ -165,6 +207,61 @@ class SavedIterator(Saved):
         # These stay alive, or another object could take the address that the bytes hold.
         self._parts = gc.get_referents(new)
         body.raw, self._body.raw = bytes(self._body), self._value
+
+
+class SavedCache(Saved):
+    """A bounded `lru_cache` links its entries in C. So it is emptied, and then asked for each."""
+
+    def __init__(self, cached: Any) -> None:
+        self._cached, self._parts = cached, gc.get_referents(cached)
+        table = next(p for p in reversed(self._parts) if type(p) is dict and p is not vars(cached))
+        self._entries = [(key, self._ask(key, None)) for key in list(table)]
+        self._parts = gc.get_referents(cached)
+
+    def _ask(self, key: Any, answer: object) -> Any:
+        """The cache's value for a key. If it has none, `answer` stands in for its function's."""
+        cached, words = self._cached, list(key) if type(key) is tuple else [key]
+        # A key is the arguments, then a mark and the named ones, and perhaps the type of each.
+        mark = next(it for it in reversed(self._parts) if type(it) is object)
+        at = next((index for index, it in enumerate(words) if it is mark), None)
+        is_typed = cached.cache_parameters()["typed"]
+        if at is None:
+            at, named = len(words) // (1 + is_typed), []
+        else:
+            named = words[at + 1 :][: (len(words) - 1 - at - at * is_typed) // (2 + is_typed) * 2]
+
+        def stand_in(*args: object, **options: object) -> object:
+            return answer
+
+        pointers = memoryview(_body(cached)).cast("B").cast("P")
+        place = pointers.tolist().index(function := id(cached.__wrapped__))
+        pointers[place] = id(stand_in)
+        try:
+            return cached(*words[:at], **dict(zip(named[::2], named[1::2], strict=True)))
+        finally:
+            pointers[place] = function
+
+    def has_changed(self) -> bool:
+        return _differ(gc.get_referents(self._cached), self._parts)
+
+    def put_back(self) -> None:
+        self._cached.cache_clear()
+        for key, answer in self._entries:
+            self._ask(key, answer)
+        self._parts = gc.get_referents(self._cached)
+
+    def holdings(self) -> Sequence[Any]:
+        return [vars(self._cached), *chain.from_iterable(self._entries)]
+
+    def again(self) -> Saved:
+        return SavedCache(self._cached)
+
+
+def _copy(iterator: Any) -> Any:
+    with warnings.catch_warnings():
+        # Newer Pythons warn of copying a cycle, or cannot do it.
+        warnings.simplefilter("ignore")
+        return copy.copy(iterator)
 
 
 def _body(target: object) -> Any:

@@ -79,6 +79,7 @@ def _start(sim_thread: SimThread, real: Any, thread: Any) -> None:
     if thread._started.is_set():
         raise RuntimeError("threads can only be started once")
     thread._started._flag = True
+    sim_thread.is_importing = False
     spins.look_around(sim_thread, thread)
     start(sim_thread.process, lambda: _run(thread), thread, daemon=thread.daemon)
     # Also on the instance, so that they still answer once the seams are gone.

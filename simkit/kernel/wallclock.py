@@ -6,10 +6,8 @@ in a run, the real one elsewhere. The monotonic clock is kept apart so that it n
 
 from __future__ import annotations
 
-import ctypes
 import datetime
 import functools
-import gc
 import os
 import sys
 import time
@@ -44,7 +42,11 @@ def wall_time_s(thread: SimThread) -> float:
 
 def _wall_s() -> float:
     thread = local.sim_thread
-    return Real.time() if thread is None else wall_time_s(thread)
+    if thread is None:
+        return Real.time()
+    if thread.watcher is not None:
+        thread.watcher.spoil("reads the clock")
+    return wall_time_s(thread)
 
 
 def _now() -> datetime.datetime:
@@ -53,7 +55,11 @@ def _now() -> datetime.datetime:
 
 def _monotonic() -> float:
     thread = local.sim_thread
-    return Real.monotonic() if thread is None else MONOTONIC_ORIGIN_S + thread.kernel.clock.now
+    if thread is None:
+        return Real.monotonic()
+    if thread.watcher is not None:
+        thread.watcher.spoil("reads the clock")
+    return MONOTONIC_ORIGIN_S + thread.kernel.clock.now
 
 
 def _datetime_now(cls: type[datetime.datetime], tz: Any = None) -> datetime.datetime:
@@ -66,12 +72,6 @@ def _datetime_utcnow(cls: type[datetime.datetime]) -> datetime.datetime:
 
 def _date_today(cls: type[datetime.date]) -> datetime.date:
     return cls.fromtimestamp(_wall_s())
-
-
-def _set_on_builtin(kind: type, name: str, value: object) -> None:
-    (attributes,) = gc.get_referents(vars(kind))
-    attributes[name] = value
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
 def _keep_the_date_classes(patches: Patches) -> None:
@@ -88,8 +88,7 @@ def _keep_the_date_classes(patches: Patches) -> None:
     for kind, name, reader in readers:
         real = getattr(kind, name)
         reader.__name__ = name  # A bound method is pickled by its name.
-        patches.on_undo(functools.partial(_set_on_builtin, kind, name, vars(kind)[name]))
-        _set_on_builtin(kind, name, classmethod(reader))
+        patches.set_on_builtin(kind, name, classmethod(reader))
         patches.captured[real] = getattr(kind, name)
 
 

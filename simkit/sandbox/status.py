@@ -103,9 +103,9 @@ class Status:
         self._memory[_TEXT_AT : _TEXT_AT + len(text)] = text
         self.slots[_ATTEMPT_BYTES], self.slots[ALERT_AT] = len(text), 0
 
-    def begin_run(self, halt_at: int = NEVER) -> None:
+    def begin_run(self, halt_at: int = NEVER, number: int | None = None) -> None:
         slots = self.slots
-        slots[RUNS] += 1
+        slots[RUNS] = slots[RUNS] + 1 if number is None else number
         slots[TICKS], slots[IN_RUN], slots[ALERT_AT] = 0, True, halt_at
         if self.has_attempt:
             slots[ALERT_AT] = 0

@@ -1,5 +1,6 @@
 """What published libraries do, each in a small one that is installed for the test."""
 
+import asyncio
 import datetime
 import pickle
 import threading
@@ -151,3 +152,15 @@ def test_a_failure_in_an_installed_package_shows_its_traceback(installed):
         "  deep.py:4 in inner",
         "    return row['size']",
     ]
+
+
+def test_a_set_of_coroutines_starts_in_an_order_that_is_not_their_addresses():
+    async def scenario(sim):
+        async def note(word):
+            sim.note(word)
+
+        for done in asyncio.as_completed({note(word) for word in "dcbahgfe"}):
+            await done
+        assert [it.text for it in sim.history if it.kind == "note"] == list("abcdefgh")
+
+    passes(scenario, runs=1)
