@@ -77,6 +77,7 @@ def describe(
         return tracer.place(frame.filename, frame.line) if frame and tracer else str(event.where)
 
     remarks = dict.fromkeys(left.events, "")
+    remarks |= {it: f"sent at {sent_s:.3f} s" for it, sent_s in evidence.late_effects()}
     remarks |= {it.listing: str(it) for it in _worth_telling(study)}
     events, omitted = story.tell(run.history, left.message, remarks, place_of)
     inputs = run.case.inputs.items()

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from simkit.engine import timeline
+from simkit.engine.causes.listings import id_of, ids_in
 from simkit.engine.outcome import StoryLine
 from simkit.kernel.history import Event
+from simkit.ports import Page
 
 MAX_EVENTS = 15
 _NEVER_TOLD = ("send", "reply", "stuck")
@@ -17,6 +19,7 @@ _OBSERVED = ("status", "close", "callback", "logged")
 _ROUTINE_TIMES = 4
 _NEVER_FOLDED = ("disk", "process")
 _WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
+_WORD = re.compile(r"[\w.-]*\w")
 _DATABASE = re.compile(r"\.(db|sqlite)\d?$")
 # When a story is too long, lines go in this order. Essential lines are only ever elided.
 _COLOUR, _READS, _DISK, _ESSENTIAL, _EVIDENCE = range(5)
@@ -121,9 +124,31 @@ def _fold_routine(lines: list[_Candidate], weight: int, message: str) -> list[_C
     return [line for line in lines if id(line) not in folded]
 
 
-def _told(line: _Candidate, remark: str, where: str) -> StoryLine:
+def _concerned(history: Sequence[Event], message: str) -> set[str]:
+    """The ids of the resources that the message or any call names."""
+    calls = (event for event in history if event.kind == "effect")
+    return set(_WORD.findall(message)).union(*map(ids_in, calls))
+
+
+def _without_bystanders(event: Event, concerned: set[str]) -> str:
+    """In a listing they would crowd out the rows that matter."""
+    page = event.data.result if event.kind == "effect" else None
+    if not isinstance(page, Page) or not event.text.endswith(str(page)):
+        return event.text
+    rows = tuple(item for item in page.items if id_of(item) in concerned or not id_of(item))
+    if not (others := len(page.items) - len(rows)):
+        return event.text
+    count = f"{others} other{'s' if others > 1 else ''}"
+    shown = str(Page(rows))[:-1] + f" and {count}]" if rows else f"[{count}]"
+    more = " and another page" if page.next_cursor else ""
+    return event.text.removesuffix(str(page)) + shown + more
+
+
+def _told(line: _Candidate, remark: str, where: str, concerned: set[str]) -> StoryLine:
     event, parts = line.event, list(dict.fromkeys(line.parts))
-    text = f"{event.text} ({len(line.parts)} times)" if len(line.parts) > 1 else event.text
+    text = _without_bystanders(event, concerned)
+    if len(line.parts) > 1:
+        text += f" ({len(line.parts)} times)"
     if event.kind == "disk":
         text = ", ".join(_without_repeated_paths(parts))
     if line.alike_before:
@@ -163,5 +188,6 @@ def tell(
     by_worth = sorted(lines[:-1], key=lambda line: (line.event.kind == "fault", line.weight))
     for line in by_worth[:omitted]:
         lines.remove(line)
-    told = (_told(it, remarks.get(it.event, ""), place_of(it.event)) for it in lines)
+    concerned = _concerned(history, message)
+    told = (_told(it, remarks.get(it.event, ""), place_of(it.event), concerned) for it in lines)
     return tuple(told), omitted

@@ -15,10 +15,11 @@ _MAX_LINES = 12
 
 def who_waits(kernel: Kernel, *, spawned_only: bool = False) -> list[str]:
     thread_frames = sys._current_frames()
-    lines = []
+    lines, own_packages = [], sources.focus.packages
     for process in kernel.sim_processes:
         if process.dead or (spawned_only and process.handle is None):
             continue
+        sources.focus.packages = process.packages
         for thread in process.sim_threads:
             if not thread.finished and thread.idle_in is None and thread.waiting_for != IDLE:
                 doing = f"waits for {thread.waiting_for}" if thread.waiting_for else "is running"
@@ -30,6 +31,7 @@ def who_waits(kernel: Kernel, *, spawned_only: bool = False) -> list[str]:
                 if place := sources.first_user_line(reversed(frames)):
                     name = sources.task_name(task)
                     lines.append(f"  {process.name}: {name} waits in {_what(frames[-1])}{place}")
+    sources.focus.packages = own_packages
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"  and {len(lines) - _MAX_LINES} more"]
     return lines

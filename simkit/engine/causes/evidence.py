@@ -2,11 +2,11 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from simkit.engine.causes.handling import Handling
 from simkit.engine.causes.listings import Omission, ids_in, omissions
-from simkit.engine.causes.stacks import CALLS, Stacks
+from simkit.engine.causes.stacks import CALLS, Stack, Stacks
 from simkit.engine.causes.syntax import except_clause
 from simkit.engine.executor import RunResult
 from simkit.engine.job import Job
@@ -17,6 +17,8 @@ _WORD = re.compile(r"[\w.-]*\w")
 # Programs use these to ask a question, such as whether a file or a key is there.
 _ROUTINE = (LookupError, AttributeError, ImportError, OSError)
 _ROUTINE_NAMES = ("Empty", "QueueEmpty", "Full", "QueueFull")
+_POLLS = 6
+_LATE_S = 2.0
 
 
 class Evidence:
@@ -60,6 +62,35 @@ class Evidence:
             if event.kind == "send" and event.data.writes:
                 return event
         return None
+
+    @property
+    def was_interrupted(self) -> bool:
+        return any(it.kind == "end" and it.data.status == "killed" for it in self.run.history)
+
+    def since_the_last_request(self) -> Sequence[Event]:
+        """From the start of the last command or request that did not end."""
+        begun = (it for it in reversed(self.run.history) if it.kind == "begin")
+        first = next((it for it in begun if it.data.status in ("running", "timeout")), None)
+        return [first, *self.handling.after(first)] if first else ()
+
+    def polling_loop(self) -> Stack:
+        """The innermost function that made all of that request's last calls, and its callers."""
+        events = self.since_the_last_request()
+        calls = [it for it in events if it.kind in CALLS and it.actor == events[0].actor]
+        if len(calls) < _POLLS:
+            return ()
+        # A suite looks at a time of its own, so the same line must be named whichever call is last.
+        stacks = sorted(map(self.stacks.of, calls[-_POLLS:]), key=lambda it: [f.line for f in it])
+        lasting = set.intersection(*({frame.serial for frame in it} for it in stacks))
+        return [frame for frame in stacks[0] if frame.serial in lasting]
+
+    def late_effects(self) -> Iterator[tuple[Event, float]]:
+        """Each that came well after its caller had given up, with the time it was sent."""
+        sent_s = {it.data: it.time_s for it in self.run.history if it.kind == "send"}
+        for event in self.run.history:
+            is_unexpected = event.kind == "effect" and event.data.abandoned and event.data.writes
+            if is_unexpected and event.time_s - sent_s.get(event.data, event.time_s) > _LATE_S:
+                yield event, sent_s[event.data]
 
     def calls_about(self, resource_id: str) -> Sequence[Event]:
         effects = (it for it in self.run.history if it.kind == "effect")

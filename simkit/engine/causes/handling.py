@@ -150,7 +150,9 @@ class Handling:
             elif event.kind == "request" and " " in fault.data.operation:
                 status = event.text.rpartition(": ")[2]
                 if not (status.startswith(("2", "3")) or status == "404"):
-                    yield Trouble(fault, event, operation, "failed")
+                    is_of_one = fault.data.fault is Fault.OPERATION_OUTAGE
+                    name = fault.data.operation if is_of_one else operation
+                    yield Trouble(fault, event, name, "failed")
 
     def _unrecorded_write(self, crash: Event) -> Event | None:
         """The last call, if that was a write and nothing has been safely stored since."""

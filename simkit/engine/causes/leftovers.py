@@ -1,5 +1,6 @@
 """Which of the resources that are still billed the program lost track of."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from simkit.fakes.inventory import Resource
 from simkit.kernel.history import Event
 
 _MAX_TOLD = 3
+_LATENCY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,25 @@ def leftovers(evidence: Evidence) -> Leftovers:
             if innocent := next(alike, None):
                 message = message.replace(_label(innocent), _label(forgotten))
                 blamed[blamed.index(innocent)] = forgotten
-    told = [(it, evidence.calls_about(it.id)) for it in (blamed or troubled)[:_MAX_TOLD]]
-    told = [(it, calls) for it, calls in told if calls and id_of(calls[0].data.result) == it.id]
+    told = [(it, _calls_since_made(evidence, it)) for it in (blamed or troubled)[:_MAX_TOLD]]
+    told = [(it, calls) for it, calls in told if calls]
     lines = tuple(_line(evidence, it, calls) for it, calls in told)
     return Leftovers(message, lines, tuple(it for _, calls in told for it in (calls[0], calls[-1])))
+
+
+def _calls_since_made(evidence: Evidence, resource: Resource) -> Sequence[Event]:
+    """The one that made it, and those that name it. None if the program did not make it."""
+    if resource.value is not None:
+        calls = evidence.calls_about(resource.id)
+        return calls if calls and id_of(calls[0].data.result) == resource.id else ()
+    # It is a vendor's own, such as a volume, so its requests call no port.
+    later = (it for it in evidence.run.history if it.time_s >= resource.created_s)
+    requests = [it for it in later if it.kind == "request"]
+    if not requests or requests[0].actor != resource.created_by:
+        return ()
+    path = re.compile(rf"/{re.escape(resource.id)}[/:]")
+    is_its = requests[0].time_s - resource.created_s < _LATENCY_S
+    return [requests[0], *(it for it in requests[1:] if path.search(it.text))] if is_its else ()
 
 
 def _last_named_in_trouble(evidence: Evidence) -> list[str]:

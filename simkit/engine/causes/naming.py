@@ -4,6 +4,7 @@ Where the evidence is thin, the name takes in the broken rule and the fingerprin
 better to tell one cause twice than to hide a second behind the first.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,11 @@ from simkit.kernel.history import KERNEL_RULES, Event, short_hash
 # The line that broke one of these is the bug, whatever led there.
 _AT_THEIR_OWN_LINE = ("unhandled-exception", "escape", "hang", "crash")
 _PARTICULARS = re.compile(r"\([^()]*\)|[\w-]*\d[\w.-]*")
+_BAD_BOOT = "boot-failure"
+# A function with such a name fetches for its caller, who decides what the answer means.
+_FETCHER = re.compile(
+    r"_*(list|filter|fetch|find|get|query|describe|every|all)(ing)?(_(?!or_)\w+)?"
+)
 _DISK_READS = ("disk.open", "disk.read")
 
 
@@ -39,8 +45,8 @@ def cause_of(study: Study) -> Cause:
     # Only a traced run shows its code. A real process has none to show, so its routes must do.
     if evidence.run.tracer is None and evidence.run.site.fingerprint:
         return _by_rule(evidence)
-    if needless := _needless_call(evidence):
-        return needless
+    if plain := _needless_call(evidence) or _endless_wait(evidence):
+        return plain
     # Of several faults that were all needed, these show which one was mishandled.
     if len(evidence.faults) < 2 or not any(it.data.operation for it in evidence.scripted_faults):
         caught = [it for it in evidence.handling.troubles if it.is_caught]
@@ -79,6 +85,21 @@ def _needless_call(evidence: Evidence) -> Cause | None:
     rule = evidence.violation.invariant
     deed = f"sends {operation_of(call)} for nothing ({rule})"
     return _named(evidence, call, deed, remedies.BY_RULE.get(rule, ""))
+
+
+def _endless_wait(evidence: Evidence) -> Cause | None:
+    """None if a call failed on the way, since the wait may then be only a symptom."""
+    if evidence.violation.invariant != "bounded-wait" or not (loop := evidence.polling_loop()):
+        return None
+    recent = set(evidence.since_the_last_request())
+    kinds = [it.data.fault for it in evidence.faults if it in recent or it.data.fault == _BAD_BOOT]
+    if any(kind.has_place for kind in kinds):
+        return None
+    if kinds:
+        deed, remedy = "waits for ever for a machine that is stuck or lost", remedies.DEADLINE
+    else:
+        deed, remedy = "waits for ever, with no fault in that command", ""
+    return Cause(f"{_who(loop)} {deed}", (deed, *(it.name for it in loop)), loop, remedy)
 
 
 def _mishandled(evidence: Evidence, troubles: Sequence[Trouble]) -> Cause | None:
@@ -143,7 +164,13 @@ def _trusted_listing(evidence: Evidence, needs_lag: bool) -> Cause | None:
         return None
     listing = misleading[-1].listing
     deed = f"trusts that {operation_of(listing)} shows everything"
-    return _named(evidence, listing, deed, remedies.LISTING)
+    cause = _named(evidence, listing, deed, remedies.LISTING)
+    code = [*itertools.dropwhile(_only_fetches, cause.code)] or cause.code
+    return replace(cause, title=f"{_who(code)} {deed}", code=code)
+
+
+def _only_fetches(frame: Frame) -> bool:
+    return bool(_FETCHER.fullmatch(frame.function.rpartition(".")[2]))
 
 
 def _by_faults(evidence: Evidence) -> Cause | None:
@@ -210,9 +237,23 @@ def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
         title = f"{_who(stack[-1:])} breaks {rule}, between processes"
         return Cause(title, (*run.site.owners, stack[-1].name), stack[-1:], remedies.RACE)
     title = f"{_who(code)} breaks {rule}" if code else f"{rule} is broken"
-    title += f" after {run.trigger}" if has_faults else " with no fault"
+    if has_faults or evidence.was_interrupted:
+        title += f" after {run.trigger if has_faults else 'an interruption'}"
+    else:
+        title += " with no fault"
     key = (*run.site.owners, run.site.breach, *(frame.name for frame in stack))
     if has_faults or not stack or rule in KERNEL_RULES:
         key += (run.site.fingerprint,)
     remedy = remedies.RACE if is_race else remedies.BY_RULE.get(rule, "")
+    code = code or _last_create(evidence)
     return Cause(title + (", between processes" if is_shared else ""), key, code, remedy)
+
+
+def _last_create(evidence: Evidence) -> Stack:
+    """If too much is billed at an audit, this made what was one too many."""
+    if evidence.violation.invariant != "no-billing-leak":
+        return ()
+    effects = (it for it in reversed(evidence.run.history) if it.kind == "effect")
+    creates = (it for it in effects if it.data.operation.endswith(".create") and it.data.result)
+    stack = next(map(evidence.stacks.of, creates), ())
+    return stack[depth_of_decision(stack) or 0 :]

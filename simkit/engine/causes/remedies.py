@@ -15,6 +15,7 @@ TORN_FILE = "Write a temporary file, fsync it, and rename it over the old one."
 LISTING = "Keep your own record of what you made, and get a missing one by id before replacing it."
 RACE = "Hold a lock that other processes see, such as a file lock, and read the state under it."
 TIMEOUT = "Give every request a timeout, and treat one that runs out as an unknown outcome."
+DEADLINE = "Give the wait a deadline, and then remove what was made and fail."
 BY_FAULT = {
     "repeated-row": "Key what a listing returns by its id, since pages can overlap.",
     "reordered-list": "Sort a listing yourself before you rely on its order.",

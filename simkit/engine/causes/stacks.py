@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from simkit.kernel import sources
 from simkit.kernel.history import Event
 
 CALLS = ("send", "request")
+_ID_IN_PATH = re.compile(r"(?<=/)(?!v\d)[^/]*\d[^/]*")
 
 
 @dataclass(frozen=True)
@@ -113,4 +115,5 @@ def operation_of(event: Event) -> str:
     """Such as "machines.create", "disk.write" or "GET /stats"."""
     if event.kind == "disk":
         return f"disk.{event.data[0]}"
-    return str(getattr(event.data, "operation", "")) or event.text.rpartition(": ")[0]
+    request = event.text.rpartition(": ")[0]
+    return str(getattr(event.data, "operation", "")) or _ID_IN_PATH.sub("*", request)
