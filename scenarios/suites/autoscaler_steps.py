@@ -80,6 +80,25 @@ class Mishap(Step):
         driver.befall(self.what)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CatchUp(Step):
+    """Wait for the fleet to follow the demand, however long its boots, jobs and cool-downs take."""
+
+    periods: float = 0.0
+
+    async def act(self, sim: simkit.Sim, driver: AutoscalerDriver) -> None:
+        await driver.start()
+        await driver.catch_up()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CredentialsExpire(Step):
+    periods: float = 0.0
+
+    async def act(self, sim: simkit.Sim, driver: AutoscalerDriver) -> None:
+        await driver.outlive_credentials()
+
+
 @dataclass(frozen=True)
 class Aim(Step):
     """Change the demand, with a fault lying in wait for the next call of `at`."""

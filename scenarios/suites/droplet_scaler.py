@@ -74,7 +74,8 @@ class Scaler:
             page = self.cloud.get(url).raise_for_status().json()
             found += page["droplets"]
             url = page["links"].get("pages", {}).get("next")
-        return found
+        # Pages can overlap, and their order can change.
+        return sorted({it["id"]: it for it in found}.values(), key=lambda it: it["id"])
 
     def create(self) -> None:
         name = f"render-{uuid.uuid4().hex[:8]}"

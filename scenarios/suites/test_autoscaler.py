@@ -5,6 +5,8 @@ import random
 
 from autoscaler_steps import (
     Aim,
+    CatchUp,
+    CredentialsExpire,
     Demand,
     DropletScaler,
     Mishap,
@@ -27,7 +29,7 @@ DAYS = 2
 DAILY_DEMAND = ("none", "none", "low", "max", "too-high", "max", "low", "low")
 
 levels = st.sampled_from(("none", "low", "max", "too-high"))
-mishaps = st.sampled_from(("preemption", "server-delete", "failed", "stuck"))
+mishaps = st.sampled_from(("preemption", "server-delete", "failed", "stuck", "never-joins"))
 # At once, after one look at the demand, and after a few.
 periods = st.sampled_from((0.0, 1.1, 2.5))
 
@@ -70,11 +72,14 @@ CORNERS: list[list[Step]] = [
     [Demand("too-high", periods=2.5), Aim("empty-list", "machines.list")],
     [Demand("max", periods=0), StartRival(), Mishap("preemption")],
     [Mishap("stuck", periods=0), Demand("max")],
+    # The replacement gets the address of a machine that worked.
+    [Demand("max"), CatchUp(), Mishap("never-joins", periods=0), Mishap("preemption")],
+    [Demand("low"), CatchUp(), Restart(), CredentialsExpire(), Demand("max")],
 ]
 
 
 @simkit.scenario(
-    runs=8 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
+    runs=6 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
@@ -82,7 +87,7 @@ async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
 
 @simkit.scenario(runs=72, faults=ALL, every_pair=True, subject=DropletScaler)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
-    driver = await play(sim, [Demand("too-high"), Demand("low")])
+    driver = await play(sim, [Demand("too-high"), CatchUp(), Demand("low"), CatchUp()])
     if driver.subject.max_machines > machines_for("low", driver.subject):
         sim.sometimes("a machine is destroyed", driver.machines_destroyed)
 

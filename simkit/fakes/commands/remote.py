@@ -17,7 +17,9 @@ def addressee(command: Command, cloud: FakeMachines) -> Rental | None:
     """The machine whose public or private address is among the arguments."""
     addresses = _ADDRESS.findall(" ".join(command.argv))
     rentals = cloud.rentals.values() if addresses else ()
-    return next((r for r in rentals if r.public_ip in addresses or r.private_ip in addresses), None)
+    holders = [r for r in rentals if r.public_ip in addresses or r.private_ip in addresses]
+    # An address may have passed from a machine that is gone to a new one.
+    return max(holders, key=lambda rental: rental.destroyed_s, default=None)
 
 
 def phase_followed(command: Command, model: CommandsModel) -> str | None:

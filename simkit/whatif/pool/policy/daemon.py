@@ -41,6 +41,8 @@ def run_with_daemon(spec: PoolSpec, jobs: Jobs, streams: Streams) -> PoolSimulat
     name, subject = spec.policy.subject, load_subject(spec.policy.subject)
     if not issubclass(subject, AutoscalerSubject):
         raise InputError(f"policy.subject must be an AutoscalerSubject, and {name} is not")
+    if subject.scales != "machines":
+        raise InputError(f"policy.subject must rent machines, and {name} scales {subject.scales}")
     plays: list[_Play] = []
 
     async def scenario(sim: Sim) -> None:
@@ -62,7 +64,7 @@ def run_with_daemon(spec: PoolSpec, jobs: Jobs, streams: Streams) -> PoolSimulat
 
 class _Play:
     def __init__(self, sim: Sim, spec: PoolSpec, jobs: Jobs, streams: Streams) -> None:
-        self._sim, self._driver = sim, AutoscalerDriver(sim)
+        self._sim, self._driver = sim, AutoscalerDriver(sim, is_what_if=True)
         self._cloud = sim.truth(MachinePort)
         subject = self._driver.subject
         self._settle_s = max(subject.settle_s, 12 * subject.period_s)
