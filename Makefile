@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
 
 .PHONY: run test lint manual planted confinement public test-live certificates
-.PHONY: bench ec2-speed mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
+.PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
 
@@ -98,6 +98,10 @@ bench: $(VENV)/ready .venv-bench/ready .venv-modelexpress/ready .venv-runpod-fla
 
 ec2-speed: $(VENV)/ready
 	$(BIN)/python benchmarks/ec2_speed.py
+
+incidents: $(VENV)/ready
+	$(BIN)/python benchmarks/incidents.py
+	$(BIN)/python benchmarks/incidents.py --fixed --seeds 1
 
 mutants: .venv-mutants/ready
 	.venv-mutants/bin/python benchmarks/mutants.py

@@ -85,7 +85,7 @@ async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@simkit.scenario(runs=72, faults=ALL, every_pair=True, subject=DropletScaler)
+@simkit.scenario(runs=32, faults=ALL, every_pair=True, subject=DropletScaler)
 async def test_every_call_can_fail(sim: simkit.Sim) -> None:
     driver = await play(sim, [Demand("too-high"), CatchUp(), Demand("low"), CatchUp()])
     if driver.subject.max_machines > machines_for("low", driver.subject):

@@ -51,6 +51,7 @@ class Takedowns:
         self._upsets: list[_Upset] = []
         self._struck: set[str] = set()  # The keys of those that seem ill to the daemon, or are.
         self._probed: Worker | None = None
+        self._unanswered_until_s = 0.0  # A fault turns down the probes of every machine.
         self._answers: dict[str, int] = {}  # Probes since its agent came up, or one last failed.
         sim._services.request_observers.append(self._on_request)
         sim._kernel.listeners.setdefault("fault", []).append(self._on_fault)
@@ -96,7 +97,9 @@ class Takedowns:
         if host[:1].isdigit():
             own = self._fleet.own()
             self._probed = next((it for it in own if host in (it.public_ip, it.private_ip)), None)
-            if self._probed and self._probed.ready_s <= now_s:
+            if self._probed and now_s < self._unanswered_until_s:
+                self._struck.add(self._probed.key)
+            elif self._probed and self._probed.ready_s <= now_s:
                 self._answers[self._probed.key] = self._answers.get(self._probed.key, 0) + 1
         if writes:
             on = {worker.key: worker for worker in self._fleet.cloud.live() if worker.is_on}
@@ -114,6 +117,8 @@ class Takedowns:
         )
         host = fired.operation.partition(" ")[2].partition("/")[0].partition(":")[0]
         if host == A_MACHINE and self._probed:
+            if fault in _LASTS:
+                self._unanswered_until_s = max(self._unanswered_until_s, now_s + length_s)
             # One failed probe of a machine that has answered before is no sign of illness.
             if self._answers.pop(self._probed.key, 0) < 2 or fault in _LASTS:
                 self._struck.add(self._probed.key)

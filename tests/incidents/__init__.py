@@ -1,0 +1,1 @@
+"""Public bug reports, each rebuilt as a change to a small, sound controller."""
