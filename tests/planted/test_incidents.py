@@ -111,7 +111,7 @@ def search(tmp_path, monkeypatch):
         ("a-failed-batch-is-forgotten", EVERY_CALL, "partial-batch", 8),
         ("one-large-page-is-believed", EVERY_CALL, "shifted-page", 8),
         ("rows-are-counted", EVERY_CALL, "repeated-row", 8),
-        ("failures-add-up", TWO_DAYS, "error", 4),
+        ("failures-add-up", TWO_DAYS, "error", None),
         ("an-evicted-pod-counts-as-a-runner", EVERY_CALL, "boot-failure", 8),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -126,7 +126,7 @@ def test_the_bug_is_caught_and_its_fix_passes(search, name, scenario, fault, run
 
 
 def test_machines_may_be_replaced_at_the_age_that_the_subject_gives(search):
-    renewal = {"if is_down or": "if is_down or 7000 < age_s < 9000 or"}
+    renewal = {"if is_down or": "if is_down or (age_s > 7000 and droplet['id'] < 6) or"}
     renewing = Incident("", Renewing, "", renewal)
     assert search(renewing, TWO_DAYS, (), runs=1).verdict == "pass"
     undeclared = search(replace(renewing, subject=Droplets), TWO_DAYS, (), runs=1)

@@ -20,6 +20,7 @@ class JobQueue:
         self._job_s = job_s
         self._ends_s: dict[str, float] = {}  # Of the running jobs, by the worker's key.
         self._withdrawn: dict[str, str] = {}  # How, by the worker's key.
+        self._sought: set[str] = set()  # The keys of those that were too busy to be removed.
         self._answered: dict[str, Worker] = {}  # Whose agent last had each address.
         self._looked_s = math.inf
         self._may_move = False
@@ -53,6 +54,7 @@ class JobQueue:
         self._advance()
         if found := self._find(worker, self._fleet.own):
             if found.key in self._ends_s:
+                self._sought.add(found.key)
                 return False
             self._withdrawn[found.key] = "removed"
         return True
@@ -95,7 +97,8 @@ class JobQueue:
         self._ends_s = {it.key: had_job[it.key] for it in up if had_job.get(it.key, 0) > now_s}
         idle = [it for it in up if it.key not in self._ends_s and it.key not in self._withdrawn]
         # The next job goes to a machine that has just had one, so that the spare ones stay idle.
-        idle.sort(key=lambda worker: worker.key not in had_job)
+        # A daemon that waits for one machine to fall idle is in luck too, sooner or later.
+        idle.sort(key=lambda worker: (worker.key in self._sought, worker.key not in had_job))
         while idle and len(self._ends_s) < demand:
             self._ends_s[idle.pop(0).key] = now_s + self._job_s
         if self._may_move and now_s > self._looked_s:
