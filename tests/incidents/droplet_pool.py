@@ -4,6 +4,7 @@ With AGENTS, machines run jobs and are probed. With VAULT, its key expires. With
 machine has a volume.
 """
 
+import contextlib
 import json
 import logging
 import os
@@ -61,8 +62,9 @@ class Pool:
         if not AGENTS:
             return True
         for network in droplet["networks"]["v4"][:1]:
-            reply = self.http.get(f"http://{network['ip_address']}:9100/whoami")
-            return reply.is_success and reply.json()["name"] == name
+            with contextlib.suppress(httpx.TransportError):
+                reply = self.http.get(f"http://{network['ip_address']}:9100/whoami")
+                return reply.is_success and reply.json()["name"] == name
         return False
 
     def review(self, name, record, droplet):
