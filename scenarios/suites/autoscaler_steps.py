@@ -13,6 +13,11 @@ from simkit.ports import MachineSpec
 from simkit.subjects import AutoscalerDriver, AutoscalerSubject
 
 QUEUE_URL = "https://queue.example.com/stats"
+ON_PODS = {
+    "machines.create": "pods.create",
+    "machines.list": "pods.list",
+    "machines.destroy": "pods.delete",
+}
 
 
 class DropletScaler(AutoscalerSubject):
@@ -108,7 +113,8 @@ class Aim(Step):
     level: str = "max"
 
     async def act(self, sim: simkit.Sim, driver: AutoscalerDriver) -> None:
-        sim.inject(self.fault, at=self.at, optional=True)
+        at = ON_PODS.get(self.at, self.at) if driver.subject.scales == "pods" else self.at
+        sim.inject(self.fault, at=at, optional=True)
         await Demand(self.level).act(sim, driver)
 
     def simpler(self) -> list[Step]:

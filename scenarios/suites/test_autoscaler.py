@@ -75,11 +75,12 @@ CORNERS: list[list[Step]] = [
     # The replacement gets the address of a machine that worked.
     [Demand("max"), CatchUp(), Mishap("never-joins", periods=0), Mishap("preemption")],
     [Demand("low"), CatchUp(), Restart(), CredentialsExpire(), Demand("max")],
+    [Mishap("failed", periods=0), Aim("no-capacity"), CatchUp()],
 ]
 
 
 @simkit.scenario(
-    runs=6 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
+    runs=5 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)

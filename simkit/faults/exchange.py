@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from simkit.faults.backend import current_caller
 from simkit.faults.caller import Call, Caller
@@ -56,9 +56,8 @@ class Exchange(FaultTarget):
     def window_error(self) -> PortError | None:
         if self.caller.exempt:
             return None
-        error: PortError | None
         error = self.injector.window_error(self.service, self.kinds, self.call.operation)
-        return error
+        return cast("PortError | None", error)
 
     def lose_reply(self, before: str, usual: str = ", and sees a timeout", after: str = "") -> None:
         """Record a fault that leaves the caller with no reply. `usual` is what a port's sees."""

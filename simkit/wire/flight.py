@@ -56,6 +56,9 @@ class Carrier(Protocol):
     @property
     def model(self) -> Model: ...
 
+    @property
+    def in_use(self) -> list[Vendor]: ...
+
 
 class BrokenConnection(BaseException):
     """Ends a route with no response. `how` is "refused", or one of `SILENCES`.

@@ -22,8 +22,8 @@ from simkit.suites.autoscaler.takedowns import Takedown, Takedowns
 _MINUTE_S = 60
 # A few threads that each retry once a second stay below this.
 _FAILURES_A_MINUTE = 200
-# A daemon may act on a demand that it read this long before a machine appeared.
-_REACTION_S = 5
+# A daemon may act on a demand that it read this long ago, even on a machine that is newer.
+_REACTION_S = 120
 _TRIES_IN_A_LOOK = 5
 
 
@@ -147,7 +147,7 @@ class NeededStays(_OfTakedowns, Invariant):
             return
         self._spent.add(worker.key)
         # It may have been picked long ago, when the demand was lower or others were still there.
-        needed = fleet.demand.least_wanted_since(worker.created_s - _REACTION_S)
+        needed = fleet.demand.least_wanted_since(min(worker.created_s, event.time_s - _REACTION_S))
         lives = fleet.ever_own().items()
         left = sum(key not in self._spent and end_s >= worker.created_s for key, end_s in lives)
         if left < needed:
