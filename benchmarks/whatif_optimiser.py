@@ -14,17 +14,28 @@ from simkit.whatif.running import Replication
 
 SEEDS, LEAST_RIGHT, MOST_SHARE, MOST_S = 20, 19, 0.2, 60
 PRICES = {"warm_usd_per_gpu_hour": 1.75, "burst_usd_per_gpu_hour": 2.74}
-QUEUE = {
-    "goal": "p95 wait at most 100 s",
-    "workload": {"arrivals_per_hour": 20, "mean_duration_s": 900, "days": 0.5, "warmup_s": 3000},
-    "pool": {"boot_s": 150, "max": 30},
-    "prices": PRICES,
-    "demand_change": 0,
-}
-GRID = {
-    "pool.reserved": [0, 2, 4, 6, 8],
-    "pool.warm": [0, 3, 6, 9, 12],
-    "pool.idle_timeout_s": [60, 600, 1800, 7200],
+STREAM = {"arrivals_per_hour": 20, "mean_duration_s": 900, "days": 0.5, "warmup_s": 3000}
+# For each, its settings and its grid.
+PROBLEMS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "a warm pool": (
+        {"goal": "p95 wait at most 100 s", "pool": {"boot_s": 150, "max": 30}, "prices": PRICES},
+        {
+            "pool.reserved": [0, 2, 4, 6, 8],
+            "pool.warm": [0, 3, 6, 9, 12],
+            "pool.idle_timeout_s": [60, 600, 1800, 7200],
+        },
+    ),
+    "a fixed pool": ({"goal": "mean wait at most 30 s"}, {"pool.size": [*range(1, 41)]}),
+    "three pools": (
+        {
+            "goal": "mean wait at most 60 s",
+            "pools.contract": {"reserved": 0, "usd_per_gpu_hour": 1.75},
+            "pools.spot": {"spot": True, "preemptions_per_hour": 0.4, "usd_per_gpu_hour": 1.2},
+            "pools.on-demand": {"max": 20},
+            "pool": {"boot_s": 120, "max": 0},
+        },
+        {"pools.contract.reserved": [*range(8)], "pools.spot.max": [*range(6)]},
+    ),
 }
 PODS = {
     "goal": "p95 wait at most 2 min",
@@ -38,7 +49,8 @@ PODS = {
 }
 
 
-def against_the_grid(path: Path, replications: int) -> bool:
+def against_the_grid(path: Path, name: str, replications: int) -> bool:
+    fixed, keys = PROBLEMS[name]
     known: dict[tuple[str, int], Sample] = {}
 
     def remembering(work: Callable[[Replication], Sample], tasks: Sequence[Replication]) -> Any:
@@ -50,9 +62,9 @@ def against_the_grid(path: Path, replications: int) -> bool:
     right, shares = 0, []
     for seed in range(SEEDS):
         known.clear()
-        settings = QUEUE | {"seed": seed, "replications": replications}
-        grid = run_whatif(path, settings | GRID, map=remembering)
-        found = run_whatif(path, settings | {"optimise": GRID}, map=remembering)
+        settings = {"workload": STREAM, "seed": seed, "replications": replications, **fixed}
+        grid = run_whatif(path, settings | keys, map=remembering)
+        found = run_whatif(path, settings | {"optimise": keys, "demand_change": 0}, map=remembering)
         assert grid.best and found.search
         cost = found.best and found.best.metrics["cost_usd"]
         right += cost == grid.best.metrics["cost_usd"]
@@ -63,7 +75,7 @@ def against_the_grid(path: Path, replications: int) -> bool:
             print(f"seed {seed}: the grid's best {why}")
     share = sum(shares) / SEEDS
     print(
-        f"{replications} replications: the grid's best in {right} of {SEEDS} seeds, "
+        f"{name}: the grid's best in {right} of {SEEDS} seeds, "
         f"with {share:.0%} of its runs on average and {max(shares):.0%} at most"
     )
     return right >= LEAST_RIGHT and share <= MOST_SHARE
@@ -86,7 +98,8 @@ def main() -> int:
         path = Path(folder, "pool.toml")
         path.write_text('kind = "runner-pool"')
         passed = [on_the_trace(path, options.trace)] if options.trace else []
-        return int(not all([*passed, against_the_grid(path, options.replications)]))
+        passed += [against_the_grid(path, name, options.replications) for name in PROBLEMS]
+        return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ class WhatIfSearch:
     screened: list[WhatIfCase]  # Given up after a few replications, and so not among the cases.
     runs: int  # Replications, to find the best and confirm it.
     confirmation: WhatIfCase | None  # The best on fresh replications. None if nothing is random.
+    confirmation_runs: int
     refuted: list[dict[str, Any]]  # Settings that seemed best until their fresh replications.
     demand: list[WhatIfDemand]
     demand_runs: int

@@ -149,6 +149,9 @@ def assigned(content: dict[str, Any], key: Key, value: Any) -> dict[str, Any]:
         section.update(warm=section["size"], max=section["size"])
     if str(key) == "workload.trace" and "trace" not in section and "resample" not in section:
         section.pop("days", None)
+        # A generator's warm-up is extra, where a trace's would be taken out of its jobs.
+        if section.keys() & {*GENERATOR_KEYS, "preset"}:
+            section.pop("warmup_s", None)
     for name in _DISPLACED.get(key.usual, ()):
         section.pop(name, None)
     is_lone = isinstance(value, str | int | float) and len(shapes_of(key.shape)) == 1

@@ -222,3 +222,8 @@ def test_a_length_of_time_may_have_its_unit_anywhere(saved, written, seconds):
     assert {*lengths_s, spec.faults.outages[0].start_s} == {seconds}
     days = load_plan("runner-pool", {"workload.days": written}).cases[0].spec.workload.days
     assert days == seconds / 86_400
+
+
+def test_a_trace_does_not_inherit_the_warm_up_of_the_generator_that_it_replaces():
+    plan = load_plan("reservation", {"workload.trace": SAMPLES / "jobs.csv"})
+    assert plan.cases[0].workload.warmup_s is None

@@ -10,6 +10,7 @@ from simkit.cli.app import make_app
 from simkit.whatif import run_whatif
 from simkit.whatif.output.advice import answer
 from simkit.whatif.running import simulate
+from tests.whatif.clusters import some_jobs
 
 STREAM = {"arrivals_per_hour": 12, "mean_duration_s": 900, "days": 0.4, "warmup_s": 3000}
 PRICES = {"warm_usd_per_gpu_hour": 1.75, "burst_usd_per_gpu_hour": 2.74}
@@ -26,24 +27,23 @@ def file(tmp_path):
 
 def test_it_picks_the_grids_best_with_a_fifth_of_the_runs(whatif):
     keys = {"pool.warm": [*range(10)], "pool.idle_timeout_s": [0, 300, 900, 1800, 3600, 7200]}
-    right = 0
+    right, shares = 0, []
     for seed in range(20):
-        settings = {"goal": "mean wait at most 20 s", "workload": STREAM, "prices": PRICES}
-        settings |= {"pool": {"max": 20, "boot_s": 120}, "seed": seed, "replications": 1}
+        jobs = [job[:2] for job in some_jobs(seed, 130, 300, 900)]
+        settings = {"goal": "mean wait at most 20 s", "jobs": jobs, "prices": PRICES}
+        settings |= {"pool": {"max": 20, "boot_s": 120}, "seed": seed}
         grid = whatif(**settings, **keys)
         found = whatif(**settings, optimise=keys, demand_change=0)
-        chosen = [*found.search.refuted, found.best and found.best.params][0]
-        right += chosen == grid.best.params
-        if not found.search.refuted:
-            assert found.search.runs <= len(grid.cases) / 5
-    assert right >= 19
+        right += found.best.params == grid.best.params
+        shares.append(found.search.runs / len(grid.cases))
+    assert right >= 19 and sum(shares) / 20 <= 0.2
 
 
 def test_the_answer_is_exact_in_a_long_range_and_moves_with_demand(whatif):
     sizes = {"optimise.pool.size": {"from": 1, "to": 2000}}
     result = whatif(jobs=WAVES, goal="longest wait at most 0 s", **sizes)
     assert (result.best.params, result.search.confirmation) == ({"pool.size": 40}, None)
-    assert result.search.runs < 40 and "Not tried" not in answer(result)
+    assert result.search.runs < 35 and "Not tried" not in answer(result)
     less, more = result.search.demand
     assert (less.scale, less.kept.goal, more.scale, more.kept.goal) == (0.8, "met", 1.2, "missed")
     assert 32 <= less.best.params["pool.size"] < 40 < 48 <= more.best.params["pool.size"] < 58
@@ -67,6 +67,15 @@ def test_a_lucky_setting_does_not_survive_fresh_replications(file):
     result = run_whatif(file, settings, map=unlucky_later)
     assert result.search.refuted[-1] == {"pool.size": size}
     assert result.best.params == {"pool.size": size + 1}
+
+    def unlucky_once(work, tasks):
+        for task in tasks:
+            sample = work(task)
+            values = sample.values | {"wait_mean_s": 400 if task.replication == 4 else 30}
+            yield replace(sample, values=values) if task.spec.pool.size == size else sample
+
+    result = run_whatif(file, settings, map=unlucky_once)
+    assert (result.best.params, result.search.confirmation_runs) == ({"pool.size": size}, 12)
 
 
 def test_a_batch_is_compared_over_one_period(whatif):

@@ -223,7 +223,7 @@ def certainty(result: Comparison) -> str:
     if search and search.confirmation:
         figures = key_figures(result, search.confirmation).items()
         listed = ", ".join(f"{name} {' '.join(each).strip()}" for name, each in figures)
-        text = f"Confirmed on {counted(result.replications, 'fresh replication')}: {listed}."
+        text = f"Confirmed on {counted(search.confirmation_runs, 'fresh replication')}: {listed}."
         if search.refuted:
             text += f" {counted(len(search.refuted), 'cheaper setting')} failed that check."
         return text

@@ -80,6 +80,7 @@ def _search(search: WhatIfSearch) -> dict[str, Any]:
         "runs": search.runs,
         "screened": [case.params for case in search.screened],
         "confirmation": search.confirmation and _case(search.confirmation),
+        "confirmation_runs": search.confirmation_runs,
         "refuted": search.refuted,
         "demand": [
             {"scale": each.scale, "kept": _case(each.kept), "best": each.best and _case(each.best)}

@@ -24,6 +24,9 @@ _SHARE_OF_GRID = 0.2
 # Savings below this share are not looked for.
 _LEAST_SAVING = 2e-4
 _NOTABLE_SAVING = 2e-3
+# About twice the limit. One replication can miss by more, but a mean of three seldom does.
+_NEAR_MISS = 0.7
+_WIDE_GAP = 5  # In values of one key.
 _MAX_CANDIDATES = 1_500
 _MAX_MODELLED = 70
 
@@ -105,23 +108,39 @@ class Optimiser:
         self._seen.append((point, count, outcome))
 
     def _next(self) -> Point | None:
+        if (halfway := self._halfway()) is not None:
+            return halfway
         points = self._candidates()
         if len(self.counts) < 2:
             return next((p for p in points if p not in self.counts and self._is_possible(p)), None)
         counts = np.array([self.counts.get(point, 0) for point in points])
         chances, gains, leader = self._prospects(points, counts)
         found = self._choose(points, counts, chances, gains, leader, _LEAST_CHANCE)
-        if found is None and len(self.counts) < self._max_points:
-            found = self._unchecked()
-        if found is None and self._has_runs_to_spare():
+        found = self._unchecked() if found is None else found
+        if found is None and self._has_runs_to_spare() and 2 * len(self.counts) < self._max_points:
             found = self._choose(points, counts, chances, chances, leader, _LEAST_SPARE_CHANCE)
         return found
+
+    def _halfway(self) -> Point | None:
+        """Between the leader and the nearest cheaper miss. A smooth model creeps up on a cliff."""
+        outcomes, front = self.outcomes, self._front()
+        if not front or outcomes[leader := front[0]].miss > 0:
+            return None
+        cost = outcomes[leader].cost
+        misses = [p for p in front if outcomes[p].miss > 0 and outcomes[p].cost < cost]
+        if not misses:
+            return None
+        gaps = np.abs(np.array(misses) - leader)
+        nearest = int(gaps.sum(1).argmin())
+        (halfway,) = self._nearest(self._positions([leader, misses[nearest]]).mean(0)[None])
+        is_wide = (gaps[nearest] * self._problem.is_ordered).max() >= _WIDE_GAP
+        return halfway if is_wide and self._is_new(halfway) else None
 
     def _has_runs_to_spare(self) -> bool:
         """It may take a fifth of the grid's runs, less those that finish and confirm a point."""
         full = self._problem.replications
         allowed = _SHARE_OF_GRID * full * math.prod(self._sizes.tolist()) - 3 * full
-        return sum(self.counts.values()) < allowed and 2 * len(self.counts) < self._max_points
+        return sum(self.counts.values()) < allowed
 
     def _choose(
         self,
@@ -146,17 +165,27 @@ class Optimiser:
 
     def _unchecked(self) -> Point | None:
         """The models can be wrong, so some points are run whatever they say."""
-        if (best := self.best()) is not None:
-            steps = np.eye(len(best), dtype=int)
-            around = self._within(np.concatenate([best - steps, best + steps]))
-            if not around:
-                return None
-            saving = -self._models[0].predict(self._positions([*around, best]), len(around))[0]
-            points = [p for p, gain in zip(around, saving, strict=False) if gain > 0]
-        else:
+        if (best := self.best()) is None:
             # More of a key usually serves better, and otherwise less does.
-            points = self._within(np.array([self._sizes - 1, self._sizes * 0]))
-        return next((p for p in points if p not in self.counts and self._is_possible(p)), None)
+            corners = self._within(np.array([self._sizes - 1, self._sizes * 0]))
+            return next(filter(self._is_new, corners), None)
+        steps = np.eye(len(best), dtype=int)
+        around = self._within(np.concatenate([best - steps, best + steps]))
+        points = [best, *dict.fromkeys([*around, *self.counts])]
+        extra = self._models[0].predict(self._positions(points), 0)[0]
+        cheaper = [points[at] for at in _by(-extra, extra < -_LEAST_SAVING)]
+        begun = [p for p in cheaper if 0 < self.counts.get(p, 0) < self._problem.replications]
+        wanted = [*filter(self._is_new, cheaper), *(p for p in begun if self.outcomes[p].miss <= 0)]
+        if self._has_runs_to_spare():
+            doubtful = (
+                p for p in begun if self.counts[p] < 3 or self.outcomes[p].miss < _NEAR_MISS
+            )
+            wanted += (point for point in doubtful if point in around)
+        return next(filter(self._is_possible, wanted), None)
+
+    def _is_new(self, point: Point) -> bool:
+        has_room = len(self.counts) < self._max_points
+        return has_room and point not in self.counts and self._is_possible(point)
 
     def _prospects(self, points: list[Point], counts: Floats) -> tuple[Floats, Floats, int | None]:
         """Each point's chance of beating the leader, what it can expect to gain, and the leader."""

@@ -23,6 +23,8 @@ RunAll = Callable[[Sequence[tuple[PlannedCase, int]]], Iterable[Sample]]
 _TRIALS, _TRIALS_FOR_A_KEY = 40, 20
 # For a replay that only becomes random when its demand is scaled.
 _SCALED_REPLICATIONS = 5
+# A round of fresh replications that leaves the answer in doubt is followed by another.
+_MOST_CONFIRMATIONS = 3
 
 
 class Study:
@@ -34,8 +36,8 @@ class Study:
         self._refuted: list[Point] = []
         self._confirmation: WhatIfCase | None = None
         self._demand: list[WhatIfDemand] = []
-        self._demand_runs = 0
-        self._is_finished = False
+        self._confirmation_runs = self._demand_runs = 0
+        self._is_finished = self._is_demand_cut_short = False
 
     def run(self) -> WhatIfResult:
         self._main.start(self._main.optimiser.opening())
@@ -71,6 +73,7 @@ class Study:
             [main.judged(point, 0, main.optimiser.counts.get(point, 1)) for point in partial],
             main.runs,
             self._confirmation,
+            self._confirmation_runs,
             [main.case(point).params for point in self._refuted],
             self._demand,
             self._demand_runs,
@@ -83,6 +86,8 @@ class Study:
                 f"The search stopped after {len(main.samples)} settings, and others may be a "
                 "little better. Raise max_trials, or narrow the ranges."
             )
+        elif self._is_demand_cut_short:
+            warnings.append("With other demand, a longer search may do better. Raise max_trials.")
         return replace(result, search=search, warnings=warnings)
 
     def _confirm(self, best: Point) -> bool:
@@ -90,12 +95,15 @@ class Study:
         main, count = self._main, self._plan.replications
         if not main.case(best).spec.is_random:
             return True
-        main.ensure([best], 2 * count)
-        fresh = main.judged(best, count, 2 * count)
-        if fresh.goal == "missed" or main.judged(best, 0, 2 * count).goal != "met":
-            return False
-        self._confirmation = fresh
-        return True
+        for end in range(2 * count, (1 + _MOST_CONFIRMATIONS) * count + 1, count):
+            main.ensure([best], end)
+            fresh, pooled = main.judged(best, count, end), main.judged(best, 0, end)
+            if fresh.goal != "missed" and pooled.goal == "met":
+                self._confirmation, self._confirmation_runs = fresh, end - count
+                return True
+            if pooled.goal == "missed":
+                break
+        return False
 
     def _with_demand(self, best: Point, scale: float) -> WhatIfDemand:
         plan = self._plan
@@ -106,6 +114,11 @@ class Study:
         trials.optimiser.complete(best)
         found = trials.optimiser.search()
         self._demand_runs += trials.runs
+        if found is not None and trials.optimiser.is_cut_short:
+            below = (
+                (*found[:key], at - 1, *found[key + 1 :]) for key, at in enumerate(found) if at
+            )
+            self._is_demand_cut_short |= any(point not in trials.samples for point in below)
         cheapest = None if found is None else trials.judged(found, 0, plan.replications)
         return WhatIfDemand(round(scale, 9), trials.judged(best, 0, plan.replications), cheapest)
 
