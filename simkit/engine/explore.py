@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,7 +20,7 @@ from simkit.engine.planner import Planner
 from simkit.engine.replaying import replay_case
 from simkit.engine.schedules import Schedules
 from simkit.engine.shards import NOT_SHRUNK, RUNS_PER_SHARD, Results, Shard, add_counts
-from simkit.engine.shrink import Shrinker, is_same_bug
+from simkit.engine.shrink import AlreadyKnown, Shrinker, Trials, is_same_bug
 from simkit.engine.simulated_executor import SimulatedExecutor
 from simkit.engine.sweep import single_faults
 from simkit.errors import InputError
@@ -66,6 +67,7 @@ class ShardSearch:
         self._results.unmet_faults = dict.fromkeys(job.faults.required, "")
         self._coverage = Coverage(job.faults)
         self._branches: set[Branch] = set()
+        self._trials = Trials(executor)
         self._frontier = Frontier(shard.seed, job.faults, job.model.model.bounds)
         self._learns = job.faults and (not job.space.names or shard.number >= _SHARDS_OF_BREADTH)
         self._pairing: Pairing | None = None
@@ -211,7 +213,8 @@ class ShardSearch:
         self._on_change(self, True)
 
     def _shrink(self, example: Example, failing: RunResult) -> None:
-        results, shrinker = self._results, Shrinker(self._executor, failing, self._deadline_s)
+        results = self._results
+        shrinker = Shrinker(self._trials, failing, self._deadline_s, results.findings)
         if self._shard.shrink:
             shrinker.drop_faults()
             if not is_same_bug(shrinker.best, failing):
@@ -220,7 +223,8 @@ class ShardSearch:
             if shrinker.best.key != failing.key and self._is_known(shrinker.best):
                 return
             results.seen.add(shrinker.best.key)
-            shrinker.shrink(example)
+            with contextlib.suppress(AlreadyKnown):
+                shrinker.shrink(example)
             if shrinker.is_late:
                 results.notes.append(NOT_SHRUNK)
         best = shrinker.best

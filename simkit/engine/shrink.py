@@ -1,9 +1,9 @@
 """Makes a failing run small: fewer faults, fewer and plainer steps, asyncio's own order."""
 
+import contextlib
 import dataclasses
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from simkit.engine.inputs import Example, Inputs
 from simkit.engine.simulated_executor import SimulatedExecutor
 from simkit.faults.kinds import Fault, Injection
 from simkit.kernel.choices import Recording, UniformChoices, trimmed
+from simkit.kernel.history import short_hash
 from simkit.kernel.wallclock import Real
 
 # Budgets are in runs, not seconds, so that a seed always gives the same finding.
@@ -22,6 +23,7 @@ _MAX_RUNS = 400
 _MAX_INPUT_RUNS = 200
 _MAX_CHOICE_RUNS = 40
 _OTHER_SCHEDULES = 3
+_FAILURES_KEPT = 32
 
 
 def is_same_bug(one: RunResult, other: RunResult) -> bool:
@@ -31,13 +33,39 @@ def is_same_bug(one: RunResult, other: RunResult) -> bool:
     return is_same_rule and one.site.breach == other.site.breach
 
 
+class Trials:
+    """Runs a shard's candidates. Its failures shrink towards the same few, which are made once."""
+
+    def __init__(self, executor: SimulatedExecutor) -> None:
+        self.executor = executor
+        self._passed: set[str] = set()
+        self._failed: dict[str, RunResult] = {}
+
+    def failure_of(self, case: Case) -> RunResult | None:
+        key = short_hash(repr(case))
+        if key not in self._passed and key not in self._failed:
+            if (run := self.executor.run(case)).violation is None:
+                self._passed.add(key)
+            else:
+                self._failed[key] = run
+                if len(self._failed) > _FAILURES_KEPT:
+                    del self._failed[next(iter(self._failed))]
+        return self._failed.get(key)
+
+
+class AlreadyKnown(Exception):
+    """The failure has shrunk into one that has been looked into."""
+
+
 class Shrinker:
     def __init__(
-        self, executor: SimulatedExecutor, failing: RunResult, deadline_s: float = math.inf
+        self, trials: Trials, failing: RunResult, deadline_s: float, known: Container[str]
     ) -> None:
         self.best = failing
+        self._trials = trials
+        self._known = known
         self._deadline_s = deadline_s
-        self._executor = executor
+        self._executor = trials.executor
         self._runs = 0
 
     @property
@@ -50,9 +78,7 @@ class Shrinker:
         while (index := min(index, len(self.best.case.faults)) - 1) >= 0 and not self.is_late:
             faults = self.best.case.faults
             case = replace(self.best.case, faults=faults[:index] + faults[index + 1 :])
-            run = self._executor.run(case)
-            if run.violation is not None:
-                self.best = run
+            self.best = self._trials.failure_of(case) or self.best
 
     def shrink(self, example: Example) -> None:
         self._drop_switches()
@@ -83,10 +109,14 @@ class Shrinker:
             self._runs += 1
             if self.is_late:
                 break
-            choices = None if seed is None else UniformChoices(self._runs)
-            run = self._executor.run(case, choices)
-            if is_same_bug(run, self.best):
+            if seed is None:
+                run = self._trials.failure_of(case)
+            else:
+                run = self._executor.run(case, UniformChoices(self._runs))
+            if run is not None and is_same_bug(run, self.best):
                 self.best = run
+                if run.key in self._known:
+                    raise AlreadyKnown
                 return True
         return False
 
@@ -105,7 +135,10 @@ class Shrinker:
 
     def _fails_with(self, inputs: Inputs) -> bool:
         case = replace(self.best.case, inputs=self.best.case.inputs | inputs)
-        return self._runs < _MAX_INPUT_RUNS and self._accept(case, schedules=self._schedules)
+        # Hypothesis would take the exception for a failure. The next candidate raises it again.
+        with contextlib.suppress(AlreadyKnown):
+            return self._runs < _MAX_INPUT_RUNS and self._accept(case, schedules=self._schedules)
+        return True
 
     def _drop_steps(self) -> None:
         index = len(self.best.case.inputs["steps"])

@@ -47,13 +47,14 @@ class _Thing:
     """An attribute, a variable, or the contents of a container."""
 
     def __init__(self, first: Access) -> None:
-        self.first = first
+        self.first: Access | None = first  # It keeps the owner's id from being used again.
         self.has_changed = False
         self.lines: set[_Line] = set()
         self.units: set[object] = set()
         self.threads: set[SimThread] = set()
 
     def note(self, access: Access, line: _Line, thread: SimThread) -> None:
+        assert self.first is not None
         old, new = self.first.state, access.state
         is_same = len(old) == len(new) and all(map(operator.is_, old, new))
         self.has_changed |= access.is_write or not is_same
@@ -77,6 +78,12 @@ class Watcher(Switcher):
         self._steps: Counter[Move] = Counter()
         self._lines_of: dict[Move | Switch, set[_Line]] = {}
         kernel.choices.on_move = self._moved
+        kernel.on_process_death.append(self._let_go)
+
+    def _let_go(self, process: object) -> None:
+        """At the end, while the seams can still stop what a finalizer does."""
+        for thing in list(self._things.values()) if self.kernel.ending else ():
+            thing.first = None
 
     def follow(self, frame: FrameType, usual: Trace | None) -> Points | None:
         thread = local.sim_thread
@@ -140,7 +147,6 @@ class Watcher(Switcher):
         sharing.quiet -= sharing.loud
         sharing.steps = self._steps.total()
         sharing.loud_steps = sum(n for move, n in self._steps.items() if move not in sharing.quiet)
-        self._things.clear()
 
 
 class _Lines(Points):

@@ -40,7 +40,7 @@ _STARTERS = tuple(
     KIT + path.replace("/", os.sep)
     for path in (
         *("kernel/threads.py", "kernel/loop.py", "kernel/process.py", "kernel/commands.py"),
-        *("kernel/exits.py", "kernel/children/", "suites/"),
+        *("kernel/exits.py", "kernel/children/", "engine/stateful.py", "suites/"),
     )
 )
 

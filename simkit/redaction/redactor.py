@@ -91,6 +91,8 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     """A copy with every text changed."""
     if isinstance(value, str):
         return value if isinstance(value, enum.Enum) else change(value)
+    if value is None or type(value) in (float, int, bool):
+        return value
     if isinstance(value, dict):
         return {map_texts(key, change): map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
