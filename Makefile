@@ -84,17 +84,16 @@ certificates: $(VENV)/ready $(LIVE)/kubernetes/ready $(LIVE)/s3/ready
 
 # Measurements
 
-PUBLIC = scenarios/public
 # Three of the peers need Python 3.12: make bench PYTHON=python3.12
 bench: $(VENV)/ready .venv-bench/ready .venv-modelexpress/ready .venv-runpod-flash/ready \
 		.venv-tetra-0.24.0/ready
 	.venv-bench/bin/python benchmarks/peers.py
-	$(BIN)/python benchmarks/ablation.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/catching.py
-	.venv-tetra-0.24.0/bin/python benchmarks/catching.py --subject $(PUBLIC)/tetra_rp_subject.py:TetraSubject
-	.venv-runpod-flash/bin/python benchmarks/catching.py --subject $(PUBLIC)/runpod_flash_subject.py:FlashSubject
-	.venv-modelexpress/bin/python benchmarks/catching.py --subject $(PUBLIC)/modelexpress_subject.py:ModelExpressSubject
+	$(BIN)/python benchmarks/real_bugs.py
+	.venv-tetra-0.24.0/bin/python benchmarks/real_bugs.py tetra-rp
+	.venv-runpod-flash/bin/python benchmarks/real_bugs.py runpod-flash
+	.venv-modelexpress/bin/python benchmarks/real_bugs.py modelexpress
 
 ec2-speed: $(VENV)/ready
 	$(BIN)/python benchmarks/ec2_speed.py

@@ -1,4 +1,4 @@
-"""CPU time to catch a bug, and to shrink it: each planted one, or each in a subject.
+"""CPU time to catch a bug, and to shrink it: each planted one.
 
 A search goes through its suite's scenarios in order, as `simkit check --jobs 1` does. Its time
 includes shrinking whatever it met on the way, and is taken inside the confined process.
@@ -20,11 +20,8 @@ from unittest import mock
 import pytest
 
 import simkit
-from simkit.engine.api import load_subject
 from simkit.engine.explore import ShardSearch
-from simkit.engine.suites import scenarios
 from simkit.sandbox import child
-from simkit.workers.batch import Tail
 
 ROOT = Path(__file__).parent.parent
 
@@ -100,28 +97,11 @@ def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
     return rows
 
 
-def in_subject(reference: str) -> list[tuple[str, float, Catch]]:
-    # A package's own log runs to thousands of lines, and would bury the table.
-    log = Tail()
-    with catches(), contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
-        subject: Any = load_subject(reference)
-        began_s = time.process_time()
-        for suite in subject.suites:
-            for scenario in scenarios(suite).values():
-                simkit.explore(scenario, subject=reference, max_failures=None)
-        first = {catch.finding.id: catch for catch in reversed(caught())}
-    return [(name, catch.at_s - began_s, catch) for name, catch in first.items()]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subject", help="module:Class; without it, the planted bugs")
     parser.add_argument("-k", default="", help="as pytest's, to choose among the planted bugs")
     options = parser.parse_args()
-    if options.subject:
-        rows = child.run(lambda: in_subject(options.subject), "the search")
-    else:
-        rows = in_planted_bugs(options.k)
+    rows = in_planted_bugs(options.k)
     print("| Bug | CPU s to catch | CPU s to shrink | Events |\n|---|--:|--:|--:|")
     for name, catch_s, catch in sorted(rows, key=lambda row: row[1]):
         print(f"| {name} | {catch_s:.2f} | {catch.shrink_s:.2f} | {catch.events} |")

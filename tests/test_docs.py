@@ -19,6 +19,7 @@ def test_the_scenario_and_the_invariant_in_the_manual_work():
     names = {"__name__": __name__}
     exec("\n".join(blocks("docs/scenarios.md", "python")), names)
     assert simkit.explore(names["test_two_deployers_make_one_endpoint"]).verdict == "pass"
+    assert simkit.explore(names["test_deploys"]).verdict == "pass"
 
     async def deletes(sim):
         sim.check(names["NoDeletes"]())

@@ -4,11 +4,14 @@ import asyncio
 import collections
 import functools
 import hashlib
+import inspect
 import logging
+import os
 import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -223,6 +226,16 @@ def test_sets_globals_and_closures_are_watched(main, is_named):
     fails(scenario, runs=20)
 
 
+async def claiming_twice(sim):
+    await sim.spawn(claim_twice)
+
+
+def test_a_stored_token_interrupts_the_same_line():
+    stored = (Path(__file__).parents[1] / "samples/token-v1-switches.txt").read_text()
+    outcome = simkit.replay(claiming_twice, stored)
+    assert (outcome.runs, outcome.failure.invariant) == (1, "assertion")
+
+
 def test_a_dict_can_change_while_a_loop_goes_over_it():
     def main():
         machines = {"a": 1, "b": 2}
@@ -287,6 +300,33 @@ def test_a_predicate_does_not_see_half_of_a_change():
         side_by_side(take)
 
     passes(scenario)
+
+
+def test_watching_leaves_no_finalizer_for_after_the_run():
+    class Lease:
+        held = True
+
+        def __del__(self):
+            Path(os.environ["HOME"], "returned").touch()
+
+    def use():
+        lease = Lease()
+        lease.held = abs(False)
+
+    async def scenario(sim):
+        side_by_side(use)
+
+    passes(scenario, runs=4)
+
+
+def test_a_script_is_interrupted_too():
+    source = inspect.getsource(side_by_side) + inspect.getsource(claim_twice)
+
+    async def scenario(sim):
+        (sim.dir / "app.py").write_text(f"import hashlib, threading\n{source}claim_twice()")
+        await sim.spawn(["python", "app.py"])
+
+    fails(scenario, runs=20)
 
 
 def test_queues_and_cached_functions_work_as_before():

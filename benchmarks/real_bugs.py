@@ -1,0 +1,166 @@
+"""CPU seconds until the stock suites report each confirmed defect of a package, or each incident.
+
+Run it with an interpreter that has the package. Each seed is one search in a process of its own,
+through the scenarios in order, so a time includes the shrinking of all that was found before.
+"""
+
+import argparse
+import contextlib
+import importlib
+import importlib.util
+import json
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+ROOT = Path(__file__).parent.parent
+# The subject, and the test's table of the defects that were confirmed with no simulator.
+PACKAGES = {
+    "tetra-rp": ("tetra_rp_subject.py:TetraSubject", "test_tetra_rp:ROOT_CAUSES_IN_NEW"),
+    "runpod-flash": (
+        "runpod_flash_subject.py:FlashSubject",
+        "runpod.test_flash_findings:CONFIRMED_CAUSES",
+    ),
+    "modelexpress": ("modelexpress_subject.py:ModelExpressSubject", "test_modelexpress:MECHANISMS"),
+}
+# What to replace, and with what, to take each part of the search away.
+PARTS: dict[str, tuple[str, object]] = {
+    "sweep": ("explore.single_faults", lambda *arguments: []),
+    "following-up": ("frontier.Frontier.take", lambda self: None),
+    "branches": ("frontier.Frontier.wants_branches", False),
+    "pairs": ("pairing.Pairing.cases", lambda self: iter(())),
+    "longer-plans": ("planner._EXTEND_CHANCE", 0),
+    "recurrence": ("planner._RECURRING_CHANCE", 0),
+    "priorities": ("schedules._PRIORITY_CHANCE", 0),
+    "lockstep": ("schedules._LOCKSTEP_CHANCE", 0),
+    "watching": ("schedules.Schedules._is_worth_watching", lambda self, run: False),
+}
+Found = list[tuple[str, float]]  # Each finding's id and message, with the time that it took.
+
+
+def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[str, Any]:
+    """It ends at the first finding for one of `rules`. It must work with the first release too."""
+    import simkit
+
+    home = "simkit.engine.suites" if importlib.util.find_spec("simkit.engine") else "simkit.suites"
+    scenarios, make = importlib.import_module(home).scenarios, simkit.Finding.__init__
+    made_s: dict[str, float] = {}
+
+    def timed(finding: Any, *arguments: Any, **options: Any) -> None:
+        make(finding, *arguments, **options)
+        made_s.setdefault(finding.token, time.process_time())
+
+    found: Found = []
+    began_s, runs = time.process_time(), 0
+    with mock.patch.object(simkit.Finding, "__init__", timed):
+        for scenario in (it for suite in suites for it in scenarios(suite).values()):
+            most = 1 if rules else None
+            outcome = simkit.explore(scenario, subject=subject, seed=seed, max_failures=most)
+            runs += outcome.runs
+            found += [(f"{f.id} {f.message}", made_s[f.token] - began_s) for f in outcome.failures]
+            if any(finding.invariant in rules.split() for finding in outcome.failures):
+                break
+    return {"found": found, "runs": runs, "cpu_s": time.process_time() - began_s}
+
+
+def work(name: str, seed: int, part: str | None, result: Path) -> None:
+    def measure() -> dict[str, Any]:
+        if part is not None:
+            mock.patch(f"simkit.engine.{PARTS[part][0]}", PARTS[part][1]).start()
+        if name in PACKAGES:
+            suites = (
+                ["lease-cleanup"] if name == "modelexpress" else ["lock-safety", "drift-redeploy"]
+            )
+            return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed)
+        return search(subject, ["autoscaler"], seed, incidents()[name].rules)
+
+    sys.path.insert(0, str(result.parent))
+    subject = None if name in PACKAGES else incidents()[name].rebuilt(result.parent)
+    run: Callable[..., Any] = lambda work, who: work()  # noqa: E731
+    if importlib.util.find_spec("simkit.sandbox"):
+        run = importlib.import_module("simkit.sandbox.child").run  # Searches then stay in it.
+    result.write_text(json.dumps(run(measure, "the search")))
+
+
+def incidents() -> dict[str, Any]:
+    return dict(importlib.import_module("tests.incidents.reports").INCIDENTS)
+
+
+def defects(name: str) -> list[tuple[str, str]]:
+    """Each with a pattern for its findings. The first that fits a finding counts."""
+    if name not in PACKAGES:
+        return [(name, f"({'|'.join(incidents()[name].rules.split())}):")]
+    module, _, table = PACKAGES[name][1].partition(":")
+    rows = getattr(importlib.import_module(f"tests.public.{module}"), table).items()
+    if name == "tetra-rp":
+        return [(about[0], key.replace(".*", r"\S*")) for key, about in rows]
+    return list(rows)
+
+
+def measured(name: str, seed: int, column: str, old: Path | None) -> dict[str, float]:
+    tree = old if column == "old" and old else ROOT
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result.json")
+        part = ["--without", column] * (column in PARTS)
+        subprocess.run(
+            [sys.executable, __file__, name, *part, "--work", str(seed), str(result)],
+            cwd=tree,
+            env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,  # A package's own log runs to thousands of lines.
+            check=True,
+        )
+        told = json.loads(result.read_text())
+    patterns = defects(name)
+    times = dict.fromkeys((defect for defect, _ in patterns), math.inf)
+    for text, at_s in told["found"]:
+        with contextlib.suppress(StopIteration):
+            defect = next(defect for defect, pattern in patterns if re.match(pattern, text))
+            times[defect] = min(times[defect], at_s)
+    if name in PACKAGES:
+        times[f"{name}: all that were found"] = max(filter(math.isfinite, times.values()))
+        times[f"{name}: ms for a run, with shrinking"] = 1000 * told["cpu_s"] / told["runs"]
+    print(name, column, seed, json.dumps(times), file=sys.stderr, flush=True)
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="packages or incidents; with none, every incident")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--old", type=Path, help="a checkout to compare with, for the packages")
+    parser.add_argument("--without", nargs="+", choices=PARTS, default=[])
+    parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.work:
+        part = next(iter(options.without), None)
+        return work(options.names[0], int(options.work[0]), part, Path(options.work[1]))
+    sys.path.insert(0, str(ROOT))
+    columns = ["now", *["old"] * bool(options.old), *options.without]
+    titles = [f"no {column}" if column in PARTS else column for column in columns]
+    print(f"| Median CPU s | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
+    for name in options.names or incidents():
+        seeds = [
+            [measured(name, seed, column, options.old) for column in columns]
+            for seed in range(options.seeds)
+        ]
+        for row in seeds[0][0]:
+            medians = [
+                statistics.median(it[row] for it in cells) for cells in zip(*seeds, strict=True)
+            ]
+            cells = ["missed" if it == math.inf else f"{it:.1f}" for it in medians]
+            print(f"| {row} | {' | '.join(cells)} |", flush=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()
