@@ -231,7 +231,7 @@ async def claiming_twice(sim):
 
 
 def test_a_stored_token_interrupts_the_same_line():
-    stored = (Path(__file__).parents[1] / "samples/token-v1-switches.txt").read_text()
+    stored = (Path(__file__).parents[1] / "samples/switched-token-v1.txt").read_text()
     outcome = simkit.replay(claiming_twice, stored)
     assert (outcome.runs, outcome.failure.invariant) == (1, "assertion")
 
