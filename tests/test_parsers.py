@@ -247,7 +247,8 @@ def test_a_number_in_quotes_is_named_as_such(tmp_path, monkeypatch):
 
 
 def test_a_sample_of_a_format_of_ours_is_named_for_its_version():
-    theirs = r"submitter/(candidates\.\w+|state-list-of-keys\.json)|whatif/.*(csv|txt|jobs\.json)"
+    theirs = r"submitter/(candidates\.\w+|state-list-of-keys\.json)"
+    theirs += r"|whatif/.*(csv|txt|swf|(jobs|gitlab|buildkite|pods|sacct)\.json)"
     ours = r"([a-z]+/)?[a-z-]+-v\d+(\.[a-z]+|/.+)"
     names = [path.relative_to(SAMPLES).as_posix() for path in SAMPLES.rglob("*.*")]
     assert [name for name in names if not re.fullmatch(f"{ours}|{theirs}", name)] == []

@@ -12,6 +12,7 @@ from simkit.whatif.results import WhatIfCase
 _LEAST_MISS = 0.01
 _WEIGHT_OF_A_PERCENTILE = 0.1
 _NOT_MEASURED = 3.0
+_ALL_WORK_DROPPED = 5.0  # Worse than any wait.
 
 
 def shortfall(
@@ -22,7 +23,15 @@ def shortfall(
     if case.goal == "met" or (case.goal == "unsure" and not is_final):
         return min(miss, 0.0)
     lost = sum(case.metrics[name].value or 0 for name in kind.lost if name in case.metrics)
-    return max(miss, _LEAST_MISS) + (math.asinh(math.log1p(lost)) if case.goal == "missed" else 0)
+    loss = math.asinh(math.log1p(lost)) + _ALL_WORK_DROPPED * _share_dropped(case)
+    return max(miss, _LEAST_MISS) + loss * (case.goal == "missed")
+
+
+def _share_dropped(case: WhatIfCase) -> float:
+    """One rejected job may be most of the work, and the rest then hardly waits."""
+    if "gpu_hours" not in case.metrics:
+        return 0.0
+    return (case.metrics["gpu_hours_dropped"].value or 0) / (case.metrics["gpu_hours"].value or 1)
 
 
 def _of_goal(goal: Goal, case: WhatIfCase, is_final: bool) -> float:

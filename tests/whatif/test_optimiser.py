@@ -147,3 +147,10 @@ def test_a_goal_may_be_about_one_team_or_each(file, tmp_path):
     assert groups["team"]["ads"]["wait_max_s"]["value"] == 599
     with pytest.raises(InputError, match="no job has the team 'map'"):
         run("longest wait of team map at most 0 s")
+
+
+def test_a_pool_that_rejects_most_of_the_work_is_not_the_nearest(whatif):
+    jobs = [(0, 2_000_000, 64), *((day * 86_400, 3600, 8) for day in range(1, 9))]
+    settings = {"pool.gpus_per_node": 8, "optimise.pool.size": {"from": 1, "to": 8}}
+    result = whatif(jobs=jobs, goal="p95 wait at most 10 min", **settings)
+    assert result.nearest.params == {"pool.size": 8}
