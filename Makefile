@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A test whose server is missing then fails, and is not skipped.
 test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
 
-.PHONY: run test lint manual planted confinement public test-live certificates
+.PHONY: run test lint manual planted confinement newest-python public test-live certificates
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
@@ -45,6 +45,12 @@ confinement: micromamba
 	$$folder/env/bin/python $(PIP_INSTALL) -c constraints-dev.txt . \
 		'psycopg[binary]' pycurl safetensors pytest-cov pytest-timeout pytest-xdist && \
 	$$folder/env/bin/pytest -n auto tests/confinement
+
+# The parts that reach into the interpreter, on the newest Python that simkit supports.
+newest-python: $(LIVE)/python/ready
+	$(LIVE)/python/bin/python $(PIP_INSTALL) -c constraints-dev.txt -e . pytest-xdist
+	$(LIVE)/python/bin/pytest -n auto \
+		$(patsubst %,tests/kernel/test_%.py,images libraries loop switches threads)
 
 # Published clients and controllers, unmodified, each in an environment of its own.
 public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/ready \
@@ -146,6 +152,7 @@ NO_DEPS_modelexpress = modelexpress==0.7.0
 CONDA_actionlint = actionlint
 CONDA_kubectl = kubernetes-client=1.34
 CONDA_kubernetes = kubernetes-server=1.34 etcd=3.4
+CONDA_python = python=3.14 pip
 CONDA_s3 = seaweedfs=4.18
 
 $(LIVE)/%/ready: | micromamba

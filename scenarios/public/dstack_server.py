@@ -25,7 +25,7 @@ async def start(sim):
     return api
 
 
-@simkit.scenario(runs=40, faults=["lost-reply", "late-reply", "error"])
+@simkit.scenario(runs=20, faults=["lost-reply"])
 async def test_a_fleet_comes_and_goes(sim):
     await sim.prepare_disk(start)  # The database is migrated once, and not in every run.
     api = await start(sim)

@@ -57,6 +57,7 @@ class RunResult:
     has_threads: bool = False  # Several, in one process.
     # If it was covered: the user's branches, each with the number of `points` before it.
     branches: Mapping[Branch, int] = field(default_factory=dict)
+    is_large: bool = False  # Its program. To trace such a run takes seconds, so few are.
     tracer: Tracer | None = None
     unmet: Unmet = field(default_factory=dict)
     locate: Callable[[], BugSite] = BugSite

@@ -18,6 +18,7 @@ _OPERATIONS_IN_A_STATE = 3
 _PLACES_PER_RUN = 2
 # Following branches slows a run, so after this many with no new one only a few are followed.
 _PATIENCE, _THEN_EVERY = 40, 8
+_LARGE_EVERY = 16
 
 
 class Frontier:
@@ -29,10 +30,13 @@ class Frontier:
         self._leads: list[tuple[Example, Case]] = []
         self._branches: set[Branch] = set()
         self._stale_runs = 0
+        self._large_runs = 0
 
     @property
     def wants_branches(self) -> bool:
         """Of the next run."""
+        if self._large_runs:
+            return not self._large_runs % _LARGE_EVERY
         if not self._branches:
             return not self._stale_runs
         return self._stale_runs < _PATIENCE or not self._stale_runs % _THEN_EVERY
@@ -42,6 +46,7 @@ class Frontier:
         new = own_branches(run.branches.keys() - self._branches) if self.wants_branches else []
         self._branches.update(new)
         self._stale_runs = 0 if new else self._stale_runs + 1
+        self._large_runs += run.is_large
         ranked = sorted((branch[1] > 0, run.branches[branch]) for branch in new)
         return [at for _, at in ranked if at < len(run.points)]
 

@@ -26,6 +26,7 @@ _SWITCHES = (1, 1, 1, 2, 2, 3)
 # A watched run costs several others. Calls and files are touches already, so where they set the
 # pace of a program it is watched only in a longer search.
 _FIRST_WATCH_AMONG_CALLS = 64
+_LARGE_SWITCHED_EVERY = 4
 _SOON, _LATE = 4, 64  # How many times as many runs are made before the next is watched.
 
 
@@ -50,7 +51,7 @@ class Schedules:
         else:
             if self._is_worth_watching(previous):
                 self._watch(previous)
-            if self._blind:
+            if self._blind and not (previous.is_large and self._runs % _LARGE_SWITCHED_EVERY):
                 case = replace(case, switches=self._switches())
             run = self._executor.run(case, self.choices_after(previous))
         self._runs += 1
@@ -61,6 +62,8 @@ class Schedules:
         if self._runs < self._next_watch or run.violation or run.discarded:
             return False
         is_long = self._runs >= _FIRST_WATCH_AMONG_CALLS
+        if run.is_large:
+            return is_long
         return run.has_threads or run.picks > (0 if is_long else run.touches)
 
     def _watch(self, run: RunResult) -> None:

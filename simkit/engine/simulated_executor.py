@@ -23,6 +23,7 @@ from simkit.faults.injector import Injector
 from simkit.kernel.branches import Branches
 from simkit.kernel.choices import Choices
 from simkit.kernel.history import broken
+from simkit.kernel.modules import has_large_program
 from simkit.kernel.objects import Kernel, SimThread
 from simkit.kernel.run import Simulator
 from simkit.kernel.saved_disk import SavedDisk
@@ -147,7 +148,7 @@ class SimulatedExecutor(Executor[Case]):
             kernel.on_halt = halted
             kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
-            if self.covers and not traced and sharing is None:
+            if self.covers and job is self.job and not traced and sharing is None:
                 branches.append(Branches(kernel, injector.points))
             if sharing is not None:
                 Watcher(kernel, case.switches)
@@ -209,6 +210,7 @@ def _result(job: Job, kernel: Kernel, case: Case, sim: Sim, discarded: bool = Fa
         touches=choices.touches,
         picks=choices.picks,
         has_threads=any(len(process.sim_threads) > 1 for process in kernel.sim_processes),
+        is_large=has_large_program(kernel),
         tracer=tracer_of(kernel),
         unmet=sim._expectations.unmet,
         locate=functools.partial(sites.site_of, job, violation, kernel.history, packages),

@@ -29,6 +29,9 @@ class Branches(TraceFunction):
         self.count_call()
         if not sources.is_users(frame) or frame.f_code.co_name == "<module>":
             return None
+        # A later run may do without the import, and must find the same branches.
+        if (thread := local.sim_thread) is not None and thread.is_importing:
+            return None
         taken, marks, file = self.taken, self._marks, frame.f_code.co_filename
         last, left = frame.f_lineno or 0, _MAX_LINES
 

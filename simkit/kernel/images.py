@@ -126,6 +126,11 @@ class Image:
         self._recorded: list[str] = []
         self._importing_s = self._wasted_s = 0.0
 
+    @property
+    def size(self) -> int:
+        """How many modules the process has loaded, in whichever way."""
+        return len(self._kept | self._live)
+
     def load(self, name: str, file: str, execute: Callable[[], ModuleType]) -> Any:
         if self._program is None:
             self._program = _store.programs.setdefault((self._key, file), Program())

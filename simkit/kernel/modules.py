@@ -21,11 +21,12 @@ from simkit.errors import InputError
 from simkit.kernel import environment, finding, images, module_state, sources
 from simkit.kernel.context import real_world, running
 from simkit.kernel.finding import has_source, origin
-from simkit.kernel.objects import Attached, SimProcess, SimThread
+from simkit.kernel.objects import Attached, Kernel, SimProcess, SimThread
 from simkit.kernel.patching import Patches, foreign_modules
 from simkit.sandbox import status
 
 _ABSENT = object()
+_MANY_MODULES = 200
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, tuple, frozenset)
 Alias = tuple[dict[str, Any], str, str | None]
 
@@ -242,6 +243,8 @@ class PrivateModules:
         assert self.image is not None
         thread = running()
         was_importing, thread.is_importing = thread.is_importing, True
+        if not was_importing:
+            thread.events_before_import = len(thread.kernel.history)
         try:
             return self.image.load(name, origin(spec), functools.partial(self._run, name, spec))
         finally:
@@ -272,6 +275,12 @@ class PrivateModules:
 @Attached
 def modules_of(process: SimProcess) -> PrivateModules:
     return PrivateModules()
+
+
+def has_large_program(kernel: Kernel) -> bool:
+    """It goes by modules and not by time, so that a seed decides alike on any machine."""
+    held = (process.attached.get(modules_of) for process in kernel.sim_processes)
+    return any(it and it.image and it.image.size > _MANY_MODULES for it in held)
 
 
 def _execute(name: str, spec: ModuleSpec, put: Callable[..., None]) -> ModuleType:

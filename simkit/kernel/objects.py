@@ -65,6 +65,7 @@ class SimThread(Schedulable):
     # While it runs a module of its own, a lock or a read is no point for a switch or a fault.
     # The run is then the same whether the module's code runs or its result is used again.
     is_importing = False
+    events_before_import = 0
     watcher: ImportWatcher | None = None
 
     def __init__(self, process: SimProcess, *, daemon: bool = False) -> None:

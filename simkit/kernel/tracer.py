@@ -121,6 +121,11 @@ class Tracer:
         # What a vendor's route or an invariant catches is not the code under test's doing.
         if thread is None or thread.process.dead or kernel.observing:
             return
+        # Another run may do without an import that makes no call, and must tell the same story.
+        if thread.is_importing and all(
+            event.kind == "disk" for event in kernel.history[thread.events_before_import :]
+        ):
+            return
         if isinstance(error, Exception) and not isinstance(error, _ENDS_OF_LOOPS):
             headline = kernel.describe(error).partition("\n")[0]
             place = (frame.f_code.co_filename, frame.f_lineno)

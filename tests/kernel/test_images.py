@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import sys
 import textwrap
 
 import pytest
 
 import simkit
-from simkit.kernel import images
+from simkit.kernel import images, modules
 from tests.kernel.test_module_state import IMPORTS, KINDS
 from tests.outcomes import fails, passes
 
@@ -245,7 +246,14 @@ def test_reuse_ends_once_it_changes_a_history(write, monkeypatch):
 
 
 def test_a_real_failure_is_reported_and_replays(write):
-    write("big.py", "def main(): open('a', 'w').close(); open('b', 'w').close()")
+    write(
+        "big.py",
+        """
+        try: 1 / 0
+        except Exception: pass
+        def main(): open('a', 'w').close(); open('b', 'w').close()
+        """,
+    )
 
     async def scenario(sim):
         await asyncio.gather(sim.spawn("big:main"), return_exceptions=True)
@@ -264,3 +272,17 @@ def test_a_small_program_is_simply_run_again(write, monkeypatch):
         assert loads("small") == 3
 
     passes(scenario, runs=1)
+
+
+def test_few_runs_of_a_large_program_are_traced(write, monkeypatch):
+    write("big.py", "def main(): threading.Thread(target=os.mkdir, args=['a']).start()")
+
+    async def scenario(sim):
+        await asyncio.gather(sim.spawn("big:main"), return_exceptions=True)
+        kept = __import__("tally").kept
+        kept.append(sys.gettrace() is not None)
+        sim.sometimes("often traced", sum(kept) > 2)
+
+    passes(scenario, runs=8, faults=["kill"])
+    monkeypatch.setattr(modules, "_MANY_MODULES", 0)
+    assert simkit.explore(scenario, runs=8, faults=["kill"]).verdict == "inconclusive"
