@@ -50,6 +50,8 @@ def cause_of(study: Study) -> Cause:
     # Of several faults that were all needed, these show which one was mishandled.
     if len(evidence.faults) < 2 or not any(it.data.operation for it in evidence.scripted_faults):
         caught = [it for it in evidence.handling.troubles if it.is_caught]
+        if caught and _was_misled_after(evidence, caught[-1]):
+            caught = []
         if telling := _mishandled(evidence, caught) or _trusted_listing(evidence, study.needs_lag):
             return telling
     return _race(evidence) or _by_faults(evidence) or _by_rule(evidence)
@@ -134,7 +136,7 @@ def _of_trouble(evidence: Evidence, trouble: Trouble) -> Cause:
     caught = next(depth for depth, it in enumerate(stack) if it.serial == reaction.serial)
     if (decided := depth_of_decision(stack)) is None:
         return cause
-    key = (deed, *(it.name for it in stack[: max(caught, decided) + 1]), f"at {reaction.name}")
+    key = (operation, *(it.name for it in stack[: max(caught, decided) + 1]), f"at {reaction.name}")
     code = cause.code if caught < decided else [reaction, *stack[caught + 1 :]]
     return Cause(f"{_who(code)} {deed}", key, code, cause.remedy)
 
@@ -156,6 +158,14 @@ def _of_disk_error(evidence: Evidence, trouble: Trouble) -> Cause:
         key += tuple(it.name for it in frames[: (depth_of_decision(frames) or 0) + 1])
         key += (operation_of(call),)
     return Cause(f"{_who(stack)} {deed}", key, stack, remedy)
+
+
+def _was_misled_after(evidence: Evidence, trouble: Trouble) -> bool:
+    """The program then looked to see what had happened, and that was its last chance."""
+    later = evidence.handling.after(trouble.event)
+    wrong = [it.listing for it in evidence.omissions if it.reason == "fault"]
+    is_another = len(evidence.faults) > 1
+    return is_another and any(listing in later for listing in wrong)
 
 
 def _trusted_listing(evidence: Evidence, needs_lag: bool) -> Cause | None:
