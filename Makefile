@@ -14,7 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # A test whose server is missing then fails, and is not skipped.
 test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
 
-.PHONY: run test lint manual planted confinement newest-python public test-live certificates
+.PHONY: run test lint manual planted confinement newest-python public public-full test-live
+.PHONY: certificates
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
@@ -66,6 +67,19 @@ public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/
 	.venv-tetra-0.24.0/bin/pytest tests/public/test_tetra_rp.py
 	.venv-tetra-0.24.0/bin/pytest tests/public/runpod/test_frameworks.py
 	$(BIN)/pytest tests/public/test_kubernetes.py
+
+# The launchers at the suite's default budget, which takes hours. Each leaves a report in
+# reports/latest/public. Findings (exit 1) are expected: reports/ lists those that are confirmed.
+LAUNCHERS = clients/kopf_subject.py:Operator \
+	$(patsubst %,skypilot/skypilot_subjects.py:On%,Aws DigitalOcean Lambda RunPod Vast) \
+	dstack/dstack_subject.py:Dstack
+public-full: .venv-clients/ready .venv-dstack/ready .venv-skypilot/ready
+	home=$$(mktemp -d) && trap 'rm -rf $$home' EXIT && for launcher in $(LAUNCHERS); do \
+		env -i PATH=$$PATH HOME=$$home SKYPILOT_DISABLE_USAGE_COLLECTION=1 VASTAI_NO_UPDATE_CHECK=1 \
+			.venv-$${launcher%/*}/bin/simkit check launch-teardown --no-saved $(CHECK_FLAGS) \
+			--subject scenarios/public/$${launcher#*/} --out reports/latest/public/$${launcher#*:}; \
+		[ $$? -le 1 ] || exit 1; \
+	done
 
 # Real processes and servers on loopback: `simkit serve`, Dask, kills, kube-apiserver and SeaweedFS.
 test-live: $(VENV)/ready $(LIVE)/kubernetes/ready $(LIVE)/s3/ready $(LIVE)/actionlint/ready
