@@ -56,7 +56,8 @@ newest-python: $(LIVE)/python/ready
 # Published clients and controllers, unmodified, each in an environment of its own.
 public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/ready \
 		.venv-runpod-flash/ready .venv-tetra-0.6.0/ready .venv-tetra-0.24.0/ready \
-		.venv-clients/ready .venv-dstack/ready .venv-skypilot/ready
+		.venv-clients/ready .venv-dstack/ready .venv-skypilot/ready \
+		$(LIVE)/tofu/ready $(LIVE)/node/ready $(LIVE)/python-tools/ready
 	.venv-clients/bin/pytest tests/public/clients
 	.venv-dstack/bin/pytest tests/public/dstack
 	.venv-skypilot/bin/pytest tests/public/skypilot
@@ -67,6 +68,7 @@ public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/
 	.venv-tetra-0.24.0/bin/pytest tests/public/test_tetra_rp.py
 	.venv-tetra-0.24.0/bin/pytest tests/public/runpod/test_frameworks.py
 	$(BIN)/pytest tests/public/test_kubernetes.py
+	$(BIN)/pytest -n 3 --dist worksteal --durations 0 tests/public/tools
 
 # The launchers at the suite's default budget, which takes hours. Each leaves a report in
 # reports/latest/public. Findings (exit 1) are expected: reports/ lists those that are confirmed.
@@ -167,11 +169,21 @@ CONDA_actionlint = actionlint
 CONDA_kubectl = kubernetes-client=1.34
 CONDA_kubernetes = kubernetes-server=1.34 etcd=3.4
 CONDA_python = python=3.14 pip
+CONDA_node = nodejs=20
+CONDA_tofu = opentofu=1.11 terraform-provider-digitalocean=1.20
 CONDA_s3 = seaweedfs=4.18
 
 $(LIVE)/%/ready: | micromamba
 	rm -rf $(@D)
 	$(CONDA_CREATE) --prefix $(abspath $(@D)) $(CONDA_$*)
+	touch $@
+
+# These are apart from simkit, so a probe runs them as real processes. Ansible's collections are
+# too many to compile.
+$(LIVE)/python-tools/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet ansible-core==2.19.15 awscli==1.46.3 vastai==1.9.1
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile ansible==12.3.0
 	touch $@
 
 .venv-%/ready: pyproject.toml constraints.txt

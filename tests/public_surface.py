@@ -44,7 +44,8 @@ from simkit.ports import (
     WeightVersion,
 )
 from simkit.probe import tokens
-from simkit.probe.cases import TWICE_OVER, Invocation
+from simkit.probe.cases import TWICE_OVER
+from simkit.probe.invocation import Invocation
 from simkit.whatif import run_whatif
 from simkit.whatif.loading import KINDS
 from simkit.wire import TaskAdd

@@ -1,28 +1,42 @@
 """`simkit probe`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from simkit.cli.exit_codes import ExitCode
-from simkit.cli.options import DEFAULT_OUT, Json, Model, Out, available_cores, finish
+from simkit.cli.options import Json, Model, available_cores, finish
 from simkit.cli.output import Output
+from simkit.cli.probe_settings import ProbeSettings, resolve_probe
 from simkit.cli.unconfined import Unconfined
 from simkit.errors import InputError
-from simkit.probe import tokens
-from simkit.probe.cases import MAX_SECONDS, Invocation
-from simkit.probe.executor import CommandExecutor
+from simkit.probe import simulated, tokens
+from simkit.probe.cases import ProbeCase
+from simkit.probe.invocation import Invocation
+from simkit.probe.pacing import MAX_JOBS
 from simkit.probe.prober import Prober
+from simkit.probe.target import Target
+from simkit.report.baseline import Baseline
 
 
 def probe(
     command: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="COMMAND", help="Your deploy command, as it is, after --."),
-    ],
+    ] = None,
+    down: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="The command that removes it all, in quotes."),
+    ] = None,
+    simulate: Annotated[
+        bool | None,
+        typer.Option("--simulate/--real", help="Insist on the simulator, or on real processes."),
+    ] = None,
     vendor: Annotated[
-        str, typer.Option(metavar="V", help="A name, such as runpod, or your module:Class.")
-    ],
+        str | None,
+        typer.Option(metavar="V", help="Your module:Class, or a name to set its SDK's address."),
+    ] = None,
     env: Annotated[
         list[str] | None,
         typer.Option(
@@ -34,6 +48,9 @@ def probe(
         list[str] | None,
         typer.Option(metavar="HOST:PORT", help="Let the command reach this real address."),
     ] = None,
+    settings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="In place of [tool.simkit.probe].")
+    ] = None,
     until_quiet: Annotated[
         bool, typer.Option("--until-quiet", help="It is a daemon: stop it once it stops writing.")
     ] = False,
@@ -42,39 +59,65 @@ def probe(
         typer.Option(metavar="SECONDS", help="How long a daemon must not write. The default is 3."),
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="For each run. The default is 120.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="For each real run. The default is 120 or two boots."),
     ] = None,
     time_scale: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Seconds in the world for each real one. The default is 5."),
+        typer.Option(metavar="X", help="Seconds in the world for each real one. The default is 1."),
     ] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, max=64, metavar="N", help="Attempts at once.")
+        int | None, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="Real attempts at once.")
+    ] = None,
+    schedules: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Further schedules to simulate. The default is 8."),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="S", help="The same seed gives the same schedules.")
     ] = None,
     replay: Annotated[
         str | None, typer.Option(metavar="TOKEN", help="Try only this finding, on this command.")
     ] = None,
     model: Model = None,
-    out: Out = DEFAULT_OUT,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Findings that do not fail the probe.")
+    ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Add what is found to the baseline.")
+    ] = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="For reports. The default is reports/latest.")
+    ] = None,
     json: Json = False,
     unconfined: Unconfined = False,
 ) -> None:
     """Try faults on your deploy command, with no test code."""
 
     def work() -> ExitCode:
-        given = {"quiet_for": quiet_for, "timeout": timeout, "time_scale": time_scale}
-        numbers = {name: value for name, value in given.items() if value is not None}
-        for name, value in numbers.items():
-            if not 0 < value <= MAX_SECONDS:
-                flag = f"--{name.replace('_', '-')}"
-                raise InputError(
-                    f"{flag} must be above 0 and {MAX_SECONDS:,} at most, not {value:g}"
-                )
-        is_daemon = until_quiet or quiet_for is not None
-        invocation = Invocation(
-            vendor, tuple(command), tuple(env or ()), is_daemon, allow=tuple(allow or ()), **numbers
+        chosen = resolve_probe(
+            settings,
+            command=command or None,
+            down=down,
+            simulate=simulate,
+            vendor=vendor,
+            env=env,
+            allow=allow,
+            until_quiet=until_quiet or None,
+            quiet_for=quiet_for,
+            timeout=timeout,
+            time_scale=time_scale,
+            jobs=jobs,
+            schedules=schedules,
+            seed=seed,
+            model=model,
+            baseline=baseline,
+            out=out,
         )
-        return run_probe(invocation, replay, model, jobs, Output(out, json))
+        output = Output(Path(chosen.out), json)
+        if replay is None or baseline or accept:
+            output.baseline = Baseline.from_flags(chosen.baseline, accept=accept)
+        return run_probe(chosen.invocation(), replay, chosen, output)
 
     finish(work)
 
@@ -84,23 +127,51 @@ def replay_probe(token: str, subject: str | None, model: str | None, output: Out
     if subject is not None:
         raise InputError("a probe has no subject. For another command, use simkit probe --replay")
     invocation = tokens.agreed_command(tokens.decode(token).invocation)
-    return run_probe(invocation, token, model, None, output)
+    return run_probe(invocation, token, ProbeSettings(model=model), output)
 
 
 def run_probe(
-    invocation: Invocation, token: str | None, model: str | None, jobs: int | None, output: Output
+    invocation: Invocation, token: str | None, settings: ProbeSettings, output: Output
 ) -> ExitCode:
-    """Only the fault and the model are taken from a token, and neither runs any code."""
+    """Only the faults and the model are taken from a token, and neither runs any code."""
     found = None if token is None else tokens.decode(token)
     with output.user_code():
-        executor = CommandExecutor(invocation, model or (found.model if found else None))
+        target = Target(invocation, settings.model or (found.model if found else None))
     output.prepare()
 
     def work() -> None:
-        with Prober(executor, output.add, output.progress) as prober:
-            if found is None:
-                prober.probe(available_cores(), jobs)
-            else:
+        if found is None:
+            _search(target, settings, output)
+        elif isinstance(found.case, ProbeCase):
+            with Prober(target, output.add, output.progress) as prober:
                 prober.replay(found.case)
+        else:
+            try:
+                with _simulator(target, output, insists=True) as simulator:
+                    simulator.replay(found.case)
+            except simulated.CannotSimulate as why:
+                raise InputError(f"the token is for the simulator, and {why}") from None
 
     return output.run(work)
+
+
+def _search(target: Target, settings: ProbeSettings, output: Output) -> None:
+    # The variables that --vendor sets name a real port.
+    if settings.simulate or (settings.simulate is None and target.vendor is None):
+        try:
+            with _simulator(target, output, insists=bool(settings.simulate)) as simulator:
+                simulator.probe(settings.schedules, settings.seed)
+            return
+        except simulated.CannotSimulate as why:
+            if settings.simulate:
+                raise InputError(f"the simulator cannot run it: {why}") from None
+            if not isinstance(why, simulated.NotPython):
+                reason = target.redacted(str(why)).partition("\n")[0]
+                output.say(f"It runs as a real process, since the simulator cannot: {reason}")
+            output.begin_batch()
+    with Prober(target, output.add, output.progress) as prober:
+        prober.probe(available_cores(), settings.jobs)
+
+
+def _simulator(target: Target, output: Output, *, insists: bool) -> simulated.SimulatedProber:
+    return simulated.SimulatedProber(target, output.add, output.progress, insists)

@@ -52,8 +52,10 @@ def replay(
         decoded = decode(text)
         is_probe = decoded.scenario.startswith("probe/")
         if is_probe and (debug or pin):
-            raise InputError("a probe runs a real command, so --debug and --pin do not apply to it")
-        if not is_probe:
+            raise InputError(
+                "a probe runs a whole command, so --debug and --pin do not apply to it"
+            )
+        if not is_probe or decoded.hash_seed is not None:
             pin_hash_seed(decoded.hash_seed or 0, text if token == "-" else None)
         output = Output(out, json, shows_history=history)
         if is_probe:

@@ -56,7 +56,8 @@ def seconds_in(setting: str, length: str | None) -> float | None:
 
 def resolve(profile: str | None, **given: Any) -> Settings:
     """`given` has None for each option that the command line left out."""
-    project = dict(_project_table())
+    project = dict(project_table())
+    project.pop("probe", None)
     written = project.pop("profiles", {})
     if not isinstance(written, dict):
         raise InputError(f"{PROJECT_FILE}: tool.simkit.profiles must be a table of tables")
@@ -76,7 +77,7 @@ def resolve(profile: str | None, **given: Any) -> Settings:
     return Settings(**values)
 
 
-def _project_table() -> dict[str, Any]:
+def project_table() -> dict[str, Any]:
     """A file that does not name simkit is none of its business, even if it is broken."""
     try:
         if b"simkit" not in PROJECT_FILE.read_bytes():

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -44,6 +44,15 @@ _ADVICE = {
     "only slow, raise the limit with --watchdog or SIMKIT_WATCHDOG_S.",
     "crash": "The fault is in C code that this line calls, or that ran before it.",
 }
+
+
+class _Search(Protocol):
+    def run(self) -> Results: ...
+
+    def results(self) -> Results: ...
+
+
+_Searcher = Callable[[SimulatedExecutor, Shard, Callable[[_Search, bool], object]], _Search]
 
 
 @dataclass(frozen=True)
@@ -78,11 +87,14 @@ class Sandbox:
     """`job_for(key)` is called in the child, which is forked when it is first needed."""
 
     def __init__(
-        self, job_for: Callable[[Any], Job], writable: Iterable[str | os.PathLike[str]] = ()
+        self,
+        job_for: Callable[[Any], Job],
+        writable: Iterable[str | os.PathLike[str]] = (),
+        searcher: _Searcher = ShardSearch,
     ) -> None:
         environment.watch()
         cache = _hypothesis_cache(os.getpid()).name
-        self._server = _SearchServer(job_for, cache)
+        self._server = _SearchServer(job_for, cache, searcher)
         self._writable = (*writable, cache)
         self._child: Child | None = None
         self._latest = Results()
@@ -109,8 +121,8 @@ class Sandbox:
         results: Results = self._ask(_Request(key, shard), progress, deadline_s)
         return results
 
-    def replay(self, token: Token, *, debug: bool = False) -> Outcome:
-        answer = self._ask(_Request(None, _Replay(token, debug)), lambda news: None, math.inf)
+    def replay(self, token: Token, *, debug: bool = False, key: object = None) -> Outcome:
+        answer = self._ask(_Request(key, _Replay(token, debug)), lambda news: None, math.inf)
         return answer if isinstance(answer, Outcome) else answer.outcome()
 
     def so_far(self) -> Results:
@@ -188,7 +200,10 @@ def _error(stop: Stopped | None, who: str, more: str = "") -> InputError:
 class _SearchServer:
     """The child's side. Its seams stay in place from one request to the next."""
 
-    def __init__(self, job_for: Callable[[Any], Job], hypothesis_cache: str) -> None:
+    def __init__(
+        self, job_for: Callable[[Any], Job], hypothesis_cache: str, searcher: _Searcher
+    ) -> None:
+        self._searcher = searcher
         self._job_for = job_for
         self._hypothesis_cache = hypothesis_cache
         self._jobs: dict[object, Job] = {}
@@ -223,7 +238,7 @@ class _SearchServer:
 
         executor = SimulatedExecutor(self._simulator, job, request.halt, halted)
         search = (
-            ShardSearch(executor, work, _throttled(report)) if isinstance(work, Shard) else None
+            self._searcher(executor, work, _throttled(report)) if isinstance(work, Shard) else None
         )
         try:
             if search is not None:
@@ -236,10 +251,10 @@ class _SearchServer:
             raise
 
 
-def _throttled(report: Report) -> Callable[[ShardSearch, bool], None]:
+def _throttled(report: Report) -> Callable[[_Search, bool], None]:
     due_s = 0.0
 
-    def on_change(search: ShardSearch, is_urgent: bool) -> None:
+    def on_change(search: _Search, is_urgent: bool) -> None:
         nonlocal due_s
         if is_urgent or Real.monotonic() >= due_s:
             report(search.results())

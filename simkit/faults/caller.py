@@ -4,11 +4,12 @@ import asyncio
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from simkit.faults.kinds import Fault
 from simkit.kernel import signals
 from simkit.kernel.objects import SimThread
+from simkit.kernel.process import Process
 from simkit.ports import PortError
 
 OF_A_PROCESS = frozenset({"sending", "kill", "process"})
@@ -58,6 +59,10 @@ class Caller:
     def kill(self) -> None:
         raise NotImplementedError
 
+    def tell_to_stop(self, number: signal.Signals, grace_s: float) -> None:
+        """Send it the signal, and kill it if it outlasts the grace period."""
+        raise NotImplementedError
+
     def stop_if_dead(self) -> None:
         """Called on the caller's own thread, after a fault that may have killed it."""
 
@@ -88,6 +93,9 @@ class SimulatedCaller(Caller):
 
     def kill(self) -> None:
         self.sim_thread.process.kill()
+
+    def tell_to_stop(self, number: signal.Signals, grace_s: float) -> None:
+        cast(Process, self.sim_thread.process.handle)._stop_within(grace_s, number)
 
     def stop_if_dead(self) -> None:
         if self.dead:

@@ -143,18 +143,19 @@ class Process:
         if self.alive:
             pids.send(thread, [self._now], number)
 
-    def _stop_within(self, grace_s: float) -> None:
+    def _stop_within(self, grace_s: float, number: signal.Signals = signal.SIGTERM) -> None:
         """As a supervisor does for a restart: SIGTERM, and SIGKILL if that is not enough."""
         process = self._now
 
         def kill() -> None:
             if not process.dead:
-                self._kernel.record(self.name, "process", f"is killed, {grace_s:g} s after SIGTERM")
+                text = f"is killed, {grace_s:g} s after {number.name}"
+                self._kernel.record(self.name, "process", text)
                 process.kill()
 
         self._is_due_restart = process.is_told_to_stop = True
         self._kernel.clock.after(grace_s, kill)
-        signals.signals_of(process).receive(signal.SIGTERM)
+        signals.signals_of(process).receive(number)
 
     def __await__(self) -> Generator[Any, None, Any]:
         yield from self._ended().__await__()

@@ -1,103 +1,93 @@
-"""What is probed, and what one attempt does to it."""
+"""One attempt on a real process: its story, its faults and its name."""
 
 from __future__ import annotations
 
-import math
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+import signal
 from dataclasses import dataclass
-from typing import Annotated, Literal
-
-import msgspec
 
 from simkit.engine.executor import Case
-from simkit.engine.sweep import single_faults
 from simkit.errors import InputError
-from simkit.faults.kinds import Bounds, Fault, Injection, Point, Selection
+from simkit.faults.exchange import Exchange
+from simkit.faults.kinds import CALLS, Fault, Injection, define_fault
+from simkit.probe.stories import Story
 
-MAX_SECONDS = 86_400
-_Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
-_Seconds = Annotated[float, msgspec.Meta(gt=0, le=MAX_SECONDS)]
+
+@define_fault("sigint", "Someone presses Ctrl-C as a call is made.", at=CALLS, needs="signal")
+def sigint(exchange: Exchange) -> None:
+    exchange.record(f"gets SIGINT as it tries to {exchange.text}")
+    exchange.caller.tell_to_stop(signal.SIGINT, exchange.injector.bounds.grace_s)
+
+
 PREFIX = "probe/"
-AT_A_WRITE = frozenset({Fault.ERROR, Fault.LOST_REPLY, Fault.KILL_AFTER})
+_ANYWHERE = frozenset({Fault.ERROR, Fault.RATE_LIMIT, Fault.SIGTERM, sigint})
+AT_A_WRITE = _ANYWHERE | {Fault.LOST_REPLY, Fault.KILL_AFTER, Fault.NO_CAPACITY}
 # A read has no effect, so to lose its reply is no different from refusing it.
-AT_A_READ = frozenset({Fault.ERROR, Fault.REFUSED, Fault.KILL})
-_FAULTS = "|".join(sorted(AT_A_WRITE | AT_A_READ))
-_NAME = re.compile(rf"{PREFIX}(second-run/)?({_FAULTS})@(.+?)(?:#([1-9]\d{{0,8}}))?")
-
-
-class Invocation(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The command line of `simkit probe`, as far as it bears on a result."""
-
-    vendor: _Text
-    command: Annotated[tuple[_Text, ...], msgspec.Meta(min_length=1)]
-    env: tuple[_Text, ...] = ()  # NAME=VALUE, or a bare NAME whose value is passed on.
-    until_quiet: bool = False
-    quiet_for: _Seconds = 3.0
-    timeout: _Seconds = 120.0
-    time_scale: _Seconds = 5.0
-    allow: tuple[_Text, ...] = ()  # HOST:PORT.
-
-    def command_line(self, *more_options: str) -> str:
-        words = ["simkit", "probe", "--vendor", self.vendor]
-        words += [word for setting in self.env for word in ("--env", setting)]
-        words += [word for place in self.allow for word in ("--allow", place)]
-        words += ["--until-quiet"] if self.until_quiet else []
-        for field in msgspec.structs.fields(self):
-            if type(field.default) is float and getattr(self, field.name) != field.default:
-                words += [f"--{field.name.replace('_', '-')}", f"{getattr(self, field.name):g}"]
-        return shlex.join([*words, *more_options, "--", *self.command])
+AT_A_READ = _ANYWHERE | {Fault.REFUSED, Fault.KILL, Fault.STALE_READ}
+FAULTS = AT_A_WRITE | AT_A_READ | {Fault.BOOT_FAILURE}
+_FAULT = re.compile(
+    rf"(next-run/)?({'|'.join(sorted(FAULTS))})@([^+]+?)(?:#([1-9]\d{{0,8}}))?(/reset|/504)?"
+)
+# What a name with faults starts with: their story, and how many runs come before the first.
+_OPENINGS: dict[str, tuple[Story, int]] = {
+    "second-run/": ("again", 1),
+    "down/": ("down", 1),
+    "abandoned/": ("abandoned", 0),
+    "": ("again", 0),
+}
 
 
 @dataclass(frozen=True)
 class ProbeCase(Case):
-    """One attempt. It has one fault at most, whose `step` counts the command's earlier runs."""
+    """It has two faults at most. The `step` of each counts the runs before it."""
 
-    kind: Literal["clean", "twice-over", "twice-at-once", "fault"] = "fault"
+    story: Story = "again"
     # How a lost reply looks to the command: a connection that breaks, or a gateway's timeout.
     silence: str = "reset"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @classmethod
     def named(cls, name: str) -> ProbeCase:
         """The inverse of `name`, which is all that a token says of an attempt."""
-        for case in (CLEAN, TWICE_OVER, TWICE_AT_ONCE):
+        rest = name.removeprefix(PREFIX)
+        opening = next(it for it in _OPENINGS if rest.startswith(it))
+        story, step = _OPENINGS[opening]
+        faults = []
+        for part in rest.removeprefix(opening).split("+")[:2]:
+            if match := _FAULT.fullmatch(part):
+                is_later, fault, operation, number, _ = match.groups()
+                step += bool(is_later)
+                faults.append(Injection(Fault(fault), step, operation, int(number or 1) - 1))
+        faulted = cls(
+            faults=tuple(faults), story=story, silence="504" if "/504" in rest else "reset"
+        )
+        for case in [faulted] if faults else WITH_NO_FAULT:
             if case.name == name:
                 return case
-        is_lost = f"/{Fault.LOST_REPLY}@" in name
-        stem, silence = name.rsplit("/", 1) if is_lost else (name, "reset")
-        if (match := _NAME.fullmatch(stem)) is None or silence not in ("reset", "504"):
-            raise InputError(f"the token is damaged: a probe makes no attempt called {name!r}")
-        second, fault, operation, number = match.groups()
-        injection = Injection(Fault(fault), int(bool(second)), operation, int(number or 1) - 1)
-        return cls(faults=(injection,), silence=silence)
-
-    @property
-    def in_second_run(self) -> bool:
-        """The fault comes after a clean run, where an error must not be read as "gone"."""
-        return any(injection.step for injection in self.faults)
+        raise InputError(f"the token is damaged: a probe makes no attempt called {name!r}")
 
     @property
     def trigger(self) -> str:
-        return "".join(f"{it.fault}@{it.operation}" for it in self.faults) or self.kind
+        return "+".join(f"{it.fault}@{it.operation}" for it in self.faults) or self.story
 
     @property
     def name(self) -> str:
-        name = f"{PREFIX}{'second-run/' if self.in_second_run else ''}{self.trigger}"
-        for injection in self.faults:
-            name += f"#{injection.nth + 1}" if injection.nth else ""
-            name += f"/{self.silence}" if injection.fault is Fault.LOST_REPLY else ""
-        return name
+        if not self.faults:
+            return PREFIX + self.story
+        step = self.faults[0].step
+        opening = next((text for text, it in _OPENINGS.items() if it == (self.story, step)), "?")
+        parts = []
+        for it in self.faults:
+            part = f"{'next-run/' if it.step > step else ''}{it.fault}@{it.operation}"
+            part += f"#{it.nth + 1}" if it.nth else ""
+            parts.append(part + (f"/{self.silence}" if it.fault is Fault.LOST_REPLY else ""))
+        return PREFIX + opening + "+".join(parts)
 
 
-CLEAN = ProbeCase(kind="clean")
-TWICE_OVER = ProbeCase(kind="twice-over")
-TWICE_AT_ONCE = ProbeCase(kind="twice-at-once")
-
-
-def sweep(points: Sequence[Point], bounds: Bounds) -> Iterator[ProbeCase]:
-    """The engine's sweep of single faults, with each lost reply in both of its forms."""
-    for injection in single_faults(points, Selection(_FAULTS), bounds, limit=math.inf):
-        yield ProbeCase(faults=(injection,))
-        if injection.fault is Fault.LOST_REPLY:
-            yield ProbeCase(faults=(injection,), silence="504")
+CLEAN = ProbeCase(story="clean")
+TWICE_OVER = ProbeCase(story="twice-over")
+TWICE_AT_ONCE = ProbeCase(story="twice-at-once")
+UP_AFTER_DOWN = ProbeCase(story="up-after-down")
+WITH_NO_FAULT = (CLEAN, TWICE_OVER, TWICE_AT_ONCE, UP_AFTER_DOWN)

@@ -1,5 +1,6 @@
 """What a command was refused, and what its owner can do instead."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,8 +10,9 @@ _ADVICE = {
     "write": "Write below the working folder, $HOME or $TMPDIR, which are scratch copies. A link "
     "that leads out of the folder, node_modules and a virtual environment can only be read: "
     "put a real file in the link's place, and install packages before the probe.",
-    "connect": "Point a vendor's client at $SIMKIT_URL, and switch any other call off, with --env "
-    "if it has a variable. If every attempt may really reach that address, add --allow HOST:PORT.",
+    "connect": "No fake has that address. Answer it under [[tool.simkit.probe.answers]], stand in "
+    "for the program under [[tool.simkit.probe.programs]], or switch the call off with --env. If "
+    "every attempt may really reach that address, add --allow HOST:PORT.",
     "listen": "Keep the socket below $TMPDIR.",
     "signal": "Signal only processes that the command has started.",
     "program": "Leave that step out of the command that you probe.",
@@ -22,6 +24,11 @@ class Escape(NamedTuple):
     what: str  # It completes the words "tried to".
     who: str  # The command line of the process, if that is known.
     host: str = ""
+
+    @property
+    def is_to_a_named_host(self) -> bool:
+        """A command may well do without one of those, as it does without an update check."""
+        return self.host != "localhost" and bool(re.search(r"^[^:]*[a-z][^:]*$", self.host))
 
 
 def message(escapes: Sequence[Escape]) -> str:

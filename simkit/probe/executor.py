@@ -3,43 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import shutil
+import shlex
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-from simkit.adapters.base import SHORTEST_SECRET
 from simkit.engine.executor import Executor
-from simkit.engine.loading import load_vendor
-from simkit.errors import InputError
-from simkit.fakes import model as models
-from simkit.files.text import encodable
-from simkit.invariants.inventory import OneLivePerName
-from simkit.probe import allowed, escapes, sockets
-from simkit.probe.cases import Invocation, ProbeCase
-from simkit.probe.comparison import are_alike
+from simkit.invariants.inventory import OneLivePerName, Resources
+from simkit.probe import authority, sockets
+from simkit.probe.account import Account
+from simkit.probe.cases import ProbeCase
 from simkit.probe.escapes import Escape
 from simkit.probe.injector import CommandRun, ProbeInjector
+from simkit.probe.invocation import Action
 from simkit.probe.process import SupervisedProcess
-from simkit.probe.proxy import RefusingProxy
-from simkit.probe.results import CommandResult, Ending, Stage, runs_in
-from simkit.probe.workspace import ScratchCopy, Workspace, read_settings
-from simkit.redaction import environment, redact
+from simkit.probe.proxy import ProxyServer
+from simkit.probe.results import CommandResult
+from simkit.probe.stories import Director, Ending, Snapshot, Stage, Turn, names_for
+from simkit.probe.target import Target
+from simkit.probe.workspace import ScratchCopy
 from simkit.sandbox.policy import Policy, is_switched_off
 from simkit.sandbox.supervisor import place_of
-from simkit.wire.server import HOST, Server
-from simkit.wire.vendor import model_of, paths_by_url
+from simkit.wire.server import HOST
+from simkit.wire.world import ServedWorld
 
-_POLL_S = 0.02
+_POLL_S = 0.04
+_TIMEOUT_S = 120.0
 # A daemon that has not been round its loop is given this many times --quiet-for.
 _PATIENCE = 5
 # Time for a command that was refused something to print its own error, which may have the line.
 _LAST_WORDS_S = 1.0
+# Time for one that was refused a host to show that it can do without, by calling a vendor.
+_DOING_WITHOUT_S = 15.0
 
 
 class Interrupted(Exception):
@@ -49,183 +47,223 @@ class Interrupted(Exception):
 class CommandExecutor(Executor[ProbeCase]):
     """Runs the user's command for real. Several threads may call `run` at once."""
 
-    def __init__(self, invocation: Invocation, model: str | dict[str, Any] | None) -> None:
-        self.invocation = invocation
-        self.vendor = vendor = load_vendor(invocation.vendor)
-        self.settings, program = read_settings(invocation.env), invocation.command[0]
-        environment.include(self.settings)
-        environment.include_command(line := invocation.command_line())
-        if not shutil.which(program, path=self.settings.get("PATH")):
-            why = "it is not executable" if os.path.isfile(program) else "there is no such program"
-            raise InputError(f"cannot run {program!r}: {why}")
-        if encodable(line) != line:
-            raise InputError("the command line is not valid UTF-8, so no report could hold it")
-        self.allowed = allowed.read(invocation.allow)
-        own = model_of(vendor) if model is None else None
-        self.model = own or models.load(model or "default")
-        self.workspace = Workspace(Path.cwd())
-        self.expects_a_loop = True  # False for a daemon that is known not to poll.
+    def __init__(self, target: Target) -> None:
+        target.require_programs()
+        self.target = target
+        self.authority = authority.Authority(with_public_roots=bool(target.invocation.allow))
+        self.clean: CommandResult | None = None  # Once it has run.
+        self.adds_each_time = False  # Once that is known.
         self.stopping = threading.Event()
 
-    def run(self, case: ProbeCase) -> CommandResult:
-        """Only an escape is a violation yet. `DiffChecker` finds the others."""
+    def run(self, case: ProbeCase, skips_boots: bool = True) -> CommandResult:
+        """Only an escape is a violation yet. The `Judge` finds the others."""
         if self.stopping.is_set():
             raise Interrupted
-        scale, proxy = self.invocation.time_scale, RefusingProxy()
-        server = Server(self.model.model, vendors=[self.vendor], time_scale=scale)
-        with self.workspace.scratch() as scratch, server, proxy.beside(server):
-            return _Attempt(self, case, server, proxy, scratch).carry_out()
-
-    @property
-    def vendor_hosts(self) -> set[str | None]:
-        return {urlsplit(url).hostname for url in paths_by_url(self.vendor)}
-
-    @property
-    def vendor_variables(self) -> dict[str, str]:
-        return {**self.vendor.dummy_keys, **self.vendor.environment}
-
-    def redacted(self, text: str) -> str:
-        """Without the values that --env NAME passed on, or any other credential."""
-        for name, value in self.settings.items():
-            if name in self.invocation.env and len(value) >= SHORTEST_SECRET:
-                text = text.replace(value, f"<{name}>")
-        # Now, since one that has been cut short is no longer recognised.
-        return redact(text)
+        target, invocation = self.target, self.target.invocation
+        server = ProxyServer(
+            target.model.model,
+            filter(None, [target.vendor]),
+            invocation.time_scale,
+            self.authority,
+            invocation.answers,
+        )
+        with target.workspace.scratch() as scratch, server:
+            return _Attempt(self, case, server, scratch, skips_boots).carry_out()
 
 
-@dataclass
 class _Attempt:
-    executor: CommandExecutor
-    case: ProbeCase
-    server: Server
-    proxy: RefusingProxy
-    scratch: ScratchCopy
-    stages: list[Stage] = field(default_factory=list)
+    def __init__(
+        self,
+        executor: CommandExecutor,
+        case: ProbeCase,
+        server: ProxyServer,
+        scratch: ScratchCopy,
+        skips_boots: bool,
+    ) -> None:
+        self._stopping = executor.stopping
+        self._target = target = executor.target
+        self._clean = clean = executor.clean
+        self._case, self._server, self._scratch = case, server, scratch
+        self._skips_boots = skips_boots
+        self._injector = server.run(lambda world: ProbeInjector(world, case))
+        self._account = server.run(lambda world: Account(world.services, target.has_down))
+        self._environ = self._furnish()
+        usual: Resources | None = clean.stages[0].world if clean else None
+        self._director = Director(case.story, target.has_down, usual)
+        self._director.adds_each_time = lambda: executor.adds_each_time and not target.has_down
+        self._runs: list[CommandRun] = []
+        self._processes: list[SupervisedProcess] = []
 
     def carry_out(self) -> CommandResult:
-        case, stages, vendor = self.case, self.stages, self.executor.vendor.name
-        began_s = time.monotonic()
-        self._injector = injector = self.server.run(lambda world: ProbeInjector(world, case))
-        before = self._run_command() if case.in_second_run else None
-        if not (before and before.escapes):
-            faulted = self._run_command(2 if case.kind == "twice-at-once" else 1)
-            is_unharmed = before and faulted.succeeded and are_alike(before.world, faulted.world)
-            if case.kind != "clean" and not (is_unharmed or faulted.escapes):
-                self._run_command()
-        result = CommandResult(
-            case=case,
-            history=stages[-1].history,
-            points=injector.points,
-            stages=stages,
-            as_created=injector.as_created,
-            gaps="; ".join(self.server.run(lambda world: world.gaps.lines())),
-            refused_hosts=self.proxy.hosts,
-            assumed=self.server.run(
-                lambda it: it.gateway.vendor(vendor).assumed(OneLivePerName.name)
-            ),
-            seconds=round(time.monotonic() - began_s, 3),
-        )
-        # A command that met a gap may have fallen back on something that it otherwise leaves alone.
-        if (escaped := stages[-1].escapes) and not result.gaps:
-            return result.failed("escape", escapes.message(escaped), stages)
-        return result
+        began_s, stages = time.monotonic(), self._director.stages
+        for turn in self._director:
+            stages.append(self._take(turn))
+        result = self._server.run(lambda world: self._result(world, time.monotonic() - began_s))
+        return result.with_any_escape()
 
-    def _run_command(self, runs: int = 1) -> Stage:
-        number = runs_in(self.stages) + 1
-        run = CommandRun([f"run {number + place}" for place in range(runs)], len(self.stages))
-        start = "starts, a minute later" if self.stages else "starts"
+    def _result(self, world: ServedWorld, seconds: float) -> CommandResult:
+        assumed = (it.assumed(OneLivePerName.name) for it in world.gateway.in_use)
+        redacted = self._target.redacted
+        return CommandResult(
+            case=self._case,
+            history=list(world.kernel.history),
+            points=self._injector.points,
+            model=world.services.model,
+            stages=self._director.stages,
+            runs=self._runs,
+            as_created=self._account.as_created,
+            escapes=[
+                it._replace(what=redacted(it.what), who=redacted(it.who)) for it in self._escapes()
+            ],
+            gaps="; ".join(world.gaps.lines()),
+            assumed=" ".join(filter(None, assumed)),
+            serves_a_fixed_port=any(it.serves_a_fixed_port for it in self._processes),
+            seconds=round(seconds, 3),
+        )
+
+    def _take(self, turn: Turn) -> Stage:
+        server, stages, redacted = self._server, self._director.stages, self._target.redacted
+        start = "starts, a minute later" if stages else "starts"
+        if turn.is_last_try:
+            start = "starts, long after"
+            self._scratch.age(server.run(_wait_until_calm))
+        run = CommandRun(names_for(turn, stages), len(stages))
+        self._runs.append(run)
         processes: list[SupervisedProcess] = []
-        # Only a run that is alone is ever killed.
-        run.stop = lambda: processes[0].kill()
-        port = urlsplit(self.server.url).port or 0
-        run.place_of = lambda client: sockets.owner(client, port, [p.pid for p in processes])
+        run.is_patient = functools.partial(self._is_patient, turn.action)
+        # Only a run that is alone ever meets a fault.
+        run.send_signal = lambda number: processes[0].send_signal(number)
+        run.place_of = lambda client: sockets.owner(client, server.port, [p.pid for p in processes])
         with contextlib.ExitStack() as stack:
 
             def launch() -> None:
                 self._injector.begin(run, start)
-                for _ in range(runs):
-                    processes.append(self._start())
+                for _ in range(turn.runs):
+                    processes.append(self._start(turn.action))
                     stack.callback(processes[-1].close)
 
             # On the server's thread, so that no request is served before a kill could follow it.
-            self.server.run(lambda world: launch())
-            ending = self._wait(run, processes)
+            server.run(lambda world: launch())
+            self._processes += processes
+            ending = self._wait(run, processes, turn)
             # One of two runs may have exited while the other went on.
             endings: list[Ending] = [
-                "exit" if runs > 1 and p.exit_code is not None else ending for p in processes
+                "exit" if turn.runs > 1 and p.exit_code is not None else ending for p in processes
             ]
+        if not all(it.is_to_a_named_host for it in self._escapes()):
+            ending = "escaped"
         shown = next((process for process in processes if process.exit_code), processes[0])
-        code, output = shown.exit_code or 0, self.executor.redacted(shown.close())
         told = [
-            _told(how, process.exit_code or 0, self.executor.redacted(process.close()))
+            _told(how, process.exit_code or 0, redacted(process.close()))
             for how, process in zip(endings, processes, strict=True)
         ]
-        escaped = [
-            Escape(
-                it.kind, self.executor.redacted(it.what), self.executor.redacted(it.who), it.host
-            )
-            for it in self._escapes(processes)
-        ]
-        world = self.server.run(lambda world: self._injector.end(told))
-        history = self.server.run(lambda world: list(world.kernel.history))
-        self.stages.append(Stage(run, ending, code, output, world, history, escaped))
-        return self.stages[-1]
 
-    def _start(self) -> SupervisedProcess:
-        executor, scratch = self.executor, self.scratch
-        fakes = {(HOST, urlsplit(url).port or 0) for url in (self.server.url, self.proxy.url)}
-        policy = Policy(
-            (str(scratch.root),), executor.allowed.places | fakes, True, executor.workspace.hidden
-        )
+        def end(world: ServedWorld) -> tuple[Snapshot, int, float]:
+            self._injector.end(told)
+            ended_s = world.kernel.clock.now
+            for pause_s in self._account.pauses_s(ending in ("exit", "quiet") and not code):
+                world.skip(pause_s)
+            paused_s = world.kernel.clock.now - ended_s
+            return self._account.snapshot(), len(world.kernel.history), paused_s
+
+        code = 0 if ending == "quiet" else shown.exit_code or 0
+        left, events, paused_s = server.run(end)
+        self._scratch.age(paused_s)
+        output = redacted(shown.close())
+        return Stage(turn, ending, code, output, left, events, run.was_struck, run.hit_a_write)
+
+    def _is_patient(self, action: Action, operations: Sequence[str]) -> bool:
+        """The first clean run is only taken to be, and then has a control that skips nothing."""
+        if self._clean is None or not self._skips_boots:
+            return self._skips_boots
+        usual = self._clean.runs[action == "down"]
+        return usual.has_skipped and Counter(operations) <= Counter(usual.operations)
+
+    def _start(self, action: Action) -> SupervisedProcess:
+        target, scratch, port = self._target, self._scratch, self._server.port
+        reachable = target.allowed.places | {(HOST, port)}
+        policy = Policy((str(scratch.root),), reachable, True, target.workspace.hidden)
         return SupervisedProcess(
-            [scratch.moved(word) for word in executor.invocation.command],
+            [scratch.moved(word) for word in target.invocation.words(action)],
             scratch.folder,
-            self._environment(),
+            self._environ,
             None if is_switched_off() else policy,
-            executor.allowed.addresses,
+            target.allowed.addresses,
+            port,
         )
 
-    def _escapes(self, processes: Sequence[SupervisedProcess]) -> list[Escape]:
-        found = [escape for process in processes for escape in process.escapes()]
-        found += [
-            Escape("connect", f"connect to {place_of(host, port)}", "", host)
-            for host, port in list(self.proxy.places)
-        ]
-        return [*dict.fromkeys(found)]
+    def _escapes(self) -> list[Escape]:
+        """Without the hosts that the clean run did without, and is reported for."""
+        found = [escape for process in self._processes for escape in process.escapes()]
+        told = {it.what for it in found}
+        for host, port in list(self._server.refused):
+            if (what := f"connect to {place_of(host, port)}") not in told:
+                found.append(Escape("connect", what, "", host))
+        usual = {it.host for it in self._clean.escapes} if self._clean else ()
+        return [it for it in dict.fromkeys(found) if it.host not in usual]
 
-    def _environment(self) -> dict[str, str]:
-        executor = self.executor
-        settings = {"SIMKIT_URL": "{url}", **executor.vendor_variables, **executor.settings}
-        settings = {name: text.replace("{url}", self.server.url) for name, text in settings.items()}
-        return self.scratch.environment(
-            self.proxy.url, [*self.executor.allowed.addresses], settings
-        )
+    def _furnish(self) -> dict[str, str]:
+        """Returns the command's variables."""
+        target, scratch, url = self._target, self._scratch, self._server.url
+        settings = self._server.authority.install(scratch.root)
+        target.furnish(scratch.home, scratch.root / authority.FILE_NAME)
+        given = {"SIMKIT_URL": "{url}", **target.vendor_variables, **target.settings}
+        settings |= {name: text.replace("{url}", url) for name, text in given.items()}
+        environ = scratch.environment(url, [*target.allowed.addresses], settings)
+        modules = [str(scratch.root / authority.PYTHON_FOLDER), environ.get("PYTHONPATH")]
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, modules))
+        if target.invocation.programs:
+            (folder := scratch.root / "programs").mkdir()
+            environ["PATH"] = os.pathsep.join([str(folder), environ.get("PATH", os.defpath)])
+            for it in target.invocation.programs:
+                script = f"#!/bin/sh\nprintf %s {shlex.quote(it.output)}\nexit {it.exit_code}\n"
+                (folder / it.name).write_text(script)
+                (folder / it.name).chmod(0o755)
+        return environ
 
-    def _wait(self, run: CommandRun, processes: Sequence[SupervisedProcess]) -> Ending:
-        invocation, began_s = self.executor.invocation, time.monotonic()
-        escaped_s = None
-        while not self.executor.stopping.wait(_POLL_S):
-            has_exited = all(process.exit_code is not None for process in processes)
-            is_astray = self.case.kind == "clean" and not run.requests
-            if is_astray and self.executor.vendor_hosts.intersection(self.proxy.hosts):
-                return "misdirected"
-            if has_exited:
-                return "killed" if run.was_killed else "exit"
-            if self._escapes(processes):
-                escaped_s = escaped_s or time.monotonic()
-                if time.monotonic() - escaped_s > _LAST_WORDS_S:
+    def _wait(self, run: CommandRun, processes: Sequence[SupervisedProcess], turn: Turn) -> Ending:
+        invocation, began_s = self._target.invocation, time.monotonic()
+        refused, refused_s, requests_by_then = len(self._escapes()), None, 0
+        while not self._stopping.wait(_POLL_S):
+            now_s = time.monotonic()
+            was_stopped = run.was_killed or run.kill_at_s is not None
+            if all(process.exit_code is not None for process in processes):
+                # A handler may clean up and exit with 0, which promises nothing.
+                return "killed" if was_stopped else "exit"
+            if run.kill_at_s is not None and now_s > run.kill_at_s:
+                return "killed"
+            if len(found := self._escapes()) > refused:
+                refused, refused_s, requests_by_then = len(found), now_s, run.requests
+            if refused_s is not None:
+                if not all(it.is_to_a_named_host for it in found):
+                    if now_s - refused_s > _LAST_WORDS_S:
+                        return "escaped"
+                elif run.requests == requests_by_then and now_s - refused_s > _DOING_WITHOUT_S:
                     return "escaped"
-            if invocation.until_quiet and self._is_quiet(run, began_s):
-                return "quiet"
-            if time.monotonic() - began_s > invocation.timeout:
+            if invocation.until_quiet and turn.action == "up" and self._is_quiet(run, began_s):
+                return "killed" if was_stopped else "quiet"
+            if now_s - began_s > (invocation.timeout or _TIMEOUT_S) and self._is_late(began_s):
                 return "timeout"
         raise Interrupted
 
+    def _is_late(self, began_s: float) -> bool:
+        """By default there is time for two boots, which only the vendor's model can tell."""
+        invocation = self._target.invocation
+        boot_s = self._server.run(lambda world: world.services.model.machines.boot_s)
+        limit_s = invocation.timeout or 2 * boot_s / invocation.time_scale
+        return time.monotonic() - began_s > limit_s
+
     def _is_quiet(self, run: CommandRun, began_s: float) -> bool:
         """Time alone would cut off a daemon that was about to put things right."""
-        has_looped = run.idle_passes >= 2 or (run.requests and not self.executor.expects_a_loop)
-        needed_s = self.executor.invocation.quiet_for * (1 if has_looped else _PATIENCE)
+        polls = self._clean is None or self._clean.runs[0].idle_passes >= 2
+        has_looped = run.idle_passes >= 2 or (run.requests and not polls)
+        needed_s = self._target.invocation.quiet_for * (1 if has_looped else _PATIENCE)
         return time.monotonic() - (run.active_s or began_s) >= needed_s
+
+
+def _wait_until_calm(world: ServedWorld) -> float:
+    world.skip(calm_s := world.services.model.bounds.calm_s)
+    return calm_s
 
 
 def _told(ending: Ending, exit_code: int, output: str) -> str:
@@ -236,6 +274,5 @@ def _told(ending: Ending, exit_code: int, output: str) -> str:
         "quiet": "has stopped writing, and is stopped",
         "killed": "is gone",
         "timeout": "is stopped at the time limit",
-        "misdirected": "is stopped",
         "escaped": "is stopped",
     }[ending]

@@ -1,192 +1,288 @@
-"""The order of a probe: the clean run, the attempts side by side, and each suspect one alone."""
+"""The order of a probe of a real process: the clean run, its attempts, and what those lead to."""
 
 from __future__ import annotations
 
-import math
+import functools
+import itertools
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from simkit.engine import findings
 from simkit.errors import InputError
-from simkit.probe import tokens
-from simkit.probe.cases import CLEAN, TWICE_AT_ONCE, TWICE_OVER, ProbeCase, sweep
-from simkit.probe.checker import DiffChecker
+from simkit.invariants.inventory import count_by_kind
+from simkit.probe import planning, tokens
+from simkit.probe.cases import CLEAN, TWICE_AT_ONCE, TWICE_OVER, UP_AFTER_DOWN, ProbeCase
 from simkit.probe.executor import CommandExecutor
-from simkit.probe.results import CommandResult, Stage, runs_in
+from simkit.probe.judge import Judge, why_unfit
+from simkit.probe.pacing import MAX_JOBS, PacedPool
+from simkit.probe.results import CommandResult
+from simkit.probe.stories import Stage, runs_in
+from simkit.probe.target import Target
 from simkit.redaction import redact
 from simkit.report.results import ScenarioResult
 from simkit.report.terminal import printable
+from simkit.sandbox.policy import is_switched_off
 
-MAX_ATTEMPTS = 200
+MAX_ATTEMPTS = 400
 # A command that mostly sleeps can share a core with this many others.
-_MAX_JOBS_PER_CORE = 8
+_JOBS_PER_CORE = 24
 _SHOWN_LINES = 8
 _NOT_REPEATABLE = (
     "a second clean run, in a fresh world and a fresh copy of the folder, did not end like the "
     "first, so there is nothing to compare with. Does the command keep state somewhere else?"
 )
+Report = Callable[[ScenarioResult, int], object]  # It gets each result and its place.
+Progress = Callable[[str, int, None, int], object]  # It gets the runs and findings so far.
 
 
 class Prober:
-    """`report` gets each result and its place, and `progress` the runs and findings so far."""
-
-    def __init__(
-        self,
-        executor: CommandExecutor,
-        report: Callable[[ScenarioResult, int], object],
-        progress: Callable[[str, int, None, int], object],
-    ) -> None:
-        self._executor = executor
-        self._model = executor.model.model
+    def __init__(self, target: Target, report: Report, progress: Progress) -> None:
+        self._target = target
+        self._executor = CommandExecutor(target)
         self._report = report
-        self._progress = progress
         self._runs = 0
         self._found: set[str] = set()  # The ids of the findings that have been reported.
-        # Even an attempt that runs alone has a thread, so that Ctrl-C cannot land in its cleanup.
-        self._pools = [ThreadPoolExecutor(1)]
+        self._places: dict[ProbeCase, int] = {CLEAN: 0}
+        self._left_out = 0
+        self._pool: PacedPool[CommandResult] = PacedPool(
+            lambda: progress("probe", self._runs, None, len(self._found))
+        )
 
     def __enter__(self) -> Prober:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._executor.stopping.set()
-        for pool in self._pools:
-            pool.shutdown(cancel_futures=True)
+        self._pool.close()
 
     def probe(self, cores: int, jobs: int | None) -> None:
-        spent_s = _children_cpu_s()
-        if (clean := self._clean_run()) is None:
-            return
-        busy_share = max(_children_cpu_s() - spent_s, 1e-3) / clean.seconds
-        per_core = min(max(2, math.ceil(1 / busy_share)), _MAX_JOBS_PER_CORE)
-        self._pools.append(pool := ThreadPoolExecutor(jobs or cores * per_core))
-        run, bounds = self._executor.run, self._model.bounds
-        cases = [TWICE_OVER, TWICE_AT_ONCE, *sweep(clean.points, bounds)]
-        started = [pool.submit(run, case) for case in cases[:MAX_ATTEMPTS]]
-        if (twice := self._await(started[0], TWICE_OVER)).violation:
-            self._tell(twice, 1)
-            return
-        if not DiffChecker(clean, twice, self._model).adds_each_time:
-            cases += sweep([point for point in twice.points if point.step], bounds)
-            started += [pool.submit(run, case) for case in cases[len(started) : MAX_ATTEMPTS]]
-        self._check_all(clean, twice, [*map(self._await, started[1:], cases[1:])])
-        if untried := len(cases) - len(started):
-            why = f"{untried:,} attempts were left out: a probe makes {MAX_ATTEMPTS} at most"
-            self._report(ScenarioResult.of_note("probe/the-rest", why), len(cases) + 1)
+        spent_s = _cpu_s()
+        clean = self._first_run()
+        # An attempt has a run more than the clean one, which as a rule does less.
+        self._pool.gap_s = 0 if jobs else (_cpu_s() - spent_s) * 1.5 / cores
+        self._pool.jobs = jobs or min(cores * _JOBS_PER_CORE, MAX_JOBS)
+        if not jobs and clean.serves_a_fixed_port:
+            self._pool.jobs = 1
+        if control := self._search(clean):
+            self._search(control)
+        if self._left_out:
+            why = f"{self._left_out:,} attempts were left out: a probe makes {MAX_ATTEMPTS} at most"
+            self._report(ScenarioResult.of_note("probe/the-rest", why), len(self._places))
 
     def replay(self, case: ProbeCase) -> None:
-        if (clean := self._clean_run()) is None:
+        if case.story in ("down", "abandoned", "up-after-down") and not self._target.has_down:
+            raise InputError(f"the token is for {case.name}, which needs --down")
+        clean = self._first_run()
+        if _has_skipped(clean) and not _are_alike(clean, control := self._alone(CLEAN, False)):
+            clean = self._as_clean(control)
+        if (judge := self._tell_clean(clean)) is None:
             return
         twice = self._alone(TWICE_OVER)
-        if (checker := self._checker(clean, twice)) and case != CLEAN:
-            self._tell(checker.check(twice if case == TWICE_OVER else self._alone(case)), 1)
+        if self._learn(judge, twice) and case != CLEAN:
+            self._tell(self._checked(judge, twice if case == TWICE_OVER else self._alone(case)))
 
-    def _checker(self, clean: CommandResult, twice: CommandResult) -> DiffChecker | None:
-        """None if there is nothing to compare with, which the report then says."""
-        if twice.violation:
-            self._tell(twice, 1)
-        elif (checker := DiffChecker(clean, twice, self._model)).is_repeatable:
-            return checker
-        else:
-            self._tell(replace(twice, inconclusive=twice.gaps or _NOT_REPEATABLE), 1)
+    def _first_run(self) -> CommandResult:
+        """It skips boots on trust. If that may be why it fails, it is made again without."""
+        clean = self._alone(CLEAN)
+        if _has_skipped(clean) and _why_unfit(clean):
+            clean = self._alone(CLEAN, False)
+        if not (clean.runs[0].requests or clean.escapes or clean.gaps):
+            raise InputError(_never_called(self._target, clean.stages[0]))
+        self._executor.clean = clean
+        return clean
+
+    def _as_clean(self, control: CommandResult) -> CommandResult:
+        """From now on no boot is skipped, since this run skipped none."""
+        first = self._executor.clean
+        if first and first.escapes and not control.violation:
+            # It was spared the escapes that the first is to be reported for.
+            control = replace(control, escapes=first.escapes).with_any_escape()
+        self._executor.clean = control
+        return control
+
+    def _search(self, clean: CommandResult) -> CommandResult | None:
+        """Returns the control, with nothing reported, if it shows that no boot may be skipped."""
+        pool, target = self._pool, self._target
+        if _why_unfit(clean):
+            self._tell_clean(clean)
+            return None
+        awaited = {TWICE_OVER, CLEAN} if _has_skipped(clean) else {TWICE_OVER}
+        early: dict[ProbeCase, CommandResult] = {}
+        self._places, self._left_out = {CLEAN: 0, TWICE_OVER: 1}, 0
+        # Attempts that may share something outside their folders can disturb each other.
+        is_shared = bool(target.invocation.allow) or is_switched_off()
+        for case in sorted(awaited, key=self._places.__getitem__):
+            pool.add(functools.partial(self._executor.run, case, case != CLEAN))
+            if is_shared:
+                early |= {it.case: it for it in pool.results()}
+        self._plan([TWICE_AT_ONCE, *planning.of_first_runs(clean.points)])
+        if target.has_down:
+            self._plan([UP_AFTER_DOWN, *planning.of_teardowns(clean.points)])
+            self._plan(planning.of_abandoned_runs(clean.points))
+        results = pool.results()
+        while not awaited <= early.keys():
+            result = next(results)
+            early[result.case] = result
+        if (control := early.pop(CLEAN, None)) and not _are_alike(clean, control):
+            pool.drain()
+            return self._as_clean(control)
+        judge, twice = self._tell_clean(clean), early.pop(TWICE_OVER)
+        if judge is None or not self._learn(judge, twice):
+            return None
+        self._executor.adds_each_time = judge.adds_each_time
+        if not judge.adds_each_time:
+            self._plan(planning.of_second_runs(twice.points))
+        self._follow(judge, clean, (twice, *early.values()), results, is_shared)
         return None
 
-    def _check_all(
-        self, clean: CommandResult, twice: CommandResult, others: Sequence[CommandResult]
+    def _follow(
+        self,
+        judge: Judge,
+        clean: CommandResult,
+        early: Iterable[CommandResult],
+        later: Iterable[CommandResult],
+        is_shared: bool,
     ) -> None:
-        """Attempts side by side may share a lock or a file outside the folder, and the CPU."""
-        tentative = DiffChecker(clean, twice, self._model)
-        first, is_steady = tentative.check(twice), tentative.is_repeatable
-        if first.violation or first.inconclusive or not (is_steady and twice.stages[1].succeeded):
-            twice = self._alone(TWICE_OVER)
-        if checker := self._checker(clean, twice):
-            self._tell(checker.check(twice), 1)
-        for place, result in enumerate(others, 2):
-            if result.violation:
-                self._tell(result, place)
-            elif checker:
-                self._tell(self._confirmed(checker, checker.check(result)), place)
+        """Each finding must show twice, and each pass leads to faults in its recovery."""
+        recoveries = planning.Recoveries(clean.points)
+        suspects: dict[ProbeCase, CommandResult] = {}
+        pairs: list[CommandResult] = []
 
-    def _confirmed(self, checker: DiffChecker, first: CommandResult) -> CommandResult:
-        is_new = first.violation and first.id not in self._found
-        if not (is_new or first.inconclusive or first.is_odd):
-            return first
-        again = checker.check(self._alone(first.case))
-        if first.violation and not (again.violation or again.inconclusive):
-            why = f"{first.id} showed once, and not when the attempt ran alone. Try --jobs 1"
-            return replace(again, inconclusive=why)
-        return again
+        def settle(result: CommandResult) -> None:
+            # Whether a pair is news is known only when each single fault has been tried.
+            is_pair = result.violation and len(result.case.faults) > 1
+            (pairs.append if is_pair else self._tell)(result)
 
-    def _clean_run(self) -> CommandResult | None:
+        for result in itertools.chain(early, later):
+            self._runs += runs_in(result.stages)
+            checked, case = self._checked(judge, result), result.case
+            if checked.violation:
+                recoveries.note_failure(case)
+            if case in suspects:
+                settle(_confirmed(suspects.pop(case), checked))
+            elif checked.violation and recoveries.is_needless(case):
+                continue
+            elif self._is_in_doubt(checked, is_shared):
+                suspects[case] = checked
+                if not is_shared:
+                    self._pool.add(functools.partial(self._executor.run, case), is_urgent=True)
+            else:
+                settle(checked)
+                if not (checked.violation or checked.inconclusive or judge.adds_each_time):
+                    further = recoveries.after(case, checked.points)
+                    self._plan(it for it in further if not recoveries.is_needless(it))
+        for case, first in suspects.items():
+            settle(_confirmed(first, self._checked(judge, self._alone(case))))
+        for result in pairs:
+            if not recoveries.is_needless(result.case):
+                self._tell(result)
+
+    def _is_in_doubt(self, result: CommandResult, is_shared: bool) -> bool:
+        if result.violation is None:
+            is_odd = not (result.stages[-1].succeeded or result.stages[-1].was_struck)
+            return is_shared and bool(result.inconclusive or is_odd)
+        return not result.escapes and result.id not in self._found
+
+    def _plan(self, cases: Iterable[ProbeCase]) -> None:
+        for case in cases:
+            if len(self._places) < MAX_ATTEMPTS:
+                self._places[case] = len(self._places)
+                self._pool.add(functools.partial(self._executor.run, case))
+            else:
+                self._left_out += 1
+
+    def _tell_clean(self, clean: CommandResult) -> Judge | None:
         """None if nothing can be learned from this command, which the report then says."""
-        result = self._alone(CLEAN)
-        stage = result.stages[0]
-        is_astray = all(it.host in self._executor.vendor_hosts for it in stage.escapes)
-        if not stage.run.requests and is_astray:
-            raise InputError(_how_to_point(self._executor, stage))
-        self._executor.expects_a_loop = stage.run.idle_passes >= 2
-        if not result.violation:
-            result.inconclusive = result.gaps or _why_unfit(result)
-        notes = [] if stage.succeeded else _last_lines(stage)
-        if result.refused_hosts:
-            notes.append(f"requests to these were refused: {', '.join(result.refused_hosts)}")
-        self._tell(replace(result, notes=notes), 0)
-        return None if result.violation or result.inconclusive else result
+        failed = next((stage for stage in clean.stages if not stage.succeeded), None)
+        notes = _last_lines(failed) if failed else []
+        if hosts := dict.fromkeys(it.host for it in clean.escapes if it.is_to_a_named_host):
+            notes.append(f"requests to these were refused: {', '.join(hosts)}")
+        clean, judge = replace(clean, notes=notes), None
+        if (why := _why_unfit(clean)) is None:
+            judge = Judge(clean.stages[0].world, clean.as_created, self._target.has_down)
+            judge.learn(clean.telling)
+            clean = self._checked(judge, clean)
+        self._tell(clean if clean.violation or not why else replace(clean, inconclusive=why))
+        return judge
 
-    def _tell(self, result: CommandResult, place: int) -> None:
-        invocation, found = self._executor.invocation, None
+    def _learn(self, judge: Judge, twice: CommandResult) -> bool:
+        """False if there is nothing to compare with, which the report then says."""
+        first = twice.stages[0]
+        if twice.violation:
+            self._tell(twice)
+        elif first.succeeded and judge.is_clean(first.world):
+            judge.learn(twice.telling)
+            return True
+        else:
+            self._tell(replace(twice, inconclusive=twice.gaps or _NOT_REPEATABLE))
+        return False
+
+    def _checked(self, judge: Judge, result: CommandResult) -> CommandResult:
+        """With its verdict. An escape needs nothing to compare with."""
+        faults, first = result.case.faults, result.stages[0]
+        if result.violation:
+            return result
+        if result.gaps:
+            return replace(result, inconclusive=result.gaps)
+        if faults and faults[0].step and not judge.is_clean(first.world):
+            why = "its first run, with no fault, was not like the clean one"
+            return replace(result, inconclusive=why)
+        if faults and not result.fired_faults:
+            return replace(result, inconclusive="the command did not make that call this time")
+        return result.judged(judge.verdict(result.telling))
+
+    def _tell(self, result: CommandResult) -> None:
+        invocation, found = self._target.invocation, None
         if result.violation:
             self._found.add(result.id)
-            token = tokens.encode(
-                tokens.Replay(invocation, result.case, self._executor.model.source)
-            )
+            token = tokens.encode(tokens.Replay(invocation, result.case, self._target.model.source))
             tokens.remember(token)
-            found = findings.describe(
-                replace(result, model=self._model), token=token, needs=result.needs
-            )
+            found = findings.describe(result, token=token, needs=result.needs)
             found = replace(found, inputs=(invocation.command_line(),))
         outcome = findings.outcome_of(result, found, runs_in(result.stages), result.notes)
-        self._report(redact(ScenarioResult(result.case.name, outcome, result.seconds)), place)
+        told = redact(ScenarioResult(result.case.name, outcome, result.seconds))
+        self._report(told, self._places.get(result.case, 1))
 
-    def _alone(self, case: ProbeCase) -> CommandResult:
-        return self._await(self._pools[0].submit(self._executor.run, case), case)
-
-    def _await(self, started: Future[CommandResult], case: ProbeCase) -> CommandResult:
-        while not wait([started], timeout=0.2).done:
-            self._progress(case.name, self._runs, None, len(self._found))
-        self._runs += runs_in(started.result().stages)
-        return started.result()
+    def _alone(self, case: ProbeCase, skips_boots: bool = True) -> CommandResult:
+        result = self._pool.alone(functools.partial(self._executor.run, case, skips_boots))
+        self._runs += runs_in(result.stages)
+        return result
 
 
-def _why_unfit(result: CommandResult) -> str | None:
-    stage = result.stages[0]
-    if stage.ending == "timeout":
-        return (
-            "the command reached the time limit. Raise --timeout; a daemon needs --until-quiet, "
-            "and must stop writing"
-        )
-    if not stage.succeeded:
-        return f"the command exits with {stage.exit_code}, even with no fault"
-    effects = (event.data for event in stage.history if event.kind == "effect")
-    errors = [call.error for call in effects if call.writes]
-    if errors and all(errors):
-        return f"every write was refused: {errors[0]}"
-    return None if result.as_created else "the command made no resource, so nothing could leak"
+def _confirmed(first: CommandResult, again: CommandResult) -> CommandResult:
+    if first.violation and not (again.violation or again.inconclusive):
+        why = f"{first.id} showed once, and not when the attempt was made again. Try --jobs 1"
+        return replace(again, inconclusive=why)
+    return again
 
 
-def _how_to_point(executor: CommandExecutor, stage: Stage) -> str:
-    name = executor.vendor.name
-    lines = [f"the command never reached the fake of {name}."]
-    if hosts := dict.fromkeys(escape.host for escape in stage.escapes):
-        lines.append(f"It asked for {', '.join(hosts)}, which was refused.")
-    lines += [
-        f"Have it use $SIMKIT_URL/{name} as its base URL. If it reads a variable of its own,",
-        f"set that: --env 'NAME={{url}}/{name}'.",
+def _has_skipped(clean: CommandResult) -> bool:
+    return any(run.has_skipped for run in clean.runs)
+
+
+def _are_alike(clean: CommandResult, control: CommandResult) -> bool:
+    def course(result: CommandResult) -> list[object]:
+        return [
+            (stage.succeeded, count_by_kind(stage.world), Counter(run.operations))
+            for stage, run in zip(result.stages, result.runs, strict=True)
+        ]
+
+    return course(clean) == course(control)
+
+
+def _why_unfit(clean: CommandResult) -> str | None:
+    return clean.gaps or why_unfit(clean.telling, bool(clean.as_created))
+
+
+def _never_called(target: Target, stage: Stage) -> str:
+    names = ", ".join(sorted({vendor.name for vendor in target.vendors}))
+    name = target.vendor.name if target.vendor else "VENDOR"
+    lines = [
+        f"the command never reached a fake. These vendors have one: {names}.",
+        f"Have it use the real URL, or else $SIMKIT_URL/{name}: --env 'NAME={{url}}/{name}'.",
     ]
-    if executor.vendor_variables:
-        lines.append(f"These are set already: {', '.join(executor.vendor_variables)}.")
     if stage.ending == "exit":
         lines.append(f"It exited with {stage.exit_code}.")
     return "\n".join([*lines, *map(printable, _last_lines(stage))])
@@ -196,6 +292,6 @@ def _last_lines(stage: Stage) -> list[str]:
     return [f"| {line[:300]}" for line in stage.output.splitlines()[-_SHOWN_LINES:]]
 
 
-def _children_cpu_s() -> float:
+def _cpu_s() -> float:
     times = os.times()
     return times.children_user + times.children_system

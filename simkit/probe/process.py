@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +16,7 @@ from pathlib import Path
 
 from simkit.errors import InputError
 from simkit.probe.escapes import Escape
+from simkit.sandbox.commands import FIXED_PORT
 from simkit.sandbox.policy import Policy
 
 # With no site-packages, it starts in a fraction of the time.
@@ -21,12 +25,16 @@ _START = (
     "from simkit.probe.supervisor import main; main()"
 )
 _KEPT_BYTES = 4096
+_STYLING = re.compile(r"\x1b\[[\d;]*m|[\u2500-\u257f]")  # Colours, and the lines of boxes.
 # Only a process that the supervisor could not end still holds the output open by then.
 _DRAIN_S = 2.0
 
 
 class SupervisedProcess:
-    """With no policy it is unconfined. `addresses` answers its look-ups of those host names."""
+    """With no policy it is unconfined. `addresses` answers its look-ups of those host names.
+
+    Its connections to any other name go through the proxy at `proxy_port`.
+    """
 
     def __init__(
         self,
@@ -35,11 +43,12 @@ class SupervisedProcess:
         environ: Mapping[str, str],
         policy: Policy | None,
         addresses: Mapping[str, Sequence[str]],
+        proxy_port: int = 0,
     ) -> None:
         # The orders are its first line. The supervisor adds one for each thing that it has to tell.
         self._notes = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._told = b""
-        orders = json.dumps([policy, addresses], default=sorted).encode() + b"\n"
+        orders = json.dumps([policy, addresses, proxy_port], default=sorted).encode() + b"\n"
         self._notes.write(orders)
         self._told_at = len(orders)
         self._tail = b""
@@ -73,7 +82,17 @@ class SupervisedProcess:
         notes = [json.loads(line) for line in self._told.split(b"\n")[:-1]]
         if notes and isinstance(notes[0], str):
             raise InputError(notes[0])
-        return [Escape(*note) for note in notes]
+        return [Escape(*note) for note in notes if note[0] != FIXED_PORT]
+
+    @property
+    def serves_a_fixed_port(self) -> bool:
+        return f'["{FIXED_PORT}"'.encode() in self._told
+
+    def send_signal(self, number: signal.Signals) -> None:
+        """SIGINT goes to its process group, as from a terminal, and SIGTERM to it alone."""
+        assert self._supervisor.stdin is not None
+        with self._lock, contextlib.suppress(OSError, ValueError):
+            os.write(self._supervisor.stdin.fileno(), bytes([number]))
 
     def kill(self) -> None:
         """It does not wait, and any thread may call it."""
@@ -88,7 +107,7 @@ class SupervisedProcess:
         self._reader.join(_DRAIN_S)
         self._read_notes()
         self._notes.close()
-        return self._tail.decode(errors="replace").strip()
+        return _STYLING.sub("", self._tail.decode(errors="replace")).strip()
 
     def _read_notes(self) -> None:
         if not self._notes.closed:

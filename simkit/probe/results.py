@@ -1,81 +1,56 @@
-"""The result of an attempt: each run of the command, and what it left."""
+"""The result of an attempt on a real process."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from simkit.engine.executor import RunResult
-from simkit.fakes.inventory import Resource, usd_per_hour
-from simkit.invariants.inventory import Converges, NoOrphans, OneLivePerName, Resources
-from simkit.kernel.history import KERNEL_RULES, Event, Harm, Violation, short_hash
+from simkit.fakes.inventory import Resource
+from simkit.fakes.model import Model
+from simkit.invariants.inventory import OneLivePerName
+from simkit.kernel.history import Event, broken, short_hash
 from simkit.probe.cases import ProbeCase
-from simkit.probe.escapes import Escape
+from simkit.probe.escapes import Escape, message
 from simkit.probe.injector import CommandRun
-
-Ending = Literal["exit", "quiet", "killed", "timeout", "misdirected", "escaped"]
-MEANINGS = {
-    **{rule.name: rule.meaning for rule in (OneLivePerName, NoOrphans, Converges)},
-    "no-needless-writes": "A second run, with nothing changed, writes nothing.",
-    "escape": KERNEL_RULES["escape"],
-}
-_HARMS: dict[str, Harm] = {
-    **{rule.name: rule.harm for rule in (OneLivePerName, NoOrphans, Converges)},
-    "no-needless-writes": "waste",
-}
-
-
-@dataclass(frozen=True)
-class Stage:
-    """How a run of the command ended, and what it left."""
-
-    run: CommandRun
-    ending: Ending
-    exit_code: int  # The first that is not 0.
-    output: str
-    world: Resources
-    history: Sequence[Event]  # From the start of the attempt.
-    escapes: Sequence[Escape]
-
-    @property
-    def succeeded(self) -> bool:
-        return self.ending == "quiet" or (self.ending == "exit" and not self.exit_code)
-
-
-def runs_in(stages: Sequence[Stage]) -> int:
-    return sum(len(stage.run.actors) for stage in stages)
+from simkit.probe.judge import Telling, Verdict
+from simkit.probe.stories import Stage, runs_in
 
 
 @dataclass(kw_only=True)
 class CommandResult(RunResult):
     case: ProbeCase
+    model: Model
     stages: Sequence[Stage]
+    runs: Sequence[CommandRun]  # Of each stage.
     as_created: Mapping[tuple[str, str], Resource]
+    escapes: Sequence[Escape]
     gaps: str  # What the command met that the real service would not have given it.
-    refused_hosts: Sequence[str]
-    assumed: str | None  # The unconfirmed vendor rule that a duplicate would rest on.
+    assumed: str  # The unconfirmed vendor rules that a duplicate would rest on.
+    serves_a_fixed_port: bool
     seconds: float
     notes: Sequence[str] = ()
-    # It passed, but ended in a way that another attempt running beside it may have caused.
-    is_odd: bool = False
     runs_to_fail: int = 0
 
-    def failed(
-        self, rule: str, message: str, stages: Sequence[Stage], leaked: Resources = ()
-    ) -> CommandResult:
-        """`stages` are the first few, which are enough to break the rule."""
-        violation = Violation(
-            rule,
-            message,
-            meaning=MEANINGS[rule],
-            usd_per_hour=usd_per_hour(leaked) or None,
-            harm=_HARMS.get(rule, "wrong"),
-            resources=[resource.id for resource in leaked],
-        )
-        history = stages[-1].history
-        last = Event(history[-1].time_s, "probe", "violation", f"{rule} is broken")
-        runs = runs_in(stages)
+    @property
+    def telling(self) -> Telling:
+        return Telling(self.case.story, self.stages, self.history, self.model)
+
+    def with_any_escape(self) -> CommandResult:
+        # A command that met a gap may have fallen back on something that it otherwise leaves alone.
+        if self.gaps or not self.escapes:
+            return self
+        return self.judged(Verdict(broken("escape", message(self.escapes)), self.stages))
+
+    def judged(self, verdict: Verdict) -> CommandResult:
+        if (violation := verdict.violation) is None:
+            notes = [*self.notes, verdict.note] if verdict.note else self.notes
+            return replace(self, inconclusive=verdict.inconclusive, notes=notes)
+        if violation.invariant == OneLivePerName.name and self.assumed:
+            violation.message += f" {self.assumed}"
+        history = self.history[: verdict.stages[-1].events]
+        last = Event(history[-1].time_s, "probe", "violation", f"{violation.invariant} is broken")
+        runs = runs_in(verdict.stages)
         return replace(self, violation=violation, history=[*history, last], runs_to_fail=runs)
 
     @property
@@ -94,9 +69,8 @@ class CommandResult(RunResult):
 
     @property
     def needs(self) -> str:
-        case, runs = self.case, self.runs_to_fail
-        if runs == 1 and (not case.faults or case.in_second_run):
-            return "no faults, and a single run"
-        if case.faults:
-            return "1 fault, in a single run" if runs == 1 else f"1 fault, and {runs} runs in turn"
-        return f"no faults, and two runs {'at once' if case.kind == 'twice-at-once' else 'in turn'}"
+        faults = ("no faults", "1 fault", "2 faults")[min(len(self.fired_faults), 2)]
+        if self.case.story == "twice-at-once":
+            return f"{faults}, and two runs at once"
+        runs = self.runs_to_fail
+        return f"{faults}, in a single run" if runs == 1 else f"{faults}, and {runs} runs in turn"

@@ -1,7 +1,7 @@
 """The process that runs a command confined, tells of its escapes, and ends all that it started.
 
 It loads nothing but the sandbox and the standard library. The command is killed when standard
-input closes, which also happens if simkit itself is killed.
+input closes, which also happens if simkit itself is killed. A byte there is a signal to pass on.
 """
 
 import contextlib
@@ -31,7 +31,8 @@ class _Notes:
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        policy, self.addresses = json.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+        orders = json.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+        policy, self.addresses, self.proxy_port = orders
         self.policy = None
         if policy:
             writable, reachable, is_command, hidden = policy
@@ -50,8 +51,8 @@ def _become(command: list[str], notes: _Notes, supervisor: socket.socket) -> NoR
     try:
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        # Python ignores these, and the command would inherit that.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        # Python or a shell's background job ignores these, and the command would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         if notes.policy:
             confine(notes.policy, supervisor)
@@ -69,6 +70,12 @@ def _kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
+def _pass_on(child: int) -> None:
+    for number in os.read(0, 16):
+        with contextlib.suppress(OSError):
+            (os.kill if number == signal.SIGTERM else os.killpg)(child, number)
+
+
 def _wait(child: int, supervisor: CommandSupervisor | None) -> int:
     """Returns the command's status, as `os.wait` gives it."""
     woken, waking = os.pipe()
@@ -76,11 +83,12 @@ def _wait(child: int, supervisor: CommandSupervisor | None) -> int:
     signal.set_wakeup_fd(waking, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)
     readers: dict[int, Callable[[], object]] = {woken: lambda: os.read(woken, 4096)}
+    readers[0] = lambda: _pass_on(child)
     if supervisor:
         readers[supervisor.listener.fileno()] = supervisor.answer
         readers[supervisor.sink.fileno()] = supervisor.read_datagrams
     ready = select.poll()
-    for descriptor in (0, *readers):
+    for descriptor in readers:
         ready.register(descriptor, select.POLLIN)
     while True:
         # Strays that end are reaped as they go, or the command would take them for alive.
@@ -88,9 +96,9 @@ def _wait(child: int, supervisor: CommandSupervisor | None) -> int:
             if ended[0] == child:
                 return ended[1]
         for descriptor, events in ready.poll():
-            if descriptor == 0:
+            if descriptor == 0 and events != select.POLLIN:
                 _kill_group(child)
-            if descriptor in readers and events & select.POLLIN:
+            if events & select.POLLIN:
                 readers[descriptor]()
             else:
                 ready.unregister(descriptor)
@@ -126,7 +134,11 @@ def main() -> NoReturn:
     try:
         if (listener := accept(listening)) and notes.policy:
             supervisor = CommandSupervisor(
-                listener, notes.policy, notes.addresses, lambda *escape: notes.add(escape)
+                listener,
+                notes.policy,
+                notes.addresses,
+                notes.proxy_port,
+                lambda *escape: notes.add(escape),
             )
         code = os.waitstatus_to_exitcode(_wait(child, supervisor))
     finally:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from simkit.errors import InputError
 from simkit.probe import credentials, repositories
+from simkit.probe.invocation import THIS_MACHINE
 from simkit.sandbox.policy import SHARED_MEMORY
 from simkit.sandbox.scratch import remove
 
@@ -25,7 +26,8 @@ _ALLOWED = re.compile(
     r"|PYTHON(PATH|HOME)|PYENV_(ROOT|VERSION)|NODE_PATH|JAVA_HOME|GOROOT|GEM_(HOME|PATH)"
 )
 # Or these tools would call home unasked, which is an escape.
-_NO_CALLS_HOME = {
+NO_CALLS_HOME = {
+    "AWS_EC2_METADATA_DISABLED": "true",
     "CHECKPOINT_DISABLE": "1",
     "DO_NOT_TRACK": "1",
     "NO_UPDATE_NOTIFIER": "1",
@@ -35,7 +37,15 @@ _NO_CALLS_HOME = {
     "npm_config_audit": "false",
     "npm_config_update_notifier": "false",
 }
+# Installed plugins, which the empty HOME links to.
+_TOOLS_IN_HOME = (".ansible/collections", ".terraform.d/plugins")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def moved(text: str, original: Path, copy: Path) -> str:
+    """With paths into the working folder turned to the copy, lest the command write there."""
+    path = rf"(?<![\w./-]){re.escape(str(original))}(?![^/:\s'\"])"
+    return re.sub(path, lambda match: str(copy), text)
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,15 @@ class ScratchCopy:
     temporary: Path
 
     def moved(self, text: str) -> str:
-        """With paths into the working folder turned to the copy, lest the command write there."""
-        path = rf"(?<![\w./-]){re.escape(str(self.original))}(?![^/:\s'\"])"
-        return re.sub(path, lambda match: str(self.folder), text)
+        return moved(text, self.original, self.folder)
+
+    def age(self, seconds: float) -> None:
+        """Time has passed for the world, so it has for the files that the command has left."""
+        for folder, folders, files in os.walk(self.root):
+            for path in (os.path.join(folder, name) for name in (*folders, *files)):
+                with contextlib.suppress(OSError, OverflowError):
+                    written_ns = os.lstat(path).st_mtime_ns - int(seconds * 1e9)
+                    os.utime(path, ns=(written_ns, written_ns), follow_symlinks=False)
 
     def environment(
         self, proxy_url: str, allowed_hosts: Sequence[str], settings: Mapping[str, str]
@@ -59,10 +75,12 @@ class ScratchCopy:
         environ["PYTHONUSERBASE"] = site.getuserbase()
         environ = {name: self.moved(value) for name, value in environ.items()}
         environ |= {"HOME": str(self.home), "TMPDIR": str(self.temporary), "PWD": str(self.folder)}
+        # Ansible asks the system where home is.
+        environ["ANSIBLE_REMOTE_TMP"] = str(self.temporary)
         proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), proxy_url)
-        proxies["no_proxy"] = ",".join(["127.0.0.1", "localhost", "::1", *allowed_hosts])
+        proxies["no_proxy"] = ",".join([*THIS_MACHINE, *allowed_hosts])
         environ |= proxies | {name.upper(): value for name, value in proxies.items()}
-        environ |= {"NODE_USE_ENV_PROXY": "1", **_NO_CALLS_HOME}
+        environ |= {"NODE_USE_ENV_PROXY": "1", **NO_CALLS_HOME}
         return environ | {name: self.moved(value) for name, value in settings.items()}
 
 
@@ -70,7 +88,7 @@ class Workspace:
     """What the working folder holds is listed once, and copied for each attempt."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._folders: list[Path] = []
         self._files: list[Path] = []
         self._links: dict[Path, Path] = {}
@@ -81,6 +99,11 @@ class Workspace:
             waiting += self._list(waiting.pop())
         # A .env may be a link to a file with another name.
         self._files = [it for it in self._files if str(folder / it) not in self._hidden]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Files and bytes."""
+        return len(self._files), self._size_bytes
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -94,11 +117,15 @@ class Workspace:
         name = tempfile.mkdtemp(prefix="simkit-", dir="/tmp" if is_shared else None)
         try:
             root = Path(name).resolve() / "scratch"
-            copy = root / "work" / self._folder.name
-            scratch = ScratchCopy(self._folder, root, copy, root / "home", root / "tmp")
+            copy = root / "work" / self.folder.name
+            scratch = ScratchCopy(self.folder, root, copy, root / "home", root / "tmp")
             for folder in (copy, scratch.home, scratch.temporary):
                 folder.mkdir(parents=True)
-            self._copy_to(copy)
+            self.copy_to(copy)
+            for tools in (Path(os.path.expanduser("~"), it) for it in _TOOLS_IN_HOME):
+                if os.path.isdir(tools):
+                    (link := scratch.home / tools.parent.name / tools.name).parent.mkdir()
+                    link.symlink_to(tools)
             yield scratch
         finally:
             remove(name)
@@ -112,7 +139,7 @@ class Workspace:
         inner = []
         for entry in entries:
             path = Path(entry.path)
-            relative = path.relative_to(self._folder)
+            relative = path.relative_to(self.folder)
             if credentials.is_file_of_them(path):
                 self._hidden.add(os.path.realpath(path))
                 continue
@@ -135,34 +162,35 @@ class Workspace:
     def _check_size(self) -> None:
         if len(self._files) + len(self._folders) > MAX_FILES or self._size_bytes > MAX_BYTES:
             raise InputError(
-                f"{self._folder} is copied for each attempt, and has over {MAX_FILES:,} files or "
+                f"{self.folder} is copied for each attempt, and has over {MAX_FILES:,} files or "
                 f"{MAX_BYTES >> 20} MiB. Probe from a folder with only what the command needs"
             )
 
-    def _copy_to(self, copy: Path) -> None:
+    def copy_to(self, copy: Path) -> None:
         try:
             for relative in self._folders:
                 (copy / relative).mkdir()
             for relative in self._files:
                 with contextlib.suppress(FileNotFoundError, PermissionError):
-                    shutil.copy2(self._folder / relative, copy / relative)
+                    shutil.copy2(self.folder / relative, copy / relative)
             for relative, target in self._links.items():
-                if target.is_relative_to(self._folder) and target != self._folder / relative:
-                    target = copy / target.relative_to(self._folder)
+                if target.is_relative_to(self.folder) and target != self.folder / relative:
+                    target = copy / target.relative_to(self.folder)
                 (copy / relative).symlink_to(target)
             for relative in (*self._folders, *self._files):
                 if relative.name == ".git":
-                    repositories.detach(self._folder / relative, copy / relative)
+                    repositories.detach(self.folder / relative, copy / relative)
         except OSError as error:
             raise InputError(
-                f"cannot copy {self._folder} to {copy}: {error.strerror or error}"
+                f"cannot copy {self.folder} to {copy}: {error.strerror or error}"
             ) from None
 
 
 def _holds_packages(folder: Path) -> bool:
     """These are large, and the command only reads them, so the copy links to them."""
     markers = ("pyvenv.cfg", "conda-meta")
-    return folder.name == "node_modules" or any(os.path.exists(folder / m) for m in markers)
+    is_named = folder.name == "node_modules" or folder.parts[-2:] == (".terraform", "providers")
+    return is_named or any(os.path.exists(folder / m) for m in markers)
 
 
 def read_settings(given: Sequence[str]) -> dict[str, str]:

@@ -9,6 +9,8 @@ import contextlib
 import errno
 import os
 import re
+import socket
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from simkit.sandbox import procfs
@@ -24,6 +26,7 @@ _OPTIONAL = re.compile(
 # Git gives a new date to an object that it has already, or else writes its own.
 _GIT_OBJECT = re.compile(r".*/objects/(pack/pack-|[0-9a-f]{2}/)[0-9a-f]{38}")
 _SEMAPHORE_OR_BUFFER = re.compile(rf"{SHARED_MEMORY}/(sem\.|psm_|pym-|torch_)[^/]+$")
+FIXED_PORT = "fixed port"  # Told as an attempt is, though it is allowed.
 _START_WORDS = 5  # Of a supervisor's command line, which are the same for all.
 # The kind of an attempt, what it was, the command line that made it, and any host that it was for.
 OnAttempt = Callable[[str, str, str, str], object]
@@ -47,11 +50,13 @@ class CommandSupervisor(Supervisor):
         listener: SeccompListener,
         policy: Policy,
         addresses: Mapping[str, Sequence[str]],
+        proxy_port: int,
         on_attempt: OnAttempt,
     ) -> None:
         super().__init__(listener, policy, os.getpid(), {}, _AttemptForwarder(on_attempt))
         self.sink = DatagramSink(addresses)
         self._on_attempt = on_attempt
+        self._proxy_port = proxy_port
         self._shared_files: set[str] = set()
         self._bound: dict[str, int] = {}
         self._own_ports: set[int] = set()
@@ -108,11 +113,13 @@ class CommandSupervisor(Supervisor):
     def _check_socket(self, call: Syscall) -> None:
         super()._check_socket(call)
         if call.name == "listen":
-            self._own_ports.add(self._bound.pop(_socket_of(call), 0))
+            self._own_ports.add(port := self._bound.pop(_socket_of(call), 0))
+            if port:
+                self._on_attempt(FIXED_PORT, "", "", "")
 
     def _check_address(self, call: Syscall, data: bytes, may_listen: bool) -> None:
         super()._check_address(call, data, may_listen)
-        if call.name == "bind":
+        if call.name == "bind" and int.from_bytes(data[:2], sys.byteorder) != socket.AF_UNIX:
             self._bound[_socket_of(call)] = int.from_bytes(data[2:4], "big")
 
     def _may_reach(self, call: Syscall, family: int, host: Host, port: int) -> bool:
@@ -131,6 +138,8 @@ class CommandSupervisor(Supervisor):
             with self.sink.stand_in(family, flags, place, who) as stand_in:
                 self.listener.give(call, stand_in.fileno(), flags, descriptor)
             raise Answered
+        if call.name == "connect" and name != str(host) and not is_local:
+            self._try_the_proxy(call, family, place)
         attempt = ("connect", f"{'send a datagram' if is_udp else 'connect'} to {place}", who, name)
         if is_local and not is_udp:
             # "localhost" is two addresses, and another attempt may have taken a fixed port.
@@ -145,13 +154,31 @@ class CommandSupervisor(Supervisor):
         self._on_attempt(*attempt)
         raise Refused(None)
 
+    def _try_the_proxy(self, call: Syscall, family: int, place: str) -> None:
+        """For a client that ignores the proxy's variables: its socket is swapped for a tunnel."""
+        descriptor = signed(call.arguments[0])
+        host = "127.0.0.1" if family == socket.AF_INET else "::ffff:127.0.0.1"
+        with socket.socket(family) as tunnel:
+            if tunnel.connect_ex((host, self._proxy_port)):
+                return
+            tunnel.sendall(f"CONNECT {place} HTTP/1.1\r\n\r\n".encode())
+            if tunnel.recv(1024).startswith(b"HTTP/1.1 200"):
+                flags = procfs.open_flags(call.thread, descriptor)
+                tunnel.setblocking(not flags & os.O_NONBLOCK)
+                tunnel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self.listener.give(call, tunnel.fileno(), flags, descriptor)
+                raise Answered
+
     def _is_other_loopback(self, host: Host, port: int) -> bool:
         return str(host) == "::1" and ("127.0.0.1", port) in self._policy.reachable
 
     def _is_family(self, thread: int) -> bool:
         """With a run beside it in the same folder, which Landlock may still keep it from."""
-        family = procfs.descendants(self._supervisors(same_folder=True))
         try:
+            # Go signals its own threads all the time, so the usual answer must be cheap.
+            if self._process in procfs.lineage(thread):
+                return True
+            family = procfs.descendants(self._supervisors(same_folder=True))
             return procfs.process_of(thread) in family
         except OSError:
             return True  # It has gone, and the call will say so.

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _PATH_MAX_BYTES = 4096
 _WAITING = {"tcp": "0A", "udp": "07"}
@@ -109,6 +109,12 @@ def _of_every_process(stat_field: int) -> dict[int, int]:
         with contextlib.suppress(OSError, IndexError):
             found[process] = int(stat_fields(process)[stat_field])
     return found
+
+
+def lineage(thread: int) -> Iterator[int]:
+    """Its parent first."""
+    while thread := int(stat_fields(thread)[1]):
+        yield thread
 
 
 def descendants(ancestors: Iterable[int]) -> set[int]:

@@ -63,7 +63,7 @@ class Server:
         self._port = port
         self.on_new_gap: Callable[[str], object] = lambda gap: None
         self._world = self._new_world()
-        self._sockets: set[_Socket] = set()
+        self._sockets: set[ClientSocket] = set()
         self._timer: asyncio.TimerHandle | None = None
         self.on_reset: list[Callable[[], object]] = []
 
@@ -83,7 +83,7 @@ class Server:
             target=self._loop.run_forever, name="simkit-server", daemon=True
         )
         self._thread.start()
-        self._listener = self.wait(self._loop.create_server(lambda: _Socket(self), sock=listening))
+        self._listener = self.wait(self._loop.create_server(self._accept, sock=listening))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -123,6 +123,9 @@ class Server:
                 vendor_in(world), request, world.caller_for(request, 0), receiver
             )
         )
+
+    def _accept(self) -> ClientSocket:
+        return ClientSocket(self)
 
     def _in_world(self, action: Callable[[ServedWorld], T]) -> T:
         try:
@@ -175,7 +178,7 @@ class Server:
         await asyncio.sleep(0)
 
 
-class _Socket(asyncio.Protocol):
+class ClientSocket(asyncio.Protocol):
     def __init__(self, server: Server) -> None:
         self._server = server
         self.connection = Connection(

@@ -133,6 +133,8 @@ class Vendor:
     environment: ClassVar[Mapping[str, str]] = {}
     # The variables in which its clients look for a key, with values that its routes accept.
     dummy_keys: ClassVar[Mapping[str, str]] = {}
+    # The same in files, by their paths below HOME. {authority} is the certificate to trust.
+    dummy_files: ClassVar[Mapping[str, str]] = {}
     # Applies when the user names no model: a shipped one's name, a file beside the class's own,
     # or a file's content.
     default_model: ClassVar[str | os.PathLike[str] | dict[str, Any] | None] = None

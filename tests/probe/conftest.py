@@ -6,8 +6,9 @@ import pytest
 
 from simkit.cli.output import Output
 from simkit.cli.probe import run_probe
+from simkit.cli.probe_settings import ProbeSettings
 from simkit.probe import tokens
-from simkit.probe.cases import Invocation
+from simkit.probe.invocation import Invocation
 
 # A client on bare sockets, because it starts in a fraction of the time that urllib's imports take.
 PRELUDE = """
@@ -31,6 +32,12 @@ def create(name="web"):
 def listed():
     return [droplet["id"] for droplet in call("GET", "/droplets?type=gpus")["droplets"]]
 
+def destroy(number):
+    call("DELETE", f"/droplets/{number}")
+
+def status(number):
+    return call("GET", f"/droplets/{number}")["droplet"]["status"]
+
 def power_off(number):
     call("POST", f"/droplets/{number}/actions", {"type": "power_off"})
 """
@@ -48,11 +55,13 @@ class Project:
     def write(self, script):
         (self.folder / "deploy.py").write_text(PRELUDE + textwrap.dedent(script))
 
-    def probe(self, script, only=None, vendor="digitalocean", jobs=None, **options):
+    def probe(self, script, only=None, vendor="digitalocean", jobs=None, model=None, **options):
         self.write(script)
         invocation = Invocation(vendor, self.command, **options)
         token = only and tokens.encode(tokens.Replay(invocation, only, "default"))
-        return run_probe(invocation, token, None, jobs, Output(self.out, False))
+        return run_probe(
+            invocation, token, ProbeSettings(jobs=jobs, model=model), Output(self.out, False)
+        )
 
     @property
     def scenarios(self):

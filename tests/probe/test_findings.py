@@ -218,14 +218,14 @@ def test_a_clean_run_that_proves_nothing_is_no_pass(project, script, words):
     assert words in project.notes
 
 
-def test_polling_is_one_call_and_a_boot_takes_no_real_time(project):
+def test_polling_is_one_call(project):
     script = """
         number = (listed() or [create()])[0]
         while call("GET", f"/droplets/{number}")["droplet"]["status"] != "active":
             pass
     """
     second_get = ProbeCase.named("probe/error@machines.get#2")
-    assert project.probe(script, second_get, time_scale=1, timeout=20) == 3
+    assert project.probe(script, second_get, time_scale=20) == 3
     assert "did not make that call" in project.notes
 
 

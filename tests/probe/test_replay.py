@@ -12,10 +12,12 @@ import pytest
 
 from simkit.cli.output import Output
 from simkit.cli.probe import replay_probe, run_probe
+from simkit.cli.probe_settings import ProbeSettings
 from simkit.engine import token
 from simkit.errors import InputError
 from simkit.probe import tokens
-from simkit.probe.cases import TWICE_OVER, Invocation, ProbeCase
+from simkit.probe.cases import TWICE_OVER, ProbeCase
+from simkit.probe.invocation import Answer, Invocation
 
 SAMPLE = (Path(__file__).parent.parent / "samples/probe-token-v1.txt").read_text()
 
@@ -41,14 +43,16 @@ def test_a_finding_replays_and_then_checks_the_fix(project):
     assert replay_probe(found["token"], None, None, Output(project.out, False)) == 0
 
 
-@pytest.mark.parametrize("change", ["command", "env", "vendor", "allow", "folder"])
+@pytest.mark.parametrize(
+    "change", ["command", "env", "vendor", "allow", "down", "answers", "folder"]
+)
 def test_agreement_covers_only_the_very_same_command(project, tmp_path, monkeypatch, change):
     ran = tmp_path / "ran"
     (project.folder / "cloud.py").write_text(f"open({str(ran)!r}, 'w')")
     agreed = Invocation("digitalocean", ("touch", str(ran)))
     tokens.remember(tokens.encode(tokens.Replay(agreed, TWICE_OVER, "default")))
     changes = {"command": (*agreed.command, "b"), "env": ("A=1",), "vendor": "cloud.py:Cloud"}
-    changes["allow"] = ("localhost:1",)
+    changes |= {"allow": ("localhost:1",), "down": "true", "answers": (Answer("http://a.test"),)}
     if change == "folder":
         monkeypatch.chdir(tmp_path)
     other = msgspec.structs.replace(agreed, **{k: v for k, v in changes.items() if k == change})
@@ -76,7 +80,7 @@ def test_a_command_too_long_to_read_cannot_be_agreed_to(project, monkeypatch):
 def test_probe_takes_only_the_fault_from_a_token(project):
     project.write("listed() or create()")
     invocation = Invocation("digitalocean", project.command)
-    assert run_probe(invocation, SAMPLE, None, None, Output(project.out, False)) == 0
+    assert run_probe(invocation, SAMPLE, ProbeSettings(), Output(project.out, False)) == 0
     assert project.scenarios[1]["name"] == "probe/lost-reply@machines.create/reset"
 
 
@@ -84,6 +88,7 @@ def test_any_token_is_read_or_refused_clearly():
     draw, sample = random.Random(1), token.decode(SAMPLE)
     values = [None, -1, 0, 1e300, "", "\0", "fault", "clean", [], ["\0"], {}, True]
     pieces = ["second-run/", "error@", "lost-reply@", "pause@", "a.b", "#0", "#2", "/504", "clean"]
+    pieces += ["+", "+next-run/", "down/", "abandoned/", "sigint@a.b", "/reset"]
     refused = 0
     for _ in range(500):
         change = {draw.choice(Invocation.__struct_fields__): draw.choice(values)}

@@ -12,6 +12,7 @@ import pytest
 
 from simkit.errors import InputError
 from simkit.probe import workspace
+from simkit.probe.cases import TWICE_OVER
 from simkit.probe.process import SupervisedProcess
 from simkit.probe.workspace import Workspace
 
@@ -55,19 +56,18 @@ def test_the_command_gets_nothing_of_the_users(project, monkeypatch):
             environ, files, home, folder = json.load(sent)
     assert [name for name, value in environ.items() if value == "users-own-value"] == ["PASSED"]
     assert (environ["API"], environ["HERE"]) == (environ["SIMKIT_URL"] + "/x", f"{folder}/a")
-    assert (files, home) == (["deploy.py", "settings.toml"], [])
+    assert files == ["deploy.py", "settings.toml"]
+    assert {".aws", ".config", ".kube", ".lambda_cloud", ".runpod"} <= set(home)
     assert not os.path.exists(folder)
     assert "| <PASSED>" in project.notes
 
 
-def test_a_client_that_asks_for_the_real_host_is_stopped_at_once(project):
-    script = ASK_THE_PROXY.format(host="api.digitalocean.com") + "    time.sleep(3600)"
-    with pytest.raises(InputError, match=r"(?s)api\.digitalocean\.com.*SIMKIT_URL/digitalocean"):
-        project.probe(script, timeout=3600)
-
-
-def test_another_host_is_refused_and_noted(project):
-    assert project.probe(ASK_THE_PROXY.format(host="updates.invalid") + "    listed()") == 1
+def test_another_host_is_refused_and_listed_and_the_probe_goes_on(project):
+    assert (
+        project.probe(ASK_THE_PROXY.format(host="updates.invalid") + "    create()", TWICE_OVER)
+        == 1
+    )
+    assert set(project.findings) == {"escape:clean:1p", "one-live-per-name:twice-over:2p"}
     assert "connect to updates.invalid:443" in project.findings["escape:clean:1p"]["message"]
     assert "refused: updates.invalid" in project.notes
 

@@ -54,7 +54,7 @@ class Trouble:
 
 
 def is_crash(fault: Fault) -> bool:
-    return fault.needs in ("kill", "task") or fault in ("power-failure", "sigterm")
+    return fault.needs in ("kill", "task") or fault in ("power-failure", "sigterm", "sigint")
 
 
 def is_window(fault: Event) -> bool:
@@ -109,7 +109,7 @@ class Handling:
     def _made_by(self, fault: Event) -> Iterator[Trouble]:
         kind, operation = fault.data.fault, fault.data.operation
         if is_crash(kind):
-            if write := self._unrecorded_write(fault):
+            if write := self._interrupted_write(fault) or self._unrecorded_write(fault):
                 yield Trouble(fault, write, write.data.operation, "unknown", write.data)
         elif is_window(fault):
             yield from self._in_window(fault)
@@ -153,6 +153,15 @@ class Handling:
                     is_of_one = fault.data.fault is Fault.OPERATION_OUTAGE
                     name = fault.data.operation if is_of_one else operation
                     yield Trouble(fault, event, name, "failed")
+
+    def _interrupted_write(self, fault: Event) -> Event | None:
+        """A signal comes as a call is made, and the call goes on without its caller."""
+        sent = (it for it in self.after(fault) if it.kind == "send" and it.actor == fault.actor)
+        event = next(sent, None) if fault.data.fault.needs == "signal" else None
+        if event is None or event.data.operation != fault.data.operation:
+            return None
+        took_effect = event.data in self._effects and event.data.error is None
+        return event if event.data.writes and took_effect else None
 
     def _unrecorded_write(self, crash: Event) -> Event | None:
         """The last call, if that was a write and nothing has been safely stored since."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 from typing import cast
 
 from simkit.faults.caller import SimulatedCaller
@@ -9,7 +10,6 @@ from simkit.faults.exchange import Exchange
 from simkit.faults.injector import FaultTarget
 from simkit.faults.kinds import CALLS, DISK_OPERATIONS, WRITES, define_fault
 from simkit.kernel.disk import disk_of
-from simkit.kernel.process import Process
 
 _ANYWHERE = (*CALLS, *DISK_OPERATIONS)
 _TAKES_SPACE = ("disk.create", "disk.write", "disk.mkdir", "disk.commit")
@@ -93,8 +93,7 @@ def sigterm(exchange: Exchange) -> None:
     # The fault has no length for the search to vary: a shorter grace would be a false alarm.
     grace_s = exchange.seconds or exchange.injector.bounds.grace_s
     _record_here(exchange, f"gets SIGTERM as it tries to {exchange.text}")
-    process = cast(SimulatedCaller, exchange.caller).sim_thread.process
-    cast(Process, process.handle)._stop_within(grace_s)
+    exchange.caller.tell_to_stop(signal.SIGTERM, grace_s)
 
 
 @define_fault(

@@ -31,7 +31,9 @@ class Cluster:
         self.intended: Resources | None = None
         self._sim = sim
         self._promised = subject.machines
-        self._neighbours = Neighbours(sim, subject.machines) if subject.neighbours else None
+        self._neighbours = (
+            Neighbours(sim._services, subject.machines) if subject.neighbours else None
+        )
         self._strangers: set[Identity] = set()
         self._protected: list[Resource] = []  # The strangers that no fault has struck.
         self._all: dict[Identity, Resource] = {}

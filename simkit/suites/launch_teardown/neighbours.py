@@ -4,9 +4,9 @@ import contextlib
 import re
 from collections.abc import Callable
 
-from simkit.engine.sim import Sim
 from simkit.fakes.inventory import Resource
 from simkit.fakes.machines import FakeMachines
+from simkit.fakes.services import Services
 from simkit.ports import (
     EndpointConfig,
     EndpointPort,
@@ -28,8 +28,8 @@ _ROOM_FACTOR = 2
 class Neighbours:
     """They come at a port's first call, since its fake then has the numbers of the right vendor."""
 
-    def __init__(self, sim: Sim, machines: int) -> None:
-        self._sim = sim
+    def __init__(self, services: Services, machines: int) -> None:
+        self._services = services
         self._room = _ROOM_FACTOR * machines
 
     def move_in(self, port: str) -> None:
@@ -55,8 +55,8 @@ class Neighbours:
                 self._add_pod(name)
 
     def _add_machine(self, name: str, like: Resource | None = None) -> None:
-        cloud: FakeMachines = self._sim.truth(MachinePort)
-        model = self._sim.model.machines
+        cloud: FakeMachines = self._services.truth(MachinePort)
+        model = self._services.model.machines
         size, region = (like.value.size, like.value.region) if like else (model.sizes[0].name, None)
         if min(model.quota - len(cloud.live()), cloud.stock(size)) <= self._room:
             return
@@ -71,10 +71,10 @@ class Neighbours:
     def _add_pod(self, name: str) -> None:
         # Any other namespace may be the launcher's own, which it is free to delete.
         pod = Pod("default", name, PodSpec(_IMAGE), labels={"team": "someone-else"})
-        self._sim.truth(PodPort).create(pod)
+        self._services.truth(PodPort).create(pod)
 
     def _add_endpoint(self, name: str) -> None:
-        self._sim.truth(EndpointPort).create(EndpointConfig(name, _IMAGE, workers_max=0))
+        self._services.truth(EndpointPort).create(EndpointConfig(name, _IMAGE, workers_max=0))
 
 
 def _name_in_a_sibling(name: str) -> str | None:

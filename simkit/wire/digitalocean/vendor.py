@@ -46,6 +46,9 @@ class DigitalOcean(Droplets, Associated, Volumes, Addresses, Firewalls, Projects
     )
     default_model = "digitalocean"
     dummy_keys = DUMMY_KEYS
+    dummy_files: ClassVar[Mapping[str, str]] = {
+        ".config/doctl/config.yaml": "access-token: simkit-dummy-token\n"
+    }
     environment: ClassVar[Mapping[str, str]] = {
         "DIGITALOCEAN_API_URL": "{url}/digitalocean/",
         "DIGITALOCEAN_END_POINT": "{url}/digitalocean/v2/",

@@ -33,6 +33,10 @@ class Ec2(Vendor):
     )
     default_model = "ec2"
     dummy_keys = DUMMY_KEYS
+    dummy_files: ClassVar[Mapping[str, str]] = {
+        ".aws/credentials": "[default]\naws_access_key_id = simkit-dummy-id\n"
+        "aws_secret_access_key = simkit-dummy-key\n"
+    }
     gateway_timeout_body = b""  # botocore cannot parse other plain text, and would not retry.
     environment: ClassVar[Mapping[str, str]] = {
         **{f"AWS_ENDPOINT_URL_{service}": "{url}/ec2" for service in _SERVICES},

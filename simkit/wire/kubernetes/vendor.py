@@ -17,6 +17,15 @@ from simkit.wire.vendor import CertifySetup, route
 
 T = TypeVar("T")
 _HOSTS = ("kubernetes.default.svc", "kubernetes.default.svc.cluster.local", "kubernetes.default")
+_KUBECONFIG = """apiVersion: v1
+kind: Config
+current-context: simkit
+contexts: [{name: simkit, context: {cluster: simkit, user: simkit}}]
+users: [{name: simkit, user: {token: simkit-dummy-token}}]
+clusters:
+- name: simkit
+  cluster: {server: "https://kubernetes.default.svc", certificate-authority: "{authority}"}
+"""
 _TOO_LARGE = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
 _EDITS = ("PUT", "PATCH")
 # By the subresource, or by whether the path names one object or all, and then by the method.
@@ -51,6 +60,7 @@ class Kubernetes(Reads, Subresources, Discovery):
     urls = tuple(f"https://{host}{port}" for host in _HOSTS for port in ("", ":443"))
     # kubectl reads it when there is no kubeconfig.
     environment: ClassVar[Mapping[str, str]] = {"KUBERNETES_MASTER": "{url}/kubernetes"}
+    dummy_files: ClassVar[Mapping[str, str]] = {".kube/config": _KUBECONFIG}
 
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:

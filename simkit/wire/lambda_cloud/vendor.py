@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -36,6 +37,9 @@ class Lambda(account.Account):
     urls = ("https://cloud.lambda.ai", "https://cloud.lambdalabs.com")
     default_model = "lambda"
     dummy_keys = DUMMY_KEYS
+    dummy_files: ClassVar[Mapping[str, str]] = {
+        ".lambda_cloud/lambda_keys": "api_key = simkit-dummy-key\n"
+    }
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)

@@ -42,6 +42,9 @@ class RunPod(RestApi, CatalogApi):
     urls: ClassVar[Mapping[str, str]] = {f"https://{host}": "" for host in _APIS_BY_HOST}
     default_model = "runpod"
     dummy_keys = DUMMY_KEYS
+    dummy_files: ClassVar[Mapping[str, str]] = {
+        ".runpod/config.toml": '[default]\napi_key = "simkit-dummy-key"\n'
+    }
     environment: ClassVar[Mapping[str, str]] = {
         "RUNPOD_API_BASE_URL": "{url}/runpod",
         "RUNPOD_ENDPOINT_BASE_URL": "{url}/runpod/v2",

@@ -50,6 +50,7 @@ class Vast(account.Account):
     urls = ("https://console.vast.ai", "https://cloud.vast.ai")
     default_model = "vast"
     dummy_keys = DUMMY_KEYS
+    dummy_files: ClassVar[Mapping[str, str]] = {".config/vastai/vast_api_key": "simkit-dummy-key"}
     environment: ClassVar[Mapping[str, str]] = {
         "VAST_URL": "{url}/vast",
         "VASTAI_NO_UPDATE_CHECK": "1",

@@ -1,0 +1,209 @@
+"""A probe of a Python program in the simulator: the same stories, searched by the engine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from simkit.engine import token
+from simkit.engine.isolated import Sandbox
+from simkit.engine.job import Job
+from simkit.engine.outcome import Finding, Outcome
+from simkit.engine.shards import Results, Shard
+from simkit.engine.sim import Sim
+from simkit.errors import InputError
+from simkit.kernel import commands
+from simkit.kernel.context import real_world
+from simkit.probe import tokens
+from simkit.probe.account import Account
+from simkit.probe.judge import Judge, Telling, why_unfit
+from simkit.probe.prober import Progress, Report
+from simkit.probe.simulated_run import Play
+from simkit.probe.simulated_search import NOT_DETERMINISTIC, StorySearch
+from simkit.probe.stories import Story
+from simkit.probe.target import Target
+from simkit.report.results import ScenarioResult
+
+_MAX_FILES, _MAX_BYTES = 2_000, 50 * 2**20
+_DOUBT = "a verdict: "
+
+
+class CannotSimulate(Exception):
+    """Its text is the reason."""
+
+
+class NotPython(CannotSimulate):
+    pass
+
+
+def _check_fit(target: Target) -> None:
+    """As far as can be told before anything runs."""
+    invocation, folder = target.invocation, os.getcwd()
+    path = {b"PATH": os.fsencode(target.settings.get("PATH", os.environ.get("PATH", "")))}
+    for action in invocation.actions:
+        words = invocation.words(action)
+        try:
+            found = commands.find(words, folder, path)
+        except InputError as error:
+            raise CannotSimulate(str(error)) from None
+        if found is None:
+            kind = NotPython if action == "up" else CannotSimulate
+            raise kind(f"{words[0]} is no Python program of simkit's environment")
+        if found.argv == words and not _is_this_python(words[0], os.fsdecode(path[b"PATH"])):
+            raise CannotSimulate(f"{words[0]} is not the Python that simkit is installed in")
+    is_pointed = any("{url}" in text for text in target.settings.values())
+    for is_given, option in (
+        (invocation.until_quiet, "--until-quiet"),
+        (invocation.allow, "--allow"),
+        (invocation.time_scale != 1, "--time-scale"),
+        (is_pointed, "{url} in --env"),
+    ):
+        if is_given:
+            raise CannotSimulate(f"{option} is for real processes")
+    files, size_bytes = target.workspace.size
+    if files > _MAX_FILES or size_bytes > _MAX_BYTES:
+        raise CannotSimulate(f"the folder has over {_MAX_FILES:,} files or {_MAX_BYTES >> 20} MiB")
+
+
+def _is_this_python(program: str, path: str) -> bool:
+    """One that is not on the path can only mean this one."""
+    found = shutil.which(program, path=path)
+    ours = os.path.dirname(sys.executable)
+    return found is None or os.path.samefile(os.path.dirname(os.path.abspath(found)), ours)
+
+
+class SimulatedProber:
+    """With `insists`, what the simulator stops is a finding, and no reason for a real process."""
+
+    def __init__(self, target: Target, report: Report, progress: Progress, insists: bool) -> None:
+        _check_fit(target)
+        self._target = target
+        self._report, self._progress = report, progress
+        self._insists = insists
+        self._runs = self._reported = 0
+        self._found: set[str] = set()
+        self._stack = contextlib.ExitStack()
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="simkit-"))
+        # The child writes it, and so does not lose it if it has to be started again.
+        self._memory = Path(folder, "learned")
+        self._sandbox = self._stack.enter_context(Sandbox(self._job, [folder], StorySearch))
+
+    def __enter__(self) -> SimulatedProber:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def probe(self, schedules: int, seed: int) -> None:
+        if not self._learn():
+            return
+        stories: list[Story] = ["twice-at-once", "again"]
+        stories += ["down", "abandoned", "up-after-down"] if self._target.has_down else []
+        for story in stories:
+            self._tell(self._search(story, schedules, seed))
+
+    def replay(self, run: token.Token) -> None:
+        story = run.scenario.removeprefix(tokens.SIMULATED)
+        known = [it for it in get_args(Story) if it == story]
+        if not known:
+            raise InputError(f"the token is damaged: a probe has no story called {story!r}")
+        self._learn(tells=False)
+        began_s = time.monotonic()
+        outcome = self._sandbox.replay(run, key=known[0])
+        self._tell(ScenarioResult(run.scenario, outcome, time.monotonic() - began_s))
+
+    def _learn(self, *, tells: bool = True) -> bool:
+        first = [self._search("clean")]
+        if self._memory.exists():
+            first.append(self._search("twice-over"))
+        for result in first if tells else ():
+            self._tell(result)
+        return len(first) > 1
+
+    def _search(self, story: Story, schedules: int = 0, seed: int = 0) -> ScenarioResult:
+        began_s, name = time.monotonic(), tokens.SIMULATED + story
+
+        def hear(news: Results) -> None:
+            found = self._found | news.findings.keys()
+            self._progress(name, self._runs + news.runs, None, len(found))
+
+        nothing: frozenset[str] = frozenset()
+        shard = Shard(0, seed, schedules, True, nothing, (), story == "clean", None, nothing)
+        try:
+            outcome = self._sandbox.search(shard, hear, story).outcome()
+        except InputError as error:
+            raise CannotSimulate(str(error)) from None
+        except KeyboardInterrupt:
+            if (so_far := self._sandbox.so_far()).findings:
+                self._tell(ScenarioResult(name, so_far.outcome(), time.monotonic() - began_s))
+            raise
+        self._runs += outcome.runs
+        stopped = [it.message for it in outcome.failures if it.ends_search and not self._insists]
+        stopped += [it for it in outcome.notes if it == NOT_DETERMINISTIC]
+        if stopped:
+            raise CannotSimulate(stopped[0].partition("\n")[0])
+        return ScenarioResult(name, outcome, time.monotonic() - began_s)
+
+    def _tell(self, result: ScenarioResult) -> None:
+        outcome = _reworded(result.outcome)
+        outcome = replace(outcome, failures=tuple(map(self._with_command, outcome.failures)))
+        self._found.update(it.key for it in outcome.failures)
+        self._reported += 1
+        self._report(replace(result, outcome=outcome), self._reported)
+
+    def _with_command(self, found: Finding) -> Finding:
+        invocation, run = self._target.invocation, token.decode(found.token, restores_secrets=False)
+        text = tokens.encode(tokens.Replay(invocation, run, run.model))
+        tokens.remember(text)
+        line = self._target.redacted(invocation.command_line())
+        return replace(found, token=text, inputs=(line,))
+
+    def _job(self, story: Story) -> Job:
+        """Called in the child, as is all that follows."""
+        target, judge = self._target, None
+        if story != "clean" and self._memory.exists():
+            judge = pickle.loads(self._memory.read_bytes())
+
+        async def probe(sim: Sim) -> None:
+            told, account = await Play(sim, target, story, judge and judge.clean).through()
+            its_judge = judge or _first_judge(told, account, target.has_down)
+            if story in ("clean", "twice-over"):
+                its_judge.learn(told)
+                with real_world():
+                    self._memory.write_bytes(pickle.dumps(its_judge))
+            _judge(sim, its_judge, told)
+
+        return Job(probe, tokens.SIMULATED + story, target.model)
+
+
+def _first_judge(told: Telling, account: Account, has_down: bool) -> Judge:
+    if why := why_unfit(told, bool(account.as_created)):
+        said = next((it.output for it in told.stages if not it.succeeded), "")
+        raise InputError(f"{why}: {said}" if said else why)
+    return Judge(told.stages[0].world, account.as_created, has_down, judges_waits=True).portable()
+
+
+def _judge(sim: Sim, judge: Judge, told: Telling) -> None:
+    verdict = judge.verdict(told)
+    if verdict.violation:
+        raise verdict.violation
+    if verdict.inconclusive:
+        faults = "+".join(str(it.data) for it in sim.history if it.kind == "fault")
+        sim.sometimes(f"{_DOUBT}after {faults or 'no fault'}, {verdict.inconclusive}", False)
+
+
+def _reworded(outcome: Outcome) -> Outcome:
+    """A run in doubt leaves a mark that is never reached. The simplest few are enough to tell."""
+    doubts = [it.removeprefix(_DOUBT) for it in outcome.marks]
+    shown = sorted(doubts, key=lambda it: it.partition(",")[0].count("+"))[:3]
+    notes = [it for it in outcome.notes if _DOUBT not in it] + shown
+    reasons = [it for it in outcome.inconclusive_reasons if _DOUBT not in it] + shown
+    return replace(outcome, notes=tuple(notes), inconclusive_reasons=tuple(reasons), marks={})

@@ -1,0 +1,111 @@
+"""A Python program, which runs in the simulator unless that cannot be done."""
+
+import textwrap
+
+import pytest
+
+from tests.probe.offline import simkit
+
+CLOUD = """
+import json, os, urllib.request
+
+def call(method, path="", body=None):
+    request = urllib.request.Request(
+        "https://api.digitalocean.com/v2/droplets" + path,
+        body and json.dumps(body).encode(),
+        {"Authorization": "Bearer " + os.environ["DIGITALOCEAN_TOKEN"]},
+        method=method,
+    )
+    with urllib.request.urlopen(request, timeout=30) as reply:
+        return json.loads(reply.read() or "null")
+
+def create():
+    return call("POST", body={"name": "web", "size": "gpu-h100x1-80gb", "image": "i"})["droplet"]
+"""
+NOTES_IT_DOWN = """
+    if sys.argv[1:]:
+        if os.path.exists("id"):
+            call("DELETE", "/" + open("id").read())
+            os.remove("id")
+    elif not os.path.exists("id"):
+        number = create()["id"]
+        with open("id", "w") as file:
+            file.write(str(number))
+        while call("GET", f"/{number}")["droplet"]["status"] == "new":
+            time.sleep(600)
+"""
+
+
+def probe(project, script, *options, command=("python", "deploy.py")):
+    (project.folder / "cloud.py").write_text(CLOUD)
+    head = "import os, sys, time\nfrom cloud import call, create\n"
+    (project.folder / "deploy.py").write_text(head + textwrap.dedent(script))
+    return simkit(project.folder, "probe", *options, "--", *command)
+
+
+def test_a_script_meets_disk_faults_in_virtual_time_and_replays_exactly(project):
+    probed = probe(project, NOTES_IT_DOWN, "--down", "python -m deploy down")
+    assert (probed.code, probed.was_simulated) == (1, True)
+    assert {
+        "one-live-per-name:lost-reply@machines.create:2p",
+        "one-live-per-name:disk-error@disk.create:2p",
+        "down-means-gone:kill-after@machines.create:2p",
+        "up-means-up:boot-failure:3p",
+        "bounded-wait:boot-failure:1p",
+    } <= set(probed.findings)
+    found = probed.findings["one-live-per-name:lost-reply@machines.create:2p"]
+    assert any("deploy.py:" in place for place in found["code"])
+    replayed = simkit(project.folder, "replay", found["token"])
+    assert [*replayed.findings.values()] == [found]
+    assert not replayed.scenarios[0]["notes"]
+    assert {it.name for it in project.folder.iterdir()} == {"cloud.py", "deploy.py"}
+
+
+def test_a_race_between_threads_is_found_on_another_schedule(project):
+    script = """
+        import fcntl, threading
+        fcntl.flock(lock := open("lock", "w"), fcntl.LOCK_EX)
+        answers = []
+        def ask(name):
+            answers.append((name, call("GET", "?type=gpus")["droplets"]))
+        threads = [threading.Thread(target=ask, args=[name]) for name in "ab"]
+        [it.start() for it in threads], [it.join() for it in threads]
+        if answers[0][0] == "b" or not answers[0][1]:
+            create(), time.sleep(60)
+    """
+    race = [it for it in probe(project, script).findings.values() if ":no-faults:" in it["id"]]
+    assert "non-default scheduling decision" in race[0]["needs"]
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("import subprocess; subprocess.run(['uname']); call('GET')", "uname"),
+        ("os.environ['SIMKIT_URL']; call('GET')", "KeyError"),
+    ],
+)
+def test_what_the_simulator_cannot_run_goes_on_as_a_real_process(project, script, reason):
+    probed = probe(project, script)
+    assert reason in probed.said.partition("since the simulator cannot: ")[2].partition("\n")[0]
+    assert [case["name"] for case in probed.scenarios] == ["probe/clean"]
+    assert "made no resource" in probed.said
+    insisted = probe(project, script, "--simulate")
+    assert insisted.code == 2
+    assert reason in insisted.said
+
+
+def test_a_real_process_can_be_asked_for(project):
+    probed = probe(project, "call('GET')", "--real")
+    assert [case["name"] for case in probed.scenarios] == ["probe/clean"]
+    assert "simulator" not in probed.said
+
+
+def test_a_run_that_stops_for_a_person_is_no_pass(project):
+    script = """
+        os.mkdir("lock")
+        call("GET", "?type=gpus")["droplets"] or (create(), time.sleep(60))
+        os.rmdir("lock")
+    """
+    probed = probe(project, script)
+    assert (probed.code, probed.was_simulated) == (3, True)
+    assert "FileExistsError" in probed.said
