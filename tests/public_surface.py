@@ -25,6 +25,7 @@ import simkit
 from simkit import pytest_plugin
 from simkit.certify.config import Config
 from simkit.cli.app import make_app
+from simkit.cli.probe_settings import ProbeSettings
 from simkit.cli.settings import Settings
 from simkit.engine.suites import STOCK_SUITES
 from simkit.fakes import Model
@@ -246,6 +247,7 @@ def report_lines():
 
 def file_lines():
     shapes = {"certify config": Config, "model": Model, "tool.simkit": Settings}
+    shapes["tool.simkit.probe"] = ProbeSettings
     shapes |= {f"whatif {kind.name}": kind.spec for kind in KINDS.values()}
     for name, shape in shapes.items():
         yield from (f"toml {name}: {key}" for key in _keys_of_shape(shape))
