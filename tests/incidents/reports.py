@@ -128,7 +128,7 @@ KNOWN = {
     ),
 }
 
-# These were picked from a search of public trackers, and first run once the suite was finished.
+# These come from a later search of public trackers. No rule or fault was made for them.
 HELD_OUT = {
     "a-list-of-deletes-is-never-cleared": Incident(
         "ray-project/ray/issues/22999",
@@ -186,8 +186,11 @@ HELD_OUT = {
         "hashicorp/nomad-autoscaler/issues/410",
         WithAgents,
         "converges no-billing-leak",
-        # What is being taken away is known only in memory.
-        {"json.loads(self.saved)": """json.loads(self.saved.replace("withdraw", "keep"))"""},
+        # What it is taking away is known only in memory, and it waits for anyone else's drain.
+        {
+            "json.loads(self.saved)": 'json.loads(self.saved.replace("withdraw", "keep"))',
+            'if view["synced"]': 'if view["synced"] and set(self.kept()) <= set(view["joined"])',
+        },
     ),
     "a-machine-counts-only-once-it-is-listed": Incident(
         "jenkinsci/google-compute-engine-plugin/issues/57",
