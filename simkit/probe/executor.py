@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from simkit.engine.executor import Executor
-from simkit.invariants.inventory import OneLivePerName, Resources
+from simkit.invariants.inventory import OneLivePerName, Resources, surplus
 from simkit.probe import authority, sockets
 from simkit.probe.account import Account
 from simkit.probe.cases import ProbeCase
@@ -57,6 +57,16 @@ class CommandExecutor(Executor[ProbeCase]):
 
     def run(self, case: ProbeCase, skips_boots: bool = True) -> CommandResult:
         """Only an escape is a violation yet. The `Judge` finds the others."""
+        result, has_held_in_vain = self._attempt(case, skips_boots, holds_a_write=True)
+        usual = self.clean.stages[0].world if self.clean else ()
+        if has_held_in_vain and surplus(result.stages[0].world, usual):
+            # No race came of it, and the delay may have used up a wait that was long enough.
+            result, _ = self._attempt(case, skips_boots, holds_a_write=False)
+        return result
+
+    def _attempt(
+        self, case: ProbeCase, skips_boots: bool, *, holds_a_write: bool
+    ) -> tuple[CommandResult, bool]:
         if self.stopping.is_set():
             raise Interrupted
         target, invocation = self.target, self.target.invocation
@@ -68,7 +78,9 @@ class CommandExecutor(Executor[ProbeCase]):
             invocation.answers,
         )
         with target.workspace.scratch() as scratch, server:
-            return _Attempt(self, case, server, scratch, skips_boots).carry_out()
+            injector = server.run(lambda world: ProbeInjector(world, case, holds_a_write))
+            attempt = _Attempt(self, case, server, injector, scratch, skips_boots)
+            return attempt.carry_out(), injector.has_held_in_vain
 
 
 class _Attempt:
@@ -77,6 +89,7 @@ class _Attempt:
         executor: CommandExecutor,
         case: ProbeCase,
         server: ProxyServer,
+        injector: ProbeInjector,
         scratch: ScratchCopy,
         skips_boots: bool,
     ) -> None:
@@ -85,7 +98,7 @@ class _Attempt:
         self._clean = clean = executor.clean
         self._case, self._server, self._scratch = case, server, scratch
         self._skips_boots = skips_boots
-        self._injector = server.run(lambda world: ProbeInjector(world, case))
+        self._injector = injector
         self._account = server.run(lambda world: Account(world.services, target.has_down))
         self._environ = self._furnish()
         usual: Resources | None = clean.stages[0].world if clean else None

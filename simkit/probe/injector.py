@@ -56,9 +56,11 @@ class CommandRun:
 
 
 class ProbeInjector:
-    def __init__(self, world: ServedWorld, case: ProbeCase) -> None:
+    def __init__(self, world: ServedWorld, case: ProbeCase, holds_a_write: bool) -> None:
         # Polling counts as one call, so that `nth` does not depend on timing.
         self.points: list[Point] = []
+        self.has_held_in_vain = False
+        self._holds_a_write = holds_a_write
         self._world = world
         self._case = case
         self._run = CommandRun([""], 0, is_over=True)
@@ -99,7 +101,8 @@ class ProbeInjector:
     def admit(self, caller: _CommandCaller, call: Call, send: Callable[[], object]) -> None:
         if self._is_new(caller, call):
             self._number(caller, call)
-        if len(caller.run.actors) > 1 and call.writes and self._must_wait(caller):
+        is_racing = self._holds_a_write and len(caller.run.actors) > 1
+        if is_racing and call.writes and self._must_wait(caller):
             self._held.append(send)
             return
         if call.writes:
@@ -138,10 +141,14 @@ class ProbeInjector:
         """The first write waits for the other run's, and so do those that its run sends with it."""
         if self._first_writer is None:
             self._first_writer = caller.name
-            self._world.kernel.clock.after(_RENDEZVOUS_S * self._world.time_scale, self._release)
+            self._world.kernel.clock.after(_RENDEZVOUS_S * self._world.time_scale, self._give_up)
             return True
         is_same_run = caller.name == self._first_writer and caller.name in caller.run.actors
         return bool(self._held) and is_same_run
+
+    def _give_up(self) -> None:
+        self.has_held_in_vain = bool(self._held)
+        self._release()
 
     def _release(self) -> None:
         held, self._held = self._held, []

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from simkit.probe.cases import CLEAN, TWICE_OVER, UP_AFTER_DOWN, ProbeCase
+from simkit.probe.cases import CLEAN, TWICE_AT_ONCE, TWICE_OVER, UP_AFTER_DOWN, ProbeCase
 
 # The clean run that skips no boot then takes a second.
 QUICK = {"time_scale": 50}
@@ -148,3 +148,14 @@ def test_the_minute_between_runs_passes_for_the_commands_files_too(project):
             create(), open("made", "w")
     """
     assert project.probe(script, TWICE_OVER) == 1
+
+
+@pytest.mark.parametrize(("wait_s", "code"), [(7, 0), (0.5, 1)])
+def test_the_wait_for_a_rival_does_not_use_up_the_commands_own(project, wait_s, code):
+    script = f"""
+        fcntl.flock(lock := open("lock", "w"), fcntl.LOCK_EX)
+        if os.path.exists("ordered"):
+            time.sleep(max(0, os.path.getmtime("ordered") + {wait_s} - time.time()))
+        listed() or (open("ordered", "w"), create())
+    """
+    assert project.probe(script, TWICE_AT_ONCE) == code
