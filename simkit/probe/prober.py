@@ -61,7 +61,8 @@ class Prober:
         spent_s = _cpu_s()
         clean = self._first_run()
         # An attempt has a run more than the clean one, which as a rule does less.
-        self._pool.gap_s = 0 if jobs else (_cpu_s() - spent_s) * 1.5 / cores
+        attempt_s = (_cpu_s() - spent_s) * (1.1 if self._target.has_down else 1.5)
+        self._pool.gap_s = 0 if jobs else attempt_s / cores
         self._pool.jobs = jobs or min(cores * _JOBS_PER_CORE, MAX_JOBS)
         if not jobs and clean.serves_a_fixed_port:
             self._pool.jobs = 1
@@ -117,10 +118,12 @@ class Prober:
             pool.add(functools.partial(self._executor.run, case, case != CLEAN))
             if is_shared:
                 early |= {it.case: it for it in pool.results()}
-        self._plan([TWICE_AT_ONCE, *planning.of_first_runs(clean.points)])
+        plans = [[TWICE_AT_ONCE, *planning.of_first_runs(clean.points)]]
         if target.has_down:
-            self._plan([UP_AFTER_DOWN, *planning.of_teardowns(clean.points)])
-            self._plan(planning.of_abandoned_runs(clean.points))
+            plans.append([UP_AFTER_DOWN, *planning.of_teardowns(clean.points)])
+        # In turns, so that the long attempts of neither kind are left until last.
+        self._plan(filter(None, itertools.chain(*itertools.zip_longest(*plans))))
+        self._plan(planning.of_abandoned_runs(clean.points) if target.has_down else ())
         results = pool.results()
         while not awaited <= early.keys():
             result = next(results)

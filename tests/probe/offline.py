@@ -22,7 +22,7 @@ _UNSHARE = ["unshare", "--map-root-user", "--net"]
 def offline(command, folder, path=()):
     if sys.platform != "linux" or subprocess.run([*_UNSHARE, "true"]).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs a network namespace")
-    folders = [*map(str, path), os.path.dirname(sys.executable), os.environ["PATH"]]
+    folders = [os.path.dirname(sys.executable), *map(str, path), os.environ["PATH"]]
     environ = {
         "PATH": os.pathsep.join(folders),
         "PYTHONPATH": str(ROOT),
