@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
 
 .PHONY: run test lint manual planted confinement newest-python public public-full test-live
-.PHONY: certificates
+.PHONY: certificates adapter-mutants
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
@@ -126,6 +126,9 @@ incidents: $(VENV)/ready
 
 mutants: .venv-mutants/ready
 	.venv-mutants/bin/python benchmarks/mutants.py
+
+adapter-mutants: $(VENV)/ready
+	$(BIN)/python benchmarks/adapter_mutants.py
 
 soak: $(VENV)/ready
 	$(BIN)/python benchmarks/soak.py --runs $(SOAK_RUNS)

@@ -25,6 +25,11 @@ def entry_points(group: str) -> dict[str, importlib.metadata.EntryPoint]:
     return {it.name: it for it in sorted(found, key=lambda it: it.name)}
 
 
+def offers(group: str, name: str) -> list[importlib.metadata.EntryPoint]:
+    """Every entry point of that name. `entry_points` has only one if two packages offer it."""
+    return [it for it in _installed() if (it.group, it.name) == (group, name)]
+
+
 @functools.cache
 def _installed() -> importlib.metadata.EntryPoints:
     return importlib.metadata.EntryPoints(

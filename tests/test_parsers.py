@@ -14,6 +14,7 @@ import pytest
 
 from simkit import InputError
 from simkit.certify.config import load_config
+from simkit.certify.recording.file import read_recording
 from simkit.cli.settings import resolve
 from simkit.core import (
     FileStore,
@@ -95,6 +96,7 @@ FILES = [
     ("certify/baseline-v1.toml", "", Baseline, InputError),
     ("certify/certificate-v1.json", "", failed_ids, InputError),
     ("certify/config-v1.toml", "", load_config, InputError),
+    ("certify/exchanges-v1.jsonl", "", read_recording, InputError),
     ("certify/ledger-v1.jsonl", "", read_ledger, InputError),
     ("certify/report-v1.json", "", failed_ids, InputError),
     ("submitter/candidates.csv", "", read_keys, CandidateFileError),

@@ -19,6 +19,7 @@ from simkit.ports import (
     NoCapacity,
     Page,
     PortError,
+    QuotaExceeded,
 )
 
 STATUSES: dict[str, Any] = {"starting": "booting", "up": "active", "down": "off", "dead": "failed"}
@@ -69,4 +70,5 @@ class TinyCloud(HttpAdapter):
         await self.request("DELETE", path_of(machine_id))
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
-        return NoCapacity(text) if response.status_code == 409 else super().failure(response, text)
+        kind = {409: NoCapacity, 403: QuotaExceeded}.get(response.status_code)
+        return kind(text) if kind else super().failure(response, text)

@@ -15,6 +15,7 @@ class Order(msgspec.Struct):
     plan: str
     os: str
     site: str | None = None
+    keys: str = ""
     script: str = ""
 
 
@@ -29,7 +30,8 @@ class FakeTinyCloud(Vendor):
     @route("POST", "/boxes")
     async def order(self, request: Request) -> dict[str, Any]:
         order = request.json(Order)
-        spec = MachineSpec(order.label, order.plan, order.os, order.site, user_data=order.script)
+        keys = tuple(filter(None, order.keys.split(",")))
+        spec = MachineSpec(order.label, order.plan, order.os, order.site, keys, (), order.script)
         return box(await self.port(MachinePort).create(spec))
 
     @route("GET", "/boxes")

@@ -40,6 +40,8 @@ class Adapter:
     # How what one run made can be told from everything else. With None, --live is refused.
     ownership: ClassVar[Literal["name-prefix", "tag", "label"] | None] = None
     max_name_length: ClassVar[int] = 63
+    # Fields of a create that the vendor has no use for. The certificate lists them as never met.
+    ignores: ClassVar[frozenset[str]] = frozenset()
     visibility_delay_s: float = 0.0  # Reads show every write that is older than this.
     # Where the token comes from if the settings have none.
     token_variable: ClassVar[str | None] = None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
 from simkit.adapters.base import SHORTEST_SECRET, AdapterSettings
 from simkit.adapters.http import HttpAdapter
@@ -43,9 +44,12 @@ _UNSET: dict[str, Any] = {
 }
 _OPTIONS = (*_UNSET, "disk", "scaling")
 _DEFAULT_IDLE_TIMEOUT_S = 10
-_PAGE_SIZE = 1000
 _QUOTA = re.compile(r"workers quota|quota exceeded")
 _NO_CAPACITY = re.compile(r"instances? (currently )?available|no capacity|enough free GPUs", re.I)
+
+
+class _Options(Bounds, frozen=True):
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1000
 
 
 class RunPodBase(HttpAdapter):
@@ -59,8 +63,8 @@ class RunPodBase(HttpAdapter):
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:
         super().__init__(settings)
-        self._bounds = read_options(self.name, self.settings, Bounds)
-        self.visibility_delay_s = self._bounds.visibility_delay_s
+        self._options = read_options(self.name, self.settings, _Options)
+        self.visibility_delay_s = self._options.visibility_delay_s
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
         error = super().failure(response, text)
@@ -85,7 +89,7 @@ class RunPodAdapter(RunPodBase):
 
     @property
     def capabilities(self) -> EndpointCapabilities:
-        return EndpointCapabilities(self.visibility_delay_s, self._bounds.late_apply_s)
+        return EndpointCapabilities(self.visibility_delay_s, self._options.late_apply_s)
 
     async def create(self, config: EndpointConfig) -> Endpoint:
         body = await self._body(config) | {"type": _TYPES[config.kind]}
@@ -101,7 +105,7 @@ class RunPodAdapter(RunPodBase):
 
     async def list(self, cursor: str | None = None) -> Page[Endpoint]:
         """It does not ask after workers, so an endpoint that keeps some on shows as booting."""
-        params = {"limit": _PAGE_SIZE} | ({} if cursor is None else {"cursor": cursor})
+        params = {"limit": self._options.page_size} | ({} if cursor is None else {"cursor": cursor})
         return self.parsed(await self.request("GET", "/serverless", params=params), _page)
 
     async def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:

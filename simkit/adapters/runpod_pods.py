@@ -36,10 +36,11 @@ class RunPodPodsAdapter(RunPodBase):
     name = "runpod-pods"
     ports = (MachinePort,)
     features = frozenset({"power"})
+    ignores = frozenset({"ssh_keys"})
 
     @property
     def capabilities(self) -> MachineCapabilities:
-        bounds = (self.visibility_delay_s, self._bounds.late_apply_s)
+        bounds = (self.visibility_delay_s, self._options.late_apply_s)
         return MachineCapabilities(*bounds, self.max_name_length, tags=False)
 
     async def create(self, spec: MachineSpec) -> Machine:
@@ -61,7 +62,7 @@ class RunPodPodsAdapter(RunPodBase):
         return self.parsed(await self.request("GET", path_of("pods", machine_id)), _machine)
 
     async def list(self, cursor: str | None = None) -> Page[Machine]:
-        params = {} if cursor is None else {"cursor": cursor}
+        params = {"limit": self._options.page_size} | ({} if cursor is None else {"cursor": cursor})
         return self.parsed(await self.request("GET", "/pods", params=params), _page)
 
     async def power_off(self, machine_id: str) -> None:

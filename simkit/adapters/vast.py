@@ -25,6 +25,7 @@ from simkit.ports import (
     PortError,
     QuotaExceeded,
     RateLimited,
+    Unauthorized,
 )
 from simkit.ports.machines import MachineStatus
 
@@ -111,7 +112,7 @@ class VastAdapter(HttpAdapter):
         if response.status_code == 429 and "retry-after" not in response.headers:
             return RateLimited(text, _LONGEST_GAP_S)
         error = super().failure(response, text)
-        if not isinstance(error, InvalidRequest | NotFound):
+        if not isinstance(error, InvalidRequest | NotFound | Unauthorized):
             return error
         if "new_contract" in response.text:
             return OutcomeUnknown(text)

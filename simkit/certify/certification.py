@@ -16,6 +16,7 @@ from simkit.adapters import Adapter
 from simkit.certify.cleanup import Leftover
 from simkit.certify.discovery import opened
 from simkit.certify.ledger import RunLedger
+from simkit.certify.met import tally
 from simkit.certify.plan import NOT_SELECTED, PortPlan
 from simkit.certify.session import CertifySession
 from simkit.certify.setting import Setting
@@ -118,6 +119,7 @@ class Certification:
             tuple(results),
             tuple(f"{it.resource}: {it.why}" for it in self.left if it.port == contract.name),
             tuple(str(entry.resource) for entry in guard.entries if stays and entry.may_exist),
+            tally(contract, self.session.met),
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from simkit.certify.context import ClauseContext
 from simkit.certify.tracker import ResourceTracker
+from simkit.ports import PortError
 from simkit.ports.operations import PORT_NAMES
 
 # It passes by returning, perhaps with a note for the certificate.
@@ -27,6 +28,8 @@ class Clause:
     kind: Literal["contract", "scenario"] = "contract"
     simulation_only: str = ""  # Why it cannot run live.
     fills_a_page: bool = False  # It makes resource.page_size more than `creates`.
+    staged: bool = False  # It sets the service's state, or sees what arrived there.
+    fields: tuple[str, ...] = ()  # Those that it has checked if it passes.
 
     @property
     def most_alive(self) -> int:
@@ -48,6 +51,11 @@ class Contract:
     needs: tuple[str, ...] = ()  # Keys of [resource] that a config must give.
     # The features that follow from a port's capabilities.
     implied: Callable[[Any], set[str]] = lambda capabilities: set()
+    # What there is to meet, for the certificate. The errors are beside those of every port.
+    states: tuple[str, ...] = ()
+    errors: tuple[type[PortError], ...] = ()
+    fields: tuple[str, ...] = ()
+    ignorable: tuple[str, ...] = ()  # The fields that an adapter may declare that it ignores.
     clauses: list[Clause] = field(default_factory=list)
 
     @property
@@ -62,12 +70,16 @@ class Contract:
         creates: int = 0,
         at_once: int | None = None,
         fills_a_page: bool = False,
+        staged: bool = False,
+        fields: tuple[str, ...] = (),
     ) -> Callable[[Check], Check]:
         """Marks a check. Its docstring is the clause's text."""
 
         def add(check: Check) -> Check:
             clause = Clause(f"{self.name}.{name}", text_of(check), check, feature, creates, at_once)
-            self.clauses.append(replace(clause, fills_a_page=fills_a_page))
+            self.clauses.append(
+                replace(clause, fills_a_page=fills_a_page, staged=staged, fields=fields)
+            )
             return check
 
         return add

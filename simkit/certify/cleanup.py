@@ -60,10 +60,10 @@ class Cleanup:
     async def run(self) -> list[Leftover]:
         deadlines, guard, pace = self._config.deadlines, self._guard, self._pace
         allowed_s = max(deadlines.cleanup_s, guard.late_apply_s + guard.visibility_s)
-        ends_s = time.monotonic() + allowed_s / pace.scale
+        ends_s = pace.now_s() + allowed_s
         rounds = clean_looks = 0
         while self._entries:
-            began_s, rounds = time.monotonic(), rounds + 1
+            began_s, rounds = pace.now_s(), rounds + 1
             self._is_locked_out = False
             is_quiet = began_s >= self._quiet_s()
             # Whether this look must have shown all that there is.
@@ -110,7 +110,7 @@ class Cleanup:
                 return float("inf")
             is_doubted = entry.state == "refused" and guard.tracker.billed
             if self._final or entry.may_exist or is_doubted:
-                moments.append(entry.answered_s + wait_s / self._pace.scale)
+                moments.append(entry.answered_s + wait_s)
         return max(moments)
 
     async def _look(self, is_quiet: bool) -> bool:

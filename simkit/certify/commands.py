@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import datetime
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import structs
+
+from simkit.adapters import Adapter, HttpAdapter
 from simkit.certify.certification import SIGNALS, Certification
 from simkit.certify.cleanup import Leftover
 from simkit.certify.confinement import INTERRUPT, Await, Confined
@@ -19,6 +23,9 @@ from simkit.certify.contracts import contract_of
 from simkit.certify.dry_run import plan_as_json, show_plan
 from simkit.certify.ledger import RunLedger
 from simkit.certify.plan import make_plan
+from simkit.certify.recording.file import FORMAT, Header
+from simkit.certify.recording.recorder import Recorder
+from simkit.certify.session import CertifySession
 from simkit.certify.setting import CertifyRequest, Setting, address_of, named, prepared
 from simkit.certify.terminal import Terminal
 from simkit.errors import InputError
@@ -114,13 +121,38 @@ class CertifyCommand:
                 signals = SIGNALS if request.live else [INTERRUPT]
                 run = Certification(setting, adapter, ledger, terminal, self.baseline, signals)
                 try:
-                    certificates = wait_for(run.run(plans))
+                    with _recording(terminal, setting, adapter, ledger, run.session):
+                        certificates = wait_for(run.run(plans))
                 except BaseException:
                     terminal.left_behind(run.left, kept)
                     raise
             spent_usd = run.session.budget.spent_usd()
             content = b"" if request.live else ledger.path.read_bytes()
             return Ending(certificates, run.left, spent_usd, run.interrupted, kept, content)
+
+
+@contextlib.contextmanager
+def _recording(
+    terminal: Terminal,
+    setting: Setting,
+    adapter: Adapter,
+    ledger: RunLedger,
+    session: CertifySession,
+) -> Iterator[None]:
+    if not (setting.request.live and isinstance(adapter, HttpAdapter)):
+        yield
+        return
+    run, resource = ledger.header, setting.target.config.resource
+    # Options may hold secrets, and the fake needs only this one.
+    options = {key: it for key, it in resource.options.items() if key == "framework"}
+    today = datetime.datetime.now(datetime.UTC).date().isoformat()
+    about = (run.prefix, run.adapter, setting.target.description, today)
+    header = Header(FORMAT, *about, structs.replace(resource, options=options))
+    path = ledger.path.with_name(f"exchanges-{run.prefix[:-1]}.jsonl")
+    with Recorder(path, header, adapter, lambda: session.doing) as recorder:
+        session.tap.listeners.append(recorder.note)
+        terminal.say(f"To check the fake afterwards: simkit compare {shlex.quote(str(path))}")
+        yield
 
 
 def _show_heading(terminal: Terminal, setting: Setting, ledger: Path) -> None:
@@ -131,7 +163,7 @@ def _show_heading(terminal: Terminal, setting: Setting, ledger: Path) -> None:
         return
     terminal.say(f"SIMULATED: {subject}. No real service is used.", "bold yellow")
     if setting.request.config is not None:
-        terminal.say("Without --live, only the config's [caps] are used.")
+        terminal.say("Without --live, only the config's [resource] and [caps] are used.")
 
 
 def cleanup(path: Path, config: Path | None, reference: str | None) -> Certification:

@@ -15,6 +15,7 @@ from simkit.files.toml import convert, normalize_keys, read_toml, require_format
 
 FORMAT = 1
 _Span = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
+_Rate = Annotated[float, msgspec.Meta(ge=0.001, le=10_000)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
 
@@ -24,6 +25,8 @@ class TargetConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: _Text | None = None  # What the certificate calls it.
     token_variable: _Text | None = None  # None means the adapter's own.
     timeout_s: _Span = 30.0
+    requests_per_s: _Rate | None = None  # None means as fast as the service allows.
+    creates_per_s: _Rate | None = None
     options: dict[str, Any] = {}  # For the adapter.
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from simkit.certify.config import Config
 from simkit.certify.errors import Broken
 from simkit.certify.guard import Guard, GuardedPort
 from simkit.certify.pace import Pace
+from simkit.certify.stage import WorldStage
+from simkit.certify.tap import Tap
 from simkit.certify.targets import Target
 from simkit.ports import NoCapacity, NotFound, OutcomeUnknown, PortError, QuotaExceeded, Unavailable
 
@@ -28,6 +30,7 @@ class ClauseContext:
     guard: Guard
     target: Target
     live: bool
+    tap: Tap
     seed: int = 0
     features: frozenset[str] = frozenset()
 
@@ -37,7 +40,32 @@ class ClauseContext:
 
     @property
     def pace(self) -> Pace:
-        return Pace(self.target.time_scale, self.target.skip)
+        return self.target.pace
+
+    @property
+    def stage(self) -> WorldStage:
+        """For a clause that is marked as staged."""
+        assert isinstance(self.target.stage, WorldStage)
+        return self.target.stage
+
+    @property
+    def is_staged(self) -> bool:
+        return isinstance(self.target.stage, WorldStage)
+
+    def meet(self, *names: str) -> None:
+        """Note fields that were checked. The guard notes states and errors by itself."""
+        self.guard.met.update(names)
+
+    @contextlib.asynccontextmanager
+    async def stranger(self, *, repeats: bool = True) -> AsyncIterator[Any]:
+        """The port of a new copy of the adapter, with no guard. Only for a simulated service."""
+        assert self.target.stage is not None
+        async with type(self.adapter)(self.adapter.settings) as twin:
+            self.guard.limits.apply_to(twin, repeats=repeats)
+            try:
+                yield self.guard.limits.port(twin, self.guard.protocol)
+            finally:
+                self.adapter.exchanges.extend(twin.exchanges)
 
     @property
     def port(self) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.metadata
 import os
 import pkgutil
 import re
@@ -15,12 +14,14 @@ from pathlib import Path
 from types import ModuleType
 
 import simkit.adapters
+from simkit import plugins
 from simkit.adapters import Adapter, AdapterError, AdapterSettings
-from simkit.certify.config import Config
+from simkit.certify.config import Config, ResourceConfig
 from simkit.certify.contracts import contract_of
 from simkit.certify.targets import Target, served
 from simkit.engine.loading import load, load_vendor
 from simkit.errors import InputError, suggestion
+from simkit.fakes.model import Model
 from simkit.faults.link import operations_of
 from simkit.redaction import redact
 from simkit.wire import Vendor
@@ -31,6 +32,7 @@ _SHORTEST_NAME_LIMIT = 24
 _DECLARED_TYPES: dict[str, tuple[typing.Any, str]] = {
     "max_name_length": (int, "a whole number"),
     "features": (frozenset | set | tuple | list, 'a set, such as {"power"}'),
+    "ignores": (frozenset | set | tuple | list, 'a set, such as {"ssh_keys"}'),
     "token_variable": (str | None, "the name of an environment variable"),
 }
 _SECRET_OPTION = re.compile(r"secret|token|password|credential|_key$", re.IGNORECASE)
@@ -70,12 +72,15 @@ def find_adapter(reference: str) -> type[Adapter]:
         return _checked(load(reference, "adapter"), reference)
     if builtin := _builtin(reference):
         return _checked(builtin, reference)
-    installed = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
-    homes = sorted({f"{entry.module}:{entry.attr}" for entry in installed.select(name=reference)})
+    homes = sorted(
+        {f"{it.module}:{it.attr}" for it in plugins.offers(ENTRY_POINT_GROUP, reference)}
+    )
     if len(homes) > 1:
         raise InputError(f"two packages offer {reference!r}; name one: {' or '.join(homes)}")
     if not homes:
-        hint = suggestion(reference, {*builtin_adapters(), *installed.names})
+        hint = suggestion(
+            reference, {*builtin_adapters(), *plugins.entry_points(ENTRY_POINT_GROUP)}
+        )
         raise InputError(
             f"unknown adapter {reference!r}. {hint} Name your own as module:Class or path.py:Class."
         )
@@ -104,6 +109,12 @@ def _checked(found: object, reference: str) -> type[Adapter]:
     if unknown := sorted(set(found.features) - known):
         hint = suggestion(unknown[0], filter(None, known)) if any(known) else "Its ports have none."
         raise InputError(f"{reference} declares an unknown feature {unknown[0]!r}. {hint}")
+    fields = {name for port in found.ports for name in contract_of(port).ignorable}
+    if unknown := sorted(set(found.ignores) - fields):
+        may = (
+            f"It may ignore only {' and '.join(sorted(fields))}" if fields else "Its ports need all"
+        )
+        raise InputError(f"{reference} cannot ignore the field {unknown[0]!r}. {may}")
     return found
 
 
@@ -184,7 +195,10 @@ def token_for(config: Config) -> str | None:
 
 
 def simulated_target(
-    adapter_class: type[Adapter], scratch: Path
+    adapter_class: type[Adapter],
+    scratch: Path,
+    given: ResourceConfig | None = None,
+    model: Model | None = None,
 ) -> contextlib.AbstractContextManager[Target]:
     """What `simulated_by` names: a vendor, or a stand-in in certify/simulated that is none."""
     stand_in = adapter_class.simulated_by
@@ -194,8 +208,10 @@ def simulated_target(
             "or set its `simulated_by` to a simkit.wire.Vendor"
         )
     if not isinstance(stand_in, str):
-        return served(stand_in, adapter_class)
+        return served(stand_in, adapter_class, given, model)
     if module := _module_for("simkit.certify.simulated", stand_in):
+        if model is not None:
+            raise InputError(f"--model: the stand-in for {adapter_class.name} takes no model")
         target: contextlib.AbstractContextManager[Target] = module.target(scratch)
         return target
-    return served(load_vendor(stand_in), adapter_class)
+    return served(load_vendor(stand_in), adapter_class, given, model)

@@ -18,6 +18,9 @@ from simkit.certify.budget import CapReached, CapTracker
 from simkit.certify.config import Deadlines
 from simkit.certify.errors import Skipped
 from simkit.certify.ledger import Entry, RunLedger
+from simkit.certify.limits import RateLimits
+from simkit.certify.met import names_in
+from simkit.certify.pace import Pace
 from simkit.certify.tracker import ResourceTracker, TrackedResource
 from simkit.faults.link import operations_of
 from simkit.ports import NotFound, RateLimited, Rejected, Unavailable
@@ -43,6 +46,8 @@ class Guard:
         budget: CapTracker,
         deadlines: Deadlines,
         *,
+        limits: RateLimits,
+        pace: Pace,
         allow_permanent: bool = False,
     ) -> None:
         self.protocol = protocol
@@ -51,7 +56,9 @@ class Guard:
         self.ledger = ledger
         self.prefix = ledger.header.prefix
         self.port: Any = GuardedPort(self, self.call)
-        self.unguarded = adapter.port(protocol)
+        self.unguarded = limits.port(adapter, protocol)
+        self.limits = limits
+        self.met: set[str] = set()  # The states, errors and fields that the clause has come across.
         self.operations = operations_of(protocol)
         self.calls: deque[str] = deque(maxlen=_KEPT_CALLS)  # The latest, redacted.
         # The first cap that refused a call, even if the caller swallowed the refusal.
@@ -63,6 +70,7 @@ class Guard:
         self.redacted = adapter.redacted
         self._adapter = adapter
         self._budget = budget
+        self._pace = pace
         self._allow_permanent = allow_permanent
         self._numbers = itertools.count(1)
         self._own_ids: dict[str, TrackedResource] = {}
@@ -149,13 +157,15 @@ class Guard:
             result = await request()
         except BaseException as error:
             self._note(f"{said}: {type(error).__name__} {error}")
+            self.met.update(names_in(error))
             if entry is not None and self._is_believed(error):
                 self.ledger.mark(entry, "refused")
             raise
         finally:
             if entry is not None:
-                entry.answered_s = time.monotonic()
+                entry.answered_s = self._pace.now_s()
         self._note(f"{said}: {'done' if result is None else result}")
+        self.met.update(names_in(result))
         self._learn(result, entry)
         return result
 

@@ -56,8 +56,8 @@ class Entry:
     state: State = "asked"
     # On the real monotonic clock. For an entry read from a file, the moment of reading.
     asked_s: float = 0.0
-    answered_s: float | None = None
     removed_s: float | None = None
+    answered_s: float | None = None  # Likewise, but on the service's clock.
     seen_gone: bool = False
 
     @property
@@ -109,7 +109,7 @@ class RunLedger:
             raise
         ledger = cls(path, file, header)
         ledger.entries = [
-            Entry(line.number, line.port, line.resource, line.state, now_s, now_s)
+            Entry(line.number, line.port, line.resource, line.state, now_s, None, now_s)
             for line in {line.number: line for line in lines}.values()
         ]
         return ledger

@@ -86,6 +86,8 @@ def _planned(
         return Planned(clause, "not-applicable", f"the adapter does not declare {clause.feature}")
     if clause.simulation_only and target.skip is None:
         return Planned(clause, "not-applicable", f"simulation-only: {clause.simulation_only}")
+    if clause.staged and target.stage is None:
+        return Planned(clause, "not-applicable", "only a simulated service can stage this")
     if ".http." in clause.id and not speaks_http(adapter):
         return Planned(clause, "not-applicable", "the adapter does not speak HTTP")
     if only and not any(_matches(clause.id, pattern) for pattern in only):

@@ -27,6 +27,7 @@ def contract_tests(
     adapter: str,
     config: str | os.PathLike[str] | None = None,
     *,
+    model: str | None = None,
     live: bool = False,
     allow_permanent: bool = False,
     out: str | os.PathLike[str] = "reports/latest",
@@ -35,7 +36,8 @@ def contract_tests(
 
     The arguments are those of `simkit certify`. A live run's ledger goes into `out`.
     """
-    request = CertifyRequest(adapter, Path(config) if config else None, live, 0, allow_permanent)
+    path = Path(config) if config else None
+    request = CertifyRequest(adapter, path, live, allow_permanent=allow_permanent, model=model)
     if live:
         return _live_tests(_Run(request, Path(out)), _clause_ids(adapter))
     with Confined(lambda reference, wait_for: _clause_ids(reference)) as confined:

@@ -14,7 +14,6 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from simkit.adapters import Adapter, HttpAdapter
 from simkit.certify.config import Config
 from simkit.certify.pace import Pace
 from simkit.ports import OutcomeUnknown, RateLimited, Rejected, Unavailable
@@ -30,18 +29,10 @@ _inside: ContextVar[tuple[tuple[RetryingPort, asyncio.Timeout], ...]] = ContextV
 )
 
 
-def repeat_single_requests(adapter: Adapter) -> None:
-    """One call to a port may be several requests. Outside a cleanup, this changes nothing."""
-    if not isinstance(adapter, HttpAdapter):
-        return
-    send = adapter.request
-
-    async def request(method: str, path: str, *args: Any, **parts: Any) -> Any:
-        once = functools.partial(send, method, path, *args, **parts)
-        inside = _inside.get()
-        return await (inside[-1][0]._repeat(f"{method} {path}", once) if inside else once())
-
-    vars(adapter)["request"] = request
+def repeated_in_cleanup(name: str, once: _Send) -> Awaitable[Any] | None:
+    """One request of a cleanup's call, with its repeats. Outside a cleanup, None."""
+    inside = _inside.get()
+    return inside[-1][0]._repeat(name, once) if inside else None
 
 
 class RetryingPort:
@@ -127,7 +118,9 @@ class RetryingPort:
         before_s = self._unanswered_s
         left_s = max(0.0, self._patience_s - before_s)
         asked_s = min(max(0.0, asked_s), left_s)
-        await asyncio.sleep(max(asked_s, min(backoff_s, left_s) / self._pace.scale))
+        until_s = time.monotonic() + asked_s
+        await self._pace.sleep(min(backoff_s, left_s))
+        await asyncio.sleep(until_s - time.monotonic())
         self._lose(max(asked_s, backoff_s), before_s)
 
     def _lose(self, seconds: float, before_s: float) -> None:

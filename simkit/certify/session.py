@@ -16,10 +16,10 @@ from simkit.certify.contracts import contract_of
 from simkit.certify.errors import Broken, BrokenRule, Inconclusive, NotApplicable, Skipped
 from simkit.certify.guard import Forbidden, Guard
 from simkit.certify.ledger import RunLedger
-from simkit.certify.pace import Pace
+from simkit.certify.limits import RateLimits
 from simkit.certify.plan import Planned, PortPlan
-from simkit.certify.retrying_port import repeat_single_requests
 from simkit.certify.setting import Setting
+from simkit.certify.tap import Tap
 from simkit.engine.outcome import Finding
 from simkit.errors import InputError, KitError
 from simkit.kernel import sources
@@ -44,7 +44,11 @@ _SHOWN_CHARACTERS = 4000
 class CertifySession:
     def __init__(self, setting: Setting, adapter: Adapter, ledger: RunLedger) -> None:
         request, target = setting.request, setting.target
-        repeat_single_requests(adapter)
+        self._limits = RateLimits(target.config, target.pace)
+        self._limits.apply_to(adapter)
+        self.tap = Tap(adapter)
+        self.met: dict[str, set[str]] = {}  # By each clause that has passed.
+        self.doing = ""  # The id of the clause under way.
         self.budget = CapTracker(target.config, ledger.entries)
         self.guards = {
             protocol: Guard(
@@ -54,6 +58,8 @@ class CertifySession:
                 ledger,
                 self.budget,
                 target.config.deadlines,
+                limits=self._limits,
+                pace=target.pace,
                 allow_permanent=request.allow_permanent or not request.live,
             )
             for protocol in adapter.ports
@@ -63,10 +69,11 @@ class CertifySession:
         self._adapter = adapter
         self._target = target
         self._request = request
-        self._pace = Pace(target.time_scale)
+        self._pace = target.pace
 
     def stop(self, why: str) -> None:
         self.stopped = self.stopped or why
+        self._limits.is_stopping = True
         for guard in self.guards.values():
             guard.closed = True
 
@@ -96,7 +103,12 @@ class CertifySession:
         guard.calls.clear()
         guard.cap_reached = None
         self._adapter.exchanges.clear()
+        guard.met.clear()
+        self.doing = clause.id
         status, why = await self._outcome(clause, context)
+        if status == "passed":
+            self.met[clause.id] = guard.met.union(clause.fields)
+        self.doing = ""
         await self._sweep(guard, earlier)
         return _result(clause, status, why, round(time.monotonic() - began_s, 3))
 
@@ -117,7 +129,7 @@ class CertifySession:
     def _context(self, plan: PortPlan) -> ClauseContext:
         guard, request = self.guards[plan.contract.protocol], self._request
         return ClauseContext(
-            self._adapter, guard, self._target, request.live, request.seed, plan.features
+            self._adapter, guard, self._target, request.live, self.tap, request.seed, plan.features
         )
 
     async def _outcome(

@@ -21,6 +21,7 @@ from simkit.certify.discovery import build, find_adapter, simulated_target, toke
 from simkit.certify.ledger import Header, RunLedger
 from simkit.certify.targets import Target
 from simkit.errors import InputError
+from simkit.fakes.model import load_model
 from simkit.files.shipped import actual_path
 from simkit.wire.modelexpress import is_served_at
 
@@ -37,10 +38,12 @@ class CertifyRequest:
     seed: int = 0
     allow_permanent: bool = False
     only: Sequence[str] = ()
+    model: str | None = None
 
     def command(self, only: Sequence[str] | None = None) -> str:
         words = ["simkit", "certify", self.adapter]
         words += ["--config", str(self.config)] if self.config else []
+        words += ["--model", self.model] if self.model else []
         words += ["--live"] if self.live else []
         words += ["--allow-permanent"] if self.allow_permanent else []
         words += ["--seed", str(self.seed)] if self.seed else []
@@ -74,7 +77,9 @@ class Setting:
 
 @contextlib.contextmanager
 def prepared(request: CertifyRequest) -> Iterator[Setting]:
-    """Without `live`, nothing in the config but its caps is used, so no account can be touched."""
+    """Without `live`, nothing in the config's [target] is used, so no account can be touched."""
+    if request.live and request.model:
+        raise InputError("--model is for a simulated run; a live one meets the service itself")
     adapter_class = find_adapter(request.adapter)
     config = None if request.config is None else load_config(request.config)
     with tempfile.TemporaryDirectory(prefix="simkit-certify-") as folder:
@@ -82,8 +87,10 @@ def prepared(request: CertifyRequest) -> Iterator[Setting]:
         if request.live:
             yield Setting(request, adapter_class, _live_target(adapter_class, config), scratch)
             return
-        with simulated_target(adapter_class, scratch) as target:
-            caps = config.caps if config else _SIMULATED_CAPS
+        model = load_model(request.model) if request.model else None
+        given = config.resource if config else None
+        with simulated_target(adapter_class, scratch, given, model) as target:
+            caps = config.caps if config and config.caps != Caps() else _SIMULATED_CAPS
             target = replace(target, config=structs.replace(target.config, caps=caps))
             yield Setting(request, adapter_class, target, scratch)
 

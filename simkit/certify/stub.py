@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from simkit.adapters.retry_after import seconds_in
 from simkit.adapters.transport import httpx_options
 from simkit.fakes.model import load
 from simkit.faults.caller import Caller
@@ -21,6 +22,7 @@ CANARY = "canary-7d1e4b9a06c3f2e8"
 Answer = Callable[[Request], Response | Literal["drop", "hang"]]
 # It answers at once, and a request that hangs outlasts any adapter's timeout.
 _MODEL = {"latency": {"typical_s": 0, "fastest_s": 0}, "bounds": {"late_reply_s": 86_400}}
+_SHORTEST_WAIT_S = 0.1
 _NOT_FORWARDED = ("host", "connection", "content-length", "accept-encoding")
 
 
@@ -52,6 +54,7 @@ class Stub(Server):
         self.answer: Answer = lambda request: "drop"
         self.passes_reads = False
         self.reads_by_post: tuple[str, ...] = ()  # As the adapter declares them.
+        self.before_a_read: Callable[[], None] = lambda: None
         self.heard: list[Heard] = []  # Those that got `answer`.
         self.lines: list[str] = []
         self._upstream = urlsplit(upstream or "")
@@ -91,9 +94,20 @@ class Stub(Server):
         query = request.query_string.replace(CANARY, self._token)
         url = self._upstream._replace(path=request.path, query=query).geturl()
         try:
-            options = {"headers": headers, "timeout": self._timeout_s, **httpx_options(url)}
-            reply = httpx.request(request.method, url, content=request.body or None, **options)
+            reply = self._read(request, url, headers)
         except httpx.HTTPError:
             return Response(502)
         kind = reply.headers.get("content-type", "application/octet-stream")
         return Response(reply.status_code, reply.content, {"content-type": kind})
+
+    def _read(self, request: Request, url: str, headers: dict[str, str]) -> httpx.Response:
+        """The adapter's clause is about its create, so it is spared a brief rate limit."""
+        ends_s = time.monotonic() + self._timeout_s / 2
+        while True:
+            self.before_a_read()
+            options = {"headers": headers, "timeout": self._timeout_s, **httpx_options(url)}
+            reply = httpx.request(request.method, url, content=request.body or None, **options)
+            wait_s = max(seconds_in(reply.headers.get("retry-after", "")), _SHORTEST_WAIT_S)
+            if reply.status_code != 429 or time.monotonic() + wait_s > ends_s:
+                return reply
+            time.sleep(wait_s)

@@ -23,6 +23,12 @@ def certify(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The endpoint, size, price and caps.")
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE", help="The simulated vendor's sizes, regions and timings."
+        ),
+    ] = None,
     live: Annotated[
         bool, typer.Option("--live", help="Use the endpoint in --config. This may cost money.")
     ] = False,
@@ -68,7 +74,7 @@ def certify(
             if not (ids := certificate.failed_ids(last := out / "report.json")):
                 raise InputError(f"--failed has nothing to run: no clause failed in {last}")
             selected += ids
-        request = CertifyRequest(adapter, config, live, seed, allow_permanent, selected)
+        request = CertifyRequest(adapter, config, live, seed, allow_permanent, selected, model)
         command = CertifyCommand(request, out, json, known, ledger)
         if dry_run:
             code, document = ExitCode.PASS, formats.json_bytes(command.dry_run())

@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import importlib.metadata
 import json
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +27,7 @@ from simkit.files.toml import read_toml
 from simkit.invariants import Invariant
 from simkit.kernel.history import KERNEL_RULES
 from simkit.ports.operations import PORT_NAMES
-from simkit.probe.results import MEANINGS as PROBE_RULES
+from simkit.probe.judge import NoNeedlessWrites
 from simkit.report.terminal import printable
 from simkit.whatif.loading import shipped_names
 
@@ -63,7 +62,7 @@ def _suites() -> Entries:
 
 
 def _invariants() -> Entries:
-    rules = {*KERNEL_RULES.items(), *PROBE_RULES.items()}
+    rules = {*KERNEL_RULES.items(), (NoNeedlessWrites.name, NoNeedlessWrites.meaning)}
     packages = (simkit.invariants, simkit.suites)
     for found in (
         it for p in packages for it in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")
@@ -94,8 +93,8 @@ def _adapters() -> Entries:
         except InputError as error:
             yield name, str(error)
     # Listing a stranger's adapter is no reason to run its code.
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
-        yield entry.name, f"Installed: {entry.value}"
+    for name, entry in plugins.entry_points(ENTRY_POINT_GROUP).items():
+        yield name, f"Installed: {entry.value}"
 
 
 def _whatifs() -> Entries:

@@ -136,6 +136,11 @@ class FakeEndpoints(Backend, ResourceSource):
     def is_throttled(self, endpoint_id: str) -> bool:
         return endpoint_id in self._throttled
 
+    def delay_boot(self, endpoint_id: str, seconds: float) -> None:
+        """None of its workers is up until then."""
+        version = replace(self._live[endpoint_id], ready_s=self._now() + seconds)
+        self._live[endpoint_id] = self._versions[endpoint_id][-1] = version
+
     def releases(self, endpoint_id: str) -> int:
         """How many times its image or environment has changed."""
         containers = [(c.image, c.env) for v in self._versions[endpoint_id] if (c := v.config)]

@@ -93,6 +93,8 @@ class Certificate(msgspec.Struct, frozen=True):
     clauses: tuple[ClauseResult, ...]
     left: tuple[str, ...] = ()  # What cleanup could not remove.
     permanent: tuple[str, ...] = ()  # What was made on the understanding that it cannot be.
+    # For each of the port's states, errors and fields, the passed clauses that met it.
+    met: dict[str, dict[str, list[str]]] = {}
 
     @property
     def results(self) -> list[ScenarioResult]:
@@ -126,6 +128,9 @@ class Certificate(msgspec.Struct, frozen=True):
         subject = f"{self.adapter.name}, {self.port} port"
         lines = [f"{self.standing.upper()} ({self.mode}): {subject}: {totals}"]
         lines.append(f"Against {self.target}")
+        for heading, was_met in (("Met", True), ("Never met, and so not passed", False)):
+            if names := self._names(was_met):
+                lines.append(f"{heading}: {names}")
         if self.mode == "simulated":
             lines.append(_SIMULATED)
         if self.permanent:
@@ -140,7 +145,14 @@ class Certificate(msgspec.Struct, frozen=True):
         for name, value in msgspec.structs.asdict(self.adapter).items():
             text = ", ".join(value) if isinstance(value, tuple) else value
             facts[f"adapter_{name}"] = "none" if text in ("", None) else str(text)
-        return facts
+        return facts | ({"never_met": self._names(False) or "none"} if self.met else {})
+
+    def _names(self, was_met: bool) -> str:
+        kinds = {
+            kind: [name for name, clauses in names.items() if bool(clauses) == was_met]
+            for kind, names in self.met.items()
+        }
+        return "; ".join(f"{kind} {', '.join(names)}" for kind, names in kinds.items() if names)
 
     def as_json(self) -> dict[str, Any]:
         head = {"format": FORMAT, "verdict": self.verdict, "standing": self.standing}

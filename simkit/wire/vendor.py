@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol, TypeVar, cast
@@ -118,6 +118,13 @@ class CertifySetup:
     path: str = ""  # What the adapter's `url` has after /NAME.
     adapter_options: Mapping[str, Any] = field(default_factory=dict)  # As in [target.options].
     resource_options: Mapping[str, Any] = field(default_factory=dict)  # As in [resource.options].
+    other_sizes: tuple[str, ...] = ()  # To order as well. With none, another of the model's.
+    requests_per_s: float | None = None  # These two are as in [target].
+    creates_per_s: float | None = None
+    # States and errors, by name, that the vendor's API cannot tell from others.
+    lacks: Collection[str] = ()
+    # For an error of the port's, the vendor's further forms of it, for `failure` to put in words.
+    error_forms: Mapping[type[PortError], Sequence[PortError]] = field(default_factory=dict)
 
 
 class Vendor:

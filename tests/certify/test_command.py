@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import threading
 import tomllib
@@ -294,8 +295,10 @@ def test_an_installed_package_offers_its_adapter_through_an_entry_point(folder, 
     (info := folder / "tiny-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: tiny\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[simkit.adapters]\ntiny = tiny_cloud:TinyCloud\n")
-    monkeypatch.setattr(sys, "path", [str(folder), str(ROOT / "scenarios/examples"), *sys.path])
-    assert "DRY RUN: tiny-cloud" in simkit("certify", "tiny", "--dry-run").stdout
+    paths = [str(folder), str(ROOT / "scenarios/examples"), *sys.path]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+    command = [sys.executable, "-m", "simkit", "certify", "tiny", "--dry-run"]
+    assert "DRY RUN: tiny-cloud" in subprocess.check_output(command, text=True, timeout=300)
 
 
 def test_a_vendor_can_collect_the_contract_in_their_own_pytest_run(pytester):

@@ -17,7 +17,9 @@ def test_the_fake_keeps_its_own_contract(protocol, tmp_path):
     certificate = certify(adapter, tmp_path)
     assert certificate.standing == "full"
     untried = {name for name in ended(certificate, "not-applicable") if "http." not in name}
-    assert untried <= {"tags.are-refused-if-undeclared"}
+    staged = {it.id.partition(".")[2] for it in clauses_of(protocol, suites=False) if it.staged}
+    unused = {"tags.are-refused-if-undeclared", "create.sends-every-field", "create.repeated-key"}
+    assert untried <= staged | unused
     assert adapter.service.fake.live() == ()
 
 
@@ -71,7 +73,11 @@ def test_an_undeclared_feature_does_not_apply_and_a_declared_one_cannot_be_skipp
             return getattr(object() if name == "delete_lease" else self.service, name)
 
     declared = certify(NoLeaseRemoval, tmp_path, "pods.lease")
-    assert ended(declared, "failed") == {"lease.is-made-once", "lease.has-one-winner"}
+    assert ended(declared, "failed") == {
+        "lease.is-made-once",
+        "lease.has-one-winner",
+        "lease.delete-removes-only-it",
+    }
     NoLeaseRemoval.features = frozenset()
     undeclared = certify(NoLeaseRemoval, tmp_path, "pods.lease")
     assert "lease.has-one-winner" in ended(undeclared, "not-applicable")
@@ -103,7 +109,7 @@ def test_the_http_clauses_pass_on_reads_and_no_write(tmp_path):
     with served(TinyCloud.simulated_by, TinyCloud) as target:
         certificate = certify(LooksFirst, tmp_path, "machines.http", target=target)
         assert target.server.run(lambda world: world.services.truth(MachinePort).rentals) == {}
-    assert len(ended(certificate, "passed")) == 10
+    assert len(ended(certificate, "passed")) == 11
 
 
 def test_no_write_is_tried_on_an_adapter_that_ignores_its_url(tmp_path):

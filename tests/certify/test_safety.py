@@ -126,7 +126,11 @@ def test_a_reply_that_shows_somebody_elses_machine_does_not_make_it_ours(tmp_pat
 
     theirs = Confused.service.fake.create(spec("production"))
     certificate = certify(Confused, tmp_path, "machines.destroy")
-    assert ended(certificate, "failed") == {"destroy.removes-only-it", "destroy.is-safe-to-repeat"}
+    assert ended(certificate, "failed") == {
+        "destroy.removes-only-it",
+        "destroy.is-safe-to-repeat",
+        "destroy.spares-neighbours",
+    }
     assert [machine.id for machine in Confused.service.fake.live()] == [theirs.id]
 
 

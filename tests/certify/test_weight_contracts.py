@@ -18,7 +18,9 @@ def test_an_adapter_passes_its_ports_own_clauses_on_its_simulated_target(adapter
     with simulated_target(adapter, tmp_path) as target:
         certificate = certify(adapter, tmp_path, *own, target=target)
     others = {c.name: c.note for c in certificate.clauses if c.name in own and c.status != "passed"}
-    assert set(others) <= {"registry.version.layout", "storage.token.is-never-shown"}, others
+    unused = {"registry.version.layout", "storage.token.is-never-shown"}
+    lacking = {"storage.errors.rate-limited", "tasks.errors.quota-exceeded"}
+    assert set(others) <= unused | lacking, others
     assert "failed" not in certificate.counts and certificate.left == ()
 
 

@@ -90,6 +90,11 @@ def test_the_guides_adapter_live_and_its_cleanup(tmp_path):
         cleanup = re.sub(r"ledger-\S+", ledger.name, sample(GUIDE, "simkit cleanup"))
         done = typed(cleanup, tmp_path, **token)
     assert done.returncode == ExitCode.PASS, done.stderr
+    (recording,) = tmp_path.glob("reports/latest/exchanges-*")
+    done = typed(
+        re.sub(r"exchanges-\S+", recording.name, sample(GUIDE, "simkit compare")), tmp_path
+    )
+    assert "0 differences" in done.stdout, done.stderr
 
 
 def test_the_contract_under_pytest(tmp_path):

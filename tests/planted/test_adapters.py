@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 from dataclasses import replace
 
@@ -25,8 +26,9 @@ from simkit.ports import (
     Unavailable,
     VersionConflict,
 )
+from simkit.ports.operations import PORT_NAMES
 from simkit.report.formats import WRITERS
-from tests.certify.rig import TinyCloud, certify, ended, in_memory
+from tests.certify.rig import ROOT, TinyCloud, certify, ended, in_memory
 
 SEQUENCES = "sequences.match-the-fake"
 OVER_HTTP, IN_MEMORY = {}, {}
@@ -272,6 +274,12 @@ class CachesItsSecondUpdate(in_memory(EndpointPort)):
         return self.updated
 
 
+def unstaged(adapter):
+    """The clauses of the contracts' first version. test_staged_adapters.py has the later ones."""
+    ids = json.loads((ROOT / "tests/samples/certify/clause-ids-v1.json").read_text())
+    return ids[PORT_NAMES[adapter.ports[0]]]
+
+
 def check(certificate, clauses, perhaps):
     assert clauses <= ended(certificate, "failed") <= clauses | perhaps
     assert (certificate.standing, certificate.left) == ("failed", ())
@@ -281,7 +289,7 @@ def check(certificate, clauses, perhaps):
 def test_a_broken_http_adapter_fails_its_own_clause_and_leaves_nothing(name, tmp_path):
     adapter, clauses, perhaps = OVER_HTTP[name]
     with served(TinyCloud.simulated_by, TinyCloud) as target:
-        certificate = certify(adapter, tmp_path, target=target)
+        certificate = certify(adapter, tmp_path, *unstaged(adapter), target=target)
         assert target.server.run(lambda world: world.services.truth(MachinePort).live()) == ()
     check(certificate, clauses, perhaps)
     written = b"".join(write(certificate.results, [certificate]) for write in WRITERS.values())
@@ -291,7 +299,7 @@ def test_a_broken_http_adapter_fails_its_own_clause_and_leaves_nothing(name, tmp
 @pytest.mark.parametrize("name", IN_MEMORY)
 def test_a_broken_adapter_fails_its_own_clause_and_leaves_nothing(name, tmp_path):
     adapter, clauses, perhaps = IN_MEMORY[name]
-    check(certify(adapter, tmp_path), clauses, perhaps)
+    check(certify(adapter, tmp_path, *unstaged(adapter)), clauses, perhaps)
     assert adapter.service.fake.live() == ()
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.tracker import TrackerById
-from simkit.ports import InvalidRequest, NoCapacity, NotFound, Rejected, read_all
+from simkit.ports import InvalidRequest, NoCapacity, NotFound, OutcomeUnknown, Rejected, read_all
 
 
 def made_up_id() -> str:
@@ -22,6 +23,7 @@ class ResourceOps(TrackerById):
     """What those clauses need to know of one such port."""
 
     removal: ClassVar[str]
+    read_back: ClassVar[tuple[str, ...]]  # The fields that `expect_as_wanted` checks.
 
     def wanted(self, context: ClauseContext, name: str, size: str | None = None) -> Any:
         """The argument of a create."""
@@ -29,6 +31,28 @@ class ResourceOps(TrackerById):
 
     def expect_as_wanted(self, item: Any, wanted: Any) -> None:
         raise NotImplementedError
+
+    def facts(self, item: Any) -> object:
+        """What changes only if somebody changes it."""
+        raise NotImplementedError
+
+    def in_the_cloud(self, context: ClauseContext) -> Sequence[Any]:
+        """All that the simulated cloud has, oldest first. The ids are its own, not the vendor's."""
+        live: Sequence[Any] = context.stage.on(context.guard.protocol, lambda cloud: cloud.live())
+        return live
+
+    def truth_of(self, context: ClauseContext, item: Any) -> Any:
+        name = self.resource(item).name
+        found = [it for it in self.in_the_cloud(context) if self.resource(it).name == name]
+        expect_equal(len(found), 1, f"how many the cloud has under the name {name}")
+        return found[0]
+
+    def end(self, context: ClauseContext, truth_id: str) -> None:
+        """Remove it from the simulated cloud, as somebody else would."""
+        context.stage.on(context.guard.protocol, lambda it: getattr(it, self.removal)(truth_id))
+
+    def unname(self, context: ClauseContext, truth_id: str) -> None:
+        """Take away its name in the simulated cloud, if the port allows one to have none."""
 
     async def made(self, context: ClauseContext, wanted: Any = None) -> Any:
         """A new one, which `get` has begun to show."""
@@ -74,6 +98,31 @@ async def _get_shows_it(kind: ResourceOps, context: ClauseContext) -> None:
             seen = await context.port.get(item.id)
             expect_equal(seen.id, item.id, "the id")
             kind.expect_as_wanted(seen, wanted)
+    context.meet(*(name for name in kind.read_back if getattr(wanted, name) is not None))
+
+
+async def _makes_one(kind: ResourceOps, context: ClauseContext) -> None:
+    """One create makes one, and no more."""
+    before = len(kind.in_the_cloud(context)) if context.is_staged else 0
+    name = kind.resource(await kind.made(context)).name
+    await context.pace.sleep(context.guard.visibility_s)
+    count = len(await kind.listed(context.port, name))
+    if context.is_staged:
+        count = len(kind.in_the_cloud(context)) - before
+    expect(count <= 1, f"one create made {count}")
+
+
+async def _reads_the_account(kind: ResourceOps, context: ClauseContext) -> str:
+    """The adapter can read whatever the account already has."""
+    with context.tap.listening() as heard:
+        try:
+            found: list[Any] = await read_all(context.port.list)
+        except OutcomeUnknown as error:
+            # Otherwise the service is in trouble, and not the adapter.
+            is_answered = heard and all(it.status == 200 and it.body for it in heard)
+            expect(not (is_answered and "cannot read" in str(error)), f"the listing: {error}")
+            raise
+    return f"it has {len(found)}"
 
 
 async def _list_shows_it(kind: ResourceOps, context: ClauseContext) -> None:
@@ -135,6 +184,9 @@ async def _removal_removes(kind: ResourceOps, context: ClauseContext) -> None:
             listed = await kind.listed(context.port, kind.resource(doomed).name)
             expect(not listed, f"{doomed} is still listed")
     await kind.expect_listed(context, spared)
+    if context.is_staged:
+        names = [kind.resource(item).name for item in kind.in_the_cloud(context)]
+        expect(kind.resource(doomed).name not in names, f"the cloud still has {doomed}")
 
 
 async def _removal_repeats(kind: ResourceOps, context: ClauseContext) -> None:
@@ -148,7 +200,9 @@ async def _removal_repeats(kind: ResourceOps, context: ClauseContext) -> None:
 
 def add_clauses(contract: Contract, kind: ResourceOps) -> None:
     for name, check, creates in (
+        ("list.reads-the-account", _reads_the_account, 0),
         ("create.returns-what-was-asked", _create_returns_it, 1),
+        ("create.makes-only-one", _makes_one, 1),
         ("create.repeated-name", _repeated_name, 2),
         ("create.unknown-size-is-refused", _unknown_size, 1),
         ("create.longest-name", _longest_name, 1),

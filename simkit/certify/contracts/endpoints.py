@@ -10,11 +10,22 @@ from typing import Any
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts.by_id import ResourceOps, add_clauses, made_up_id
+from simkit.certify.contracts.neighbours import add_neighbour_clauses, street
+from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.contracts.sequences_by_id import EndpointSide, ResourceSteps
 from simkit.certify.sequences import add_sequence_clause
 from simkit.certify.tracker import TrackedResource
 from simkit.core.resources.drift import drifted_fields
-from simkit.ports import Endpoint, EndpointConfig, EndpointPort, InvalidRequest, NotFound
+from simkit.fakes.sections import ENDPOINT_FIELDS
+from simkit.ports import (
+    Endpoint,
+    EndpointConfig,
+    EndpointPort,
+    InvalidRequest,
+    NoCapacity,
+    NotFound,
+    QuotaExceeded,
+)
 
 
 def _sized(config: EndpointConfig, endpoint_id: str = "") -> TrackedResource:
@@ -27,6 +38,7 @@ def _sized(config: EndpointConfig, endpoint_id: str = "") -> TrackedResource:
 class EndpointOps(ResourceOps):
     removal = "delete"
     removals = frozenset({removal})
+    read_back = ("name", "image", "gpus", "workers_max", "idle_timeout_s", "region", "env")
 
     def made_by(self, method: str, arguments: Mapping[str, Any]) -> TrackedResource | None:
         return _sized(arguments["config"]) if method == "create" else None
@@ -59,11 +71,14 @@ class EndpointOps(ResourceOps):
         for name in drifted_fields(wanted, item.config):
             expect_equal(getattr(item.config, name), getattr(wanted, name), name)
 
+    def facts(self, item: Endpoint) -> object:
+        return vars(item.config)
+
 
 ENDPOINTS = EndpointOps()
 CONTRACT = Contract(
     EndpointPort,
-    version=1,
+    version=2,
     tracker=ENDPOINTS,
     read=lambda context, port: port.list(),
     create=lambda context, port: port.create(ENDPOINTS.wanted(context, context.name())),
@@ -73,8 +88,12 @@ CONTRACT = Contract(
     ),
     needs=("size", "image"),
     implied=lambda declared: set() if "queue" in declared.kinds_without_update else {"update"},
+    states=("booting", "ready"),
+    errors=(NotFound, NoCapacity, QuotaExceeded),
+    fields=tuple(ENDPOINT_FIELDS),
 )
 add_clauses(CONTRACT, ENDPOINTS)
+add_neighbour_clauses(CONTRACT, ENDPOINTS)
 
 
 async def _shows(context: ClauseContext, endpoint: Endpoint, wanted: EndpointConfig) -> Endpoint:
@@ -87,7 +106,7 @@ async def _shows(context: ClauseContext, endpoint: Endpoint, wanted: EndpointCon
     return endpoint
 
 
-@CONTRACT.clause("boot.becomes-ready", creates=1)
+@CONTRACT.clause("boot.becomes-ready", creates=1, fields=("workers_min",))
 async def _becomes_ready(context: ClauseContext) -> None:
     """An endpoint with a worker that is always on becomes ready."""
     wanted = replace(ENDPOINTS.wanted(context, context.name()), workers_min=1)
@@ -140,9 +159,127 @@ async def _options_are_kept(context: ClauseContext) -> None:
     if options := context.config.resource.options.get("endpoint"):
         given = replace(wanted, name=context.name(), options=options)
         await _shows(context, await context.port.create(given), given)
+        context.meet("options")
     unknown = replace(wanted, options={"noSuchOption": "1"})
     with contextlib.suppress(InvalidRequest):
         await _shows(context, await context.port.create(unknown), unknown)
 
 
+def _variants(context: ClauseContext, base: EndpointConfig) -> list[tuple[str, Any]]:
+    """A second value for each field, so that one that is fixed in the adapter shows."""
+    regions = [it for it in context.stage.model.endpoints.regions if it != base.region]
+    return [
+        ("image", f"{base.image}-2"),
+        ("gpus", (*base.gpus, *context.stage.other_sizes)),
+        ("gpus", ()),
+        ("gpu_count", 2),
+        ("workers_min", 2),
+        ("workers_max", 0),
+        ("idle_timeout_s", 29),
+        ("idle_timeout_s", None),
+        *(("region", region) for region in (*regions[-1:], None)),
+        ("kind", "load-balancer"),
+        ("env", {}),
+    ]
+
+
+async def _expect_received(context: ClauseContext, reply: Endpoint, wanted: EndpointConfig) -> None:
+    """The cloud keeps options in its own form, so only a read can show those."""
+    truth = ENDPOINTS.truth_of(context, reply).config
+    for name in drifted_fields(replace(wanted, options={}), truth):
+        expect_equal(getattr(truth, name), getattr(wanted, name), f"the {name} that the cloud got")
+    if not wanted.gpus:
+        is_any = len(truth.gpus) != 1 or len(context.stage.model.endpoints.gpus) == 1
+        expect(is_any, f"any GPU would do, and the cloud was asked for {truth.gpus}")
+    for seen in (reply, await _shows(context, reply, wanted)):
+        ENDPOINTS.expect_as_wanted(seen, wanted)
+        # A read need not show a default that the cloud chose.
+        unset: dict[str, Any] = {name: None for name, it in vars(wanted).items() if it is None}
+        for name in drifted_fields(replace(truth, options={}, **unset), seen.config):
+            expect_equal(getattr(seen.config, name), getattr(truth, name), f"the cloud's {name}")
+
+
+@CONTRACT.clause("create.cloud-gets-every-field", creates=13, at_once=1, staged=True)
+async def _create_arrives(context: ClauseContext) -> str | None:
+    """The cloud makes an endpoint with each field as it was asked for, or the create is refused."""
+    base, refused = ENDPOINTS.wanted(context, ""), []
+    for field, value in _variants(context, base):
+        wanted = replace(base, name=context.name(), **{field: value})
+        try:
+            endpoint = await context.port.create(wanted)
+        except (InvalidRequest, NoCapacity):
+            refused.append(f"{field}={value!r}")
+            continue
+        await _expect_received(context, endpoint, wanted)
+        context.meet(field)
+        await ENDPOINTS.removed(context, endpoint)
+    with raises(InvalidRequest):
+        await context.port.create(replace(base, name=context.name(), kind="no-such-kind"))
+    return f"refused: {', '.join(refused)}" if refused else None
+
+
+@CONTRACT.clause("update.cloud-gets-every-field", feature="update", creates=1, staged=True)
+async def _update_arrives(context: ClauseContext) -> str | None:
+    """An update changes each field at the cloud, or is refused. What it leaves out is reset."""
+    base, refused = ENDPOINTS.wanted(context, context.name()), []
+    endpoint = await ENDPOINTS.made(context, base)
+    options = context.config.resource.options.get("endpoint", {})
+    for field, value in [("options", options), *_variants(context, base)]:
+        wanted = replace(base, **{field: value})
+        try:
+            # As after a restart, it knows nothing of the create.
+            async with context.stranger() as port:
+                reply = await port.update(endpoint.id, wanted)
+        except (InvalidRequest, NoCapacity):
+            refused.append(f"{field}={value!r}")
+            continue
+        await _expect_received(context, reply, wanted)
+        kept = [key for key in options if reply.config.options.get(key) == options[key]]
+        kept = kept if field != "options" else []
+        kept += ["idle_timeout_s"] * (value is None and reply.config.idle_timeout_s == 29)
+        expect(not kept, f"an update that leaves out {' and '.join(kept)} keeps the old value")
+    return f"refused: {', '.join(refused)}" if refused else None
+
+
+@CONTRACT.clause("update.spares-neighbours", feature="update", creates=3)
+async def _update_spares(context: ClauseContext) -> None:
+    """An update changes no other endpoint, not even one with the same name and image."""
+    async with street(context, ENDPOINTS) as here, here.spared_by("an update of another"):
+        edits: dict[str, Any] = {"workers_max": 1, "env": {"SIMKIT_PLAIN": "2"}}
+        fixed = context.port.capabilities.immutable_fields
+        old = ENDPOINTS.wanted(context, here.subject.config.name)
+        new = replace(old, **{name: value for name, value in edits.items() if name not in fixed})
+        await context.port.update(here.subject.id, new)
+
+
+@CONTRACT.clause("boot.unfinished-is-booting", creates=1, staged=True)
+async def _is_booting(context: ClauseContext) -> None:
+    """An endpoint is booting while none of the workers that it keeps on is up."""
+    wanted = replace(ENDPOINTS.wanted(context, context.name()), workers_min=1)
+    endpoint = await ENDPOINTS.made(context, wanted)
+    await ENDPOINTS.expect_listed(context, endpoint)
+    key = ENDPOINTS.truth_of(context, endpoint).id
+    context.stage.on(EndpointPort, lambda cloud: cloud.delay_boot(key, 86_400))
+    await context.pace.sleep(context.guard.visibility_s)
+    shown = [
+        await context.port.get(endpoint.id),
+        *await ENDPOINTS.listed(context.port, wanted.name),
+    ]
+    expect_equal([it.status for it in shown], ["booting"] * 2, "the status in get and the listing")
+
+
+async def _every_call(context: ClauseContext) -> dict[str, Call]:
+    wanted = ENDPOINTS.wanted(context, context.name())
+    made = await ENDPOINTS.made(context, wanted)
+    calls: dict[str, Call] = {
+        "get": lambda port: port.get(made.id),
+        "list": lambda port: port.list(),
+        "delete": lambda port: port.delete(made.id),
+    }
+    if "update" in context.features:
+        calls["update"] = lambda port: port.update(made.id, replace(wanted, workers_max=1))
+    return calls
+
+
+add_refusal_clauses(CONTRACT, "create", _every_call, creates=1)
 add_sequence_clause(CONTRACT, ResourceSteps, EndpointSide)

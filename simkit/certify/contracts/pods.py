@@ -7,6 +7,7 @@ from dataclasses import replace
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts.pod_sequences import PodSide, PodSteps
+from simkit.certify.contracts.pod_states import PHASES, add_state_clauses
 from simkit.certify.contracts.pod_tracker import PodTracker
 from simkit.certify.contracts.pod_values import (
     GROUP,
@@ -19,8 +20,11 @@ from simkit.certify.contracts.pod_values import (
     shown,
     wanted_pod,
 )
+from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.errors import Broken, Inconclusive
 from simkit.certify.sequences import add_sequence_clause
+from simkit.fakes.pods.cluster import FakePods
+from simkit.fakes.pods.kinds import LEASE
 from simkit.ports import (
     InvalidRequest,
     LeaderLease,
@@ -28,12 +32,19 @@ from simkit.ports import (
     NotFound,
     PodEvent,
     PodPort,
+    QuotaExceeded,
+    Rejected,
     VersionConflict,
+    VersionExpired,
 )
 
+_READ_BACK = (
+    *("name", "labels", "annotations", "image", "service_account", "env", "limits", "requests"),
+    *("mount_path", "container"),
+)
 CONTRACT = Contract(
     PodPort,
-    version=1,
+    version=2,
     tracker=PodTracker(),
     read=lambda context, port: port.list(context.config.resource.namespace),
     create=lambda context, port: port.create(wanted_pod(context, context.name())),
@@ -42,6 +53,9 @@ CONTRACT = Contract(
         lambda context, port: port.delete(context.config.resource.namespace, context.name()),
     ),
     needs=("image",),
+    states=PHASES,
+    errors=(NotFound, Rejected, QuotaExceeded, NameTaken, VersionConflict, VersionExpired),
+    fields=(*_READ_BACK, "claim", "annotations_path", "command", "finalizers", "node", "grace_s"),
 )
 
 
@@ -76,7 +90,7 @@ async def _longest_name(context: ClauseContext) -> None:
     await made(context, wanted_pod(context, name.ljust(context.adapter.max_name_length, "x"), name))
 
 
-@CONTRACT.clause("get.shows-what-was-made", creates=1)
+@CONTRACT.clause("get.shows-what-was-made", creates=1, fields=_READ_BACK)
 async def _get_shows_it(context: ClauseContext) -> None:
     """Get raises NotFound for a new name, and within the visibility delay shows every field."""
     wanted = wanted_pod(context, context.name())
@@ -114,7 +128,7 @@ async def _selector_selects(context: ClauseContext) -> None:
         await expect_selected(context, f"{GROUP}={group},{term.format(f'{KEY}tier')}", pod)
 
 
-@CONTRACT.clause("boot.becomes-running", creates=1)
+@CONTRACT.clause("boot.becomes-running", creates=1, fields=("node",))
 async def _becomes_running(context: ClauseContext) -> None:
     """A pod is given a node, and starts."""
     pod = await made(context)
@@ -180,7 +194,7 @@ async def _other_uid(context: ClauseContext) -> None:
     expect(not (await shown(context, second)).terminating, "the refused delete took effect")
 
 
-@CONTRACT.clause("finalizers.hold-a-pod", feature="finalizers", creates=1)
+@CONTRACT.clause("finalizers.hold-a-pod", feature="finalizers", creates=1, fields=("finalizers",))
 async def _finalizers_hold(context: ClauseContext) -> None:
     """A deleted pod with a finalizer stays, terminating and holding its name, until that goes."""
     wanted = replace(wanted_pod(context, context.name()), finalizers=(f"{KEY}hold",))
@@ -268,4 +282,58 @@ async def _one_winner(context: ClauseContext) -> None:
     expect_equal(released.holder, "", "the holder of a released Lease")
 
 
+@CONTRACT.clause("lease.delete-removes-only-it", feature="leases", creates=2, at_once=0)
+async def _lease_delete(context: ClauseContext) -> None:
+    """Deleting a Lease heeds the uid and the version that it names, and spares other Leases."""
+    first, spared = [await context.port.create_lease(_lease(context)) for _ in range(2)]
+    lease = await context.port.update_lease(replace(first, holder="b"))
+    place = lease.namespace, lease.name
+    for stale in ({"uid": spared.uid}, {"resource_version": first.resource_version}):
+        with raises(VersionConflict):
+            await context.port.delete_lease(*place, **stale)
+    await context.port.delete_lease(*place, uid=lease.uid, resource_version=lease.resource_version)
+    async for attempt in context.until_gone():
+        with attempt, raises(NotFound):
+            await context.port.get_lease(*place)
+    await _lease_shows(context, spared)
+
+
+@CONTRACT.clause("lease.update-keeps-metadata", feature="leases", creates=1, at_once=0, staged=True)
+async def _lease_metadata(context: ClauseContext) -> None:
+    """An update keeps the labels that somebody else has put on a Lease."""
+    lease = await context.port.create_lease(_lease(context))
+    place = lease.namespace, lease.name
+
+    def label(pods: FakePods) -> LeaderLease:
+        old = pods.server.existing(LEASE, *place)
+        pods.server.commit(old, old.changed({"labels": {f"{KEY}owner": "them"}}))
+        return pods.get_lease(*place)
+
+    await context.port.update_lease(replace(context.stage.on(PodPort, label), holder="b"))
+    labels = context.stage.on(PodPort, lambda it: it.server.existing(LEASE, *place).labels)
+    expect_equal(own(labels), {f"{KEY}owner": "them"}, "its labels")
+
+
+async def _every_call(context: ClauseContext) -> dict[str, Call]:
+    pod = await made(context)
+    place = pod.namespace, pod.name
+    calls: dict[str, Call] = {
+        "get": lambda port: port.get(*place),
+        "list": lambda port: port.list(pod.namespace),
+        "patch": lambda port: port.patch(*place, labels={f"{KEY}turn": "1"}),
+        "delete": lambda port: port.delete(*place),
+    }
+    if "watch" in context.features:
+        calls["watch"] = lambda port: port.watch(pod.namespace, "", pod.resource_version)
+    if "leases" in context.features:
+        lease = await context.port.create_lease(_lease(context))
+        calls["get_lease"] = lambda port: port.get_lease(lease.namespace, lease.name)
+        calls["create_lease"] = lambda port: port.create_lease(_lease(context))
+        calls["update_lease"] = lambda port: port.update_lease(replace(lease, holder="b"))
+        calls["delete_lease"] = lambda port: port.delete_lease(lease.namespace, lease.name)
+    return calls
+
+
+add_state_clauses(CONTRACT)
+add_refusal_clauses(CONTRACT, "create", _every_call, creates=2)
 add_sequence_clause(CONTRACT, PodSteps, PodSide)

@@ -6,27 +6,34 @@ from dataclasses import replace
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
+from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.contracts.registry_parts import Parts, VersionTracker
 from simkit.certify.contracts.registry_sequences import VersionSide, VersionSteps
 from simkit.certify.errors import Broken, NotApplicable
+from simkit.certify.loopback import refusing_url
+from simkit.certify.met import names_in
 from simkit.certify.sequences import add_sequence_clause
-from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, Unavailable, read_all
+from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PortError, Unavailable, read_all
 from simkit.ports.weights import WeightConflict, WeightRegistryPort, WeightStateError
 from simkit.wire.server import Server
 
 _MANY_SLOTS = 8
 _BRIEF_TTL_S = 1
+_OF_A_VERSION = ("id", "model", "payload", "base_id", "uri", "slots")
 
 CONTRACT = Contract(
     WeightRegistryPort,
-    version=1,
+    version=2,
     tracker=VersionTracker(),
     read=lambda context, port: port.get_version(context.name()),
     create=lambda context, port: port.create_version(Parts(context).checkpoint()),
+    states=("staging", "ready", "releasing"),
+    errors=(NotFound, WeightConflict, WeightStateError),
+    fields=(*_OF_A_VERSION, "layout", "slot", "worker_id", "sha256", "role", "ttl_s"),
 )
 
 
-@CONTRACT.clause("version.round-trip", creates=3, at_once=0)
+@CONTRACT.clause("version.round-trip", creates=3, at_once=0, fields=_OF_A_VERSION)
 async def _round_trip(context: ClauseContext) -> None:
     """A version of each payload keeps the id that the client chose, and every other field."""
     parts = Parts(context)
@@ -36,7 +43,7 @@ async def _round_trip(context: ClauseContext) -> None:
         await parts.expect_shown(version)
 
 
-@CONTRACT.clause("version.layout", feature="layout", creates=1, at_once=0)
+@CONTRACT.clause("version.layout", feature="layout", creates=1, at_once=0, fields=("layout",))
 async def _layout(context: ClauseContext) -> None:
     """A version keeps its layout."""
     parts = Parts(context)
@@ -131,7 +138,7 @@ async def _coverage(context: ClauseContext) -> None:
     expect_equal(states, ["staging", "staging", "ready"], "the states after shards a, a and b")
 
 
-@CONTRACT.clause("shard.all-pages", creates=1, at_once=0)
+@CONTRACT.clause("shard.all-pages", creates=1, at_once=0, fields=("slot", "worker_id", "sha256"))
 async def _all_pages(context: ClauseContext) -> None:
     """The pages of a listing hold each shard once, with its slot, worker and checksum."""
     parts = Parts(context)
@@ -175,7 +182,7 @@ async def _shard_delete(context: ClauseContext) -> None:
             expect_equal(found, [kept], "the shards left")
 
 
-@CONTRACT.clause("worker.keeps-its-role")
+@CONTRACT.clause("worker.keeps-its-role", fields=("role",))
 async def _worker(context: ClauseContext) -> None:
     """A live worker may register again, but not in another role."""
     parts = Parts(context)
@@ -204,7 +211,7 @@ async def _lease_refusals(context: ClauseContext) -> None:
         await port.lease(ready.id, generator, 0)
 
 
-@CONTRACT.clause("lease.renewal-moves-expiry", creates=1, at_once=0)
+@CONTRACT.clause("lease.renewal-moves-expiry", creates=1, at_once=0, fields=("ttl_s",))
 async def _renewal(context: ClauseContext) -> None:
     """Each grant names its version and worker, and expires its TTL from then, in seconds."""
     parts, began_s = Parts(context), context.pace.now_s()
@@ -320,4 +327,70 @@ async def _failed_read(context: ClauseContext) -> None:
             raise Broken(f"a server error was read as NotFound: {error}") from None
 
 
+@CONTRACT.clause("trouble.no-connection-is-sorted", staged=True)
+async def _no_connection(context: ClauseContext) -> None:
+    """A refused connection raises Unavailable or OutcomeUnknown, and not a library's own error."""
+    with refusing_url() as url:
+        async with context.adapter.diverted(url, "") as diverted:
+            with raises(Unavailable, OutcomeUnknown):
+                try:
+                    await CONTRACT.read(context, diverted.port(WeightRegistryPort))
+                except PortError as error:
+                    context.meet(*names_in(error))
+                    raise
+
+
+@CONTRACT.clause("calls.cloud-gets-every-field", creates=2, at_once=0, staged=True)
+async def _cloud_gets_every_field(context: ClauseContext) -> None:
+    """The registry gets each field as it was given. A TTL may be rounded up to a second."""
+    parts, port, received = Parts(context), context.port, context.stage.received
+    base = await parts.create(parts.checkpoint())
+    expect_equal(received("registry.create_version")["version"], base, "the version that arrived")
+    _, (shard,) = await parts.published(("a",))
+    expect_equal(received("registry.add_shard")["shard"], shard, "the shard that arrived")
+    worker, ttl_s = parts.generators[0], parts.ttl_s + 0.25
+    await port.register_worker(worker, "generator", parts.model, ttl_s)
+    await port.lease(base.id, worker, ttl_s)
+    for method, wanted in (
+        ("register_worker", {"worker_id": worker, "role": "generator", "model": parts.model}),
+        ("lease", {"version_id": base.id, "worker_id": worker}),
+    ):
+        got = received(f"registry.{method}")
+        got_s = got.pop("ttl_s")
+        expect(0 <= got_s - ttl_s < 1, f"{method} with a TTL of {ttl_s:g} s sent {got_s:g} s")
+        expect_equal(got, wanted, f"what arrived of {method}")
+
+
+@CONTRACT.clause("calls.spare-neighbours", creates=2, at_once=0)
+async def _spares_neighbours(context: ClauseContext) -> None:
+    """Retiring a version and deleting its shard changes no other version of the model."""
+    parts = Parts(context)
+    (doomed, (shard,)), (spared, shards) = [await parts.published(("a",)) for _ in range(2)]
+    await context.port.set_state(doomed.id, "releasing")
+    await context.port.delete_shard(shard)
+    await context.pace.sleep(context.guard.visibility_s)
+    await parts.expect_shown(replace(spared, state="ready"))
+    found = await read_all(lambda cursor: context.port.list_shards(spared.id, cursor))
+    expect_equal(found, shards, "the other version's shards")
+
+
+async def _every_call(context: ClauseContext) -> dict[str, Call]:
+    parts = Parts(context)
+    version, (shard,) = await parts.published(("a",))
+    worker, ttl_s = await parts.worker("generator"), parts.ttl_s
+    return {
+        "register_worker": lambda port: port.register_worker(
+            worker, "generator", parts.model, ttl_s
+        ),
+        "get_version": lambda port: port.get_version(version.id),
+        "set_state": lambda port: port.set_state(version.id, "releasing"),
+        "add_shard": lambda port: port.add_shard(shard),
+        "list_shards": lambda port: port.list_shards(version.id),
+        "delete_shard": lambda port: port.delete_shard(shard),
+        "lease": lambda port: port.lease(version.id, worker, ttl_s),
+        "return_lease": lambda port: port.return_lease(version.id, worker),
+    }
+
+
+add_refusal_clauses(CONTRACT, "create_version", _every_call, creates=1)
 add_sequence_clause(CONTRACT, VersionSteps, VersionSide)

@@ -8,8 +8,9 @@ import difflib
 import io
 import itertools
 import logging
+import time
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,12 +21,15 @@ from simkit.certify.context import ClauseContext, expect
 from simkit.certify.contracts import contract_of
 from simkit.certify.errors import Broken, Inconclusive, NotApplicable
 from simkit.certify.loopback import refusing_url, serving
+from simkit.certify.met import names_in
 from simkit.certify.stub import CANARY, Answer, Stub
 from simkit.ports import (
     NotFound,
     OutcomeUnknown,
     PortError,
+    QuotaExceeded,
     RateLimited,
+    Rejected,
     Unauthorized,
     Unavailable,
 )
@@ -44,6 +48,7 @@ def shared_clauses(contract: Contract) -> list[Clause]:
     checks = {
         "http.failed-create-is-unknown": _failed_create_is_unknown,
         "http.failed-read-is-not-absence": _failed_read_is_not_absence,
+        "http.refusal-is-definite": _refusal_is_definite,
         "http.lost-reply-is-unknown": _lost_reply_is_unknown,
         "http.timeout-is-unknown": _timeout_is_unknown,
         "http.unreadable-reply-is-unknown": _unreadable_reply_is_unknown,
@@ -86,6 +91,7 @@ class _Bench:
                 await sample(self.context, adapter.port(contract.protocol))
         except Exception as error:
             expect(not limit.expired(), "the call did not end, long after settings.timeout_s")
+            self.context.meet(*names_in(error))
             return error
         return None
 
@@ -102,6 +108,7 @@ async def _bench(context: ClauseContext, timeout_s: float | None = None) -> Asyn
     upstream = getattr(adapter, "url", None) or adapter.settings.url
     with serving(partial(Stub, upstream, adapter.token, adapter.settings.timeout_s)) as stub:
         stub.reads_by_post = adapter.reads_by_post
+        stub.before_a_read = _pacing(context)
         settings = replace(adapter.settings, timeout_s=timeout_s or adapter.settings.timeout_s)
         async with type(adapter)(settings) as twin, twin.diverted(stub.url, CANARY) as diverted:
             bench = _Bench(replace(context, adapter=diverted), stub)
@@ -116,6 +123,13 @@ async def _bench(context: ClauseContext, timeout_s: float | None = None) -> Asyn
                 raise Broken(diverted.redacted(str(error)).replace(CANARY, "<secret>")) from None
             finally:
                 context.guard.calls.extend(f"> {line}" for line in stub.lines)
+
+
+def _pacing(context: ClauseContext) -> Callable[[], None]:
+    """The reads that the stub passes on count toward the vendor's limit too."""
+    rate = context.config.target.requests_per_s
+    wait = context.pace.skip if context.pace.can_skip else time.sleep
+    return lambda: wait(1 / rate) if rate else None
 
 
 def _status(status: int, **headers: str) -> Answer:
@@ -137,6 +151,18 @@ async def _failed_create_is_unknown(context: ClauseContext) -> None:
         for status in (500, 502, 504):
             error = await bench.create(_status(status))
             _expect_kind(error, f"a create answered {status}", OutcomeUnknown)
+
+
+async def _refusal_is_definite(context: ClauseContext) -> None:
+    """A create that is answered 400, 403 or 422 is Rejected. A read's 403 is not an absence."""
+    async with _bench(context) as bench:
+        for status in (400, 403, 422):
+            error = await bench.create(_status(status))
+            _expect_kind(error, f"a create answered {status}", Rejected)
+            is_passing = isinstance(error, Unavailable | NotFound)
+            expect(not is_passing, f"a create answered {status} raised {_described(error)}")
+        error = await bench.call(bench.reads[0], _status(403))
+        _expect_kind(error, "a read answered 403", Unauthorized, QuotaExceeded)
 
 
 async def _failed_read_is_not_absence(context: ClauseContext) -> None:
@@ -178,6 +204,8 @@ async def _unreadable_reply_is_unknown(context: ClauseContext) -> None:
         _expect_kind(await bench.create(page), "a create answered with a page", OutcomeUnknown)
         error = await bench.call(bench.reads[0], page)
         _expect_kind(error, "a read answered with a page", OutcomeUnknown, Unavailable)
+        error = await bench.create(lambda request: Response.json({}))
+        _expect_kind(error, "a create answered with {}", OutcomeUnknown)
 
 
 async def _no_connection_is_sorted(context: ClauseContext) -> None:

@@ -11,9 +11,10 @@ from hypothesis.stateful import precondition, rule
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
+from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.sequences import Side, StepRecorder, add_sequence_clause
 from simkit.certify.tracker import ResourceTracker, TrackedResource
-from simkit.ports import InvalidRequest, NotFound
+from simkit.ports import InvalidRequest, NotFound, QuotaExceeded, Unavailable
 from simkit.ports.weights import ObjectStoragePort, WeightConflict
 
 _LARGE_BYTES = 9 * 2**20 + 1  # Past the size at which S3 clients begin to work in parts.
@@ -57,13 +58,15 @@ def fresh_uri(context: ClauseContext) -> str:
 
 CONTRACT = Contract(
     ObjectStoragePort,
-    version=1,
+    version=2,
     tracker=ObjectTracker(),
     read=lambda context, port: port.get(fresh_uri(context)),
     create=lambda context, port: port.put(fresh_uri(context), b"weights"),
     other_calls=(lambda context, port: port.delete(fresh_uri(context)),),
     parses_replies=False,
     needs=("options.bucket",),
+    errors=(NotFound, QuotaExceeded, WeightConflict, Unavailable),
+    fields=("uri", "data"),
 )
 
 
@@ -82,7 +85,7 @@ async def _expect_gone(context: ClauseContext, uri: str) -> None:
             await context.port.get(uri)
 
 
-@CONTRACT.clause("get.returns-what-was-put", creates=2, at_once=0)
+@CONTRACT.clause("get.returns-what-was-put", creates=2, at_once=0, fields=("data",))
 async def _round_trip(context: ClauseContext) -> None:
     """An object reads back byte for byte, even an empty one."""
     for data in (bytes(range(256)) + b"\r\n\0", b""):
@@ -144,7 +147,7 @@ async def _rivals(context: ClauseContext) -> None:
     await _expect_stored(context, uri, winners[0])
 
 
-@CONTRACT.clause("uri.keys-are-literal", creates=len(_KEYS), at_once=0)
+@CONTRACT.clause("uri.keys-are-literal", creates=len(_KEYS), at_once=0, fields=("uri",))
 async def _literal_keys(context: ClauseContext) -> None:
     """Spaces, %, + and letters outside ASCII are part of a key, and no two keys are merged."""
     folder = fresh_uri(context)
@@ -188,6 +191,48 @@ async def _reuse(context: ClauseContext) -> None:
     await _expect_gone(context, uri)
     await context.port.put(uri, b"new")
     await _expect_stored(context, uri, b"new")
+
+
+@CONTRACT.clause("calls.spare-neighbours", creates=4, at_once=0)
+async def _spares_neighbours(context: ClauseContext) -> None:
+    """A put and a delete change no object beside, above or below their key's folder."""
+    folder = fresh_uri(context)
+    others = [f"{folder}/{key}" for key in ("other", "in/other", "in/deeper/shard")]
+    for uri in others:
+        await context.port.put(uri, uri.encode())
+    await context.port.put(f"{folder}/in/shard", b"goes")
+    for uri in (f"{folder}/in/shard", f"{folder}/in/deeper", f"{folder}/in/*"):
+        await context.port.delete(uri)
+    await context.pace.sleep(context.guard.visibility_s)
+    for uri in others:
+        await _expect_stored(context, uri, uri.encode())
+
+
+@CONTRACT.clause("put.clashing-keys", creates=8, at_once=0, staged=True)
+async def _clashing_keys(context: ClauseContext) -> None:
+    """A key above, below or by way of another is stored by itself, or is an InvalidRequest."""
+    folder = fresh_uri(context)
+    await context.port.put(first := f"{folder}/in/shard", b"first")
+    for key in (
+        "in",
+        "in/shard/below",
+        "in/shard/far/below",
+        "x/../in/shard",
+        "./in/shard",
+        "in//shard",
+    ):
+        with contextlib.suppress(InvalidRequest):
+            await context.port.put(uri := f"{folder}/{key}", b"second")
+            await _expect_stored(context, uri, b"second")
+    await _expect_stored(context, first, b"first")
+
+
+async def _every_call(context: ClauseContext) -> dict[str, Call]:
+    await context.port.put(uri := fresh_uri(context), b"weights")
+    return {"get": lambda port: port.get(uri), "delete": lambda port: port.delete(uri)}
+
+
+add_refusal_clauses(CONTRACT, "put", _every_call, creates=1)
 
 
 class ObjectSteps(StepRecorder):

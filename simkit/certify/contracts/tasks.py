@@ -1,7 +1,7 @@
 """The contract of the task-add port. A task cannot be deleted, so the clauses add few."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from hypothesis import strategies as st
@@ -10,13 +10,14 @@ from msgspec import structs
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
+from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.errors import Broken
 from simkit.certify.fake_port import FakePort
 from simkit.certify.sequences import MOST_CREATES, Side, StepRecorder, add_sequence_clause
 from simkit.certify.tracker import ResourceTracker, TrackedResource
 from simkit.fakes.model import Model, load_model
 from simkit.fakes.tasks.queue import FakeTasks, model_id_of
-from simkit.ports import PortError, Rejected, Unauthorized, read_all
+from simkit.ports import OutcomeUnknown, PortError, QuotaExceeded, Rejected, Unauthorized, read_all
 from simkit.ports.tasks import QueuedTask, TaskPage, TaskPort, TaskRequest
 
 # The rest of a request. Each can be set in [resource.options].
@@ -27,6 +28,7 @@ _DEFAULTS = {
     "config_params": "framework: vllm\napi: completion\nlang: en\n",
 }
 _SMALL_PAGE = 2
+_FIELDS = tuple(field.name for field in fields(TaskRequest))
 
 
 class TaskTracker(ResourceTracker):
@@ -52,11 +54,14 @@ def fresh_request(context: ClauseContext, name: str = "") -> TaskRequest:
 
 CONTRACT = Contract(
     TaskPort,
-    version=1,
+    version=2,
     tracker=TaskTracker(),
     read=lambda context, port: port.list(""),
     create=lambda context, port: port.add("", fresh_request(context)),
     needs=("size", "image"),
+    states=("waiting", "running", "success", "failed"),
+    errors=(QuotaExceeded,),
+    fields=(*_FIELDS, "verify_result"),
 )
 
 
@@ -93,7 +98,7 @@ async def _wrong_token(context: ClauseContext) -> None:
             raise
 
 
-@CONTRACT.clause("add.is-listed-once", creates=1, at_once=0)
+@CONTRACT.clause("add.is-listed-once", creates=1, at_once=0, fields=("model_address", "target_gpu"))
 async def _is_listed(context: ClauseContext) -> None:
     """Within the visibility delay, one add is one task, with the id, model and GPU of its reply."""
     task = await add(context, request := fresh_request(context))
@@ -114,10 +119,19 @@ async def _blank_field(context: ClauseContext) -> None:
         await add(context, replace(fresh_request(context), strategy_id=""))
 
 
+@CONTRACT.clause("list.bad-page-is-refused")
+async def _bad_page(context: ClauseContext) -> None:
+    """A cursor that no listing gave, or a page of no tasks, is refused for certain."""
+    for asked in ({"cursor": "x"}, {"cursor": "0"}, {"page_size": -1}):
+        with raises(Rejected):
+            await context.port.list(context.adapter.token, **asked)
+
+
 @CONTRACT.clause("list.all-pages", creates=_SMALL_PAGE + 1, at_once=0)
 async def _all_pages(context: ClauseContext) -> None:
     """With more tasks than fit a page, `next_cursor` leads to every one of them."""
     added = {(await add(context)).id for _ in range(_SMALL_PAGE + 1)}
+    await context.port.list(context.adapter.token, page_size=1)
 
     async def small_page(cursor: str | None) -> TaskPage:
         page: TaskPage = await context.port.list(
@@ -163,6 +177,69 @@ async def _adds_up(context: ClauseContext) -> str:
             expect_equal(len(set(ids)), len(ids), "the distinct tasks listed")
             expect_equal(len(ids), total, "the tasks on all pages")
     return f"{total} tasks"
+
+
+@CONTRACT.clause("add.cloud-gets-every-field", creates=4, at_once=0, staged=True, fields=_FIELDS)
+async def _cloud_gets_every_field(context: ClauseContext) -> None:
+    """The platform gets each field as it was given, once, and the reply names its model."""
+    model = context.stage.model.tasks
+    other = TaskRequest("", "other-type", model.gpus[-1], model.frameworks[-1], "7", 'a: "é"\n')
+    addresses = ("models/org/{}/tree/main", "org/{}.git", "models/{}")
+    others = [
+        replace(other, model_address=f"https://hub.example/{it.format(context.name())}")
+        for it in addresses
+    ]
+    for request in (fresh_request(context), *others):
+        before = context.stage.on(TaskPort, lambda queue: len(queue.tasks))
+        task = await add(context, request)
+        got = context.stage.received("tasks.add")["request"]
+        for name in _FIELDS:
+            expect_equal(getattr(got, name), getattr(request, name), f"the {name} that arrived")
+        new = context.stage.on(TaskPort, lambda queue: queue.tasks)[before:]
+        wanted = [QueuedTask(it.id, it.model_id, it.gpu, "waiting") for it in new]
+        expect_equal([task], wanted, "the reply, beside the platform's new tasks")
+
+
+@CONTRACT.clause(
+    "list.shows-every-status", creates=1, at_once=0, staged=True, fields=("verify_result",)
+)
+async def _every_status(context: ClauseContext) -> None:
+    """The listing shows each status and each verification result as the platform has them."""
+    task, never_s = await add(context), float("inf")
+    for start_s, end_s, ending in (
+        (never_s, never_s, ("waiting", 1)),
+        (0, never_s, ("running", 1)),
+        *((0, 0, ending) for ending in (("success", 1), ("success", -1), ("failed", 1))),
+    ):
+        tasks = context.stage.on(TaskPort, lambda queue: queue.tasks)
+        tasks[-1] = replace(tasks[-1], start_s=start_s, end_s=end_s, ending=ending)
+        wanted = replace(task, status=ending[0], verify_result=ending[1])
+        async for attempt in context.until_visible():
+            with attempt:
+                expect_equal(await listed(context, model_id=task.model_id), [wanted], "the task")
+
+
+@CONTRACT.clause("errors.bad-replies-are-sorted", staged=True)
+async def _bad_replies(context: ClauseContext) -> None:
+    """A 200 that reports a failure or makes no sense is OutcomeUnknown, or else Unauthorized."""
+    unknown = ("system-error", "operation-error", "not-json", "bad-data")
+    for reply, kind in (*((it, OutcomeUnknown) for it in unknown), ("signed-out", Unauthorized)):
+        for call in (CONTRACT.create, CONTRACT.read):
+            context.stage.on(TaskPort, lambda it: setattr(it, "next_reply", reply))  # noqa: B023
+            async with context.stranger() as port:
+                with raises(kind):
+                    try:
+                        await call(context, port)
+                    except PortError as error:
+                        expect(context.adapter.token not in str(error), "the error has the token")
+                        raise
+
+
+async def _every_call(context: ClauseContext) -> dict[str, Call]:
+    return {"list": lambda port: port.list("")}
+
+
+add_refusal_clauses(CONTRACT, "add", _every_call, creates=0)
 
 
 class TaskSteps(StepRecorder):

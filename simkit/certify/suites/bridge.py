@@ -186,7 +186,7 @@ class AdapterBridge:
         pace, (run_s, service_s) = self._pace, self._synced_at_s
         due_s = service_s + self.now_s - run_s
         while (owed_s := due_s - self.service_s) > 0:
-            if pace.skip is not None:
+            if pace.can_skip:
                 return pace.skip(owed_s)
             time.sleep(min(owed_s / pace.scale, _SLICE_S))
             self._heartbeat()

@@ -135,7 +135,9 @@ def _search(declared: Declaration, observer: Observer, host: HostContext) -> str
     # A server-side fault names no call. One at another port never came near the adapter.
     fired = {str(fault) for run in runs for fault in run.fired_faults}
     names = sorted(name for name in fired if "@" not in name or f"@{port}" in name)
-    return f"{counted(len(runs), 'run')}, with {', '.join(names) or 'no faults'}"
+    # They strike between the controller and the adapter, so they add nothing to what that has met.
+    faults_met = f"the controller met {', '.join(names)}" if names else "with no faults"
+    return f"{counted(len(runs), 'run')}, {faults_met}"
 
 
 def _passed(run: RunResult) -> RunResult:

@@ -20,7 +20,7 @@ _POLL_S = 60.0
 
 def has_virtual_time(context: ClauseContext) -> bool:
     """Whether the service's clock jumps with the run's, so that a long wait costs nothing."""
-    return not context.live and context.pace.skip is not None
+    return not context.live and context.pace.can_skip
 
 
 def price_of(context: ClauseContext) -> float:

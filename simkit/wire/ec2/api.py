@@ -9,12 +9,14 @@ from urllib.parse import parse_qsl, unquote
 
 from simkit.faults.pages import SizedPage
 from simkit.ports import (
+    InvalidRequest,
     MachinePort,
     MachineSpec,
     NoCapacity,
     NotFound,
     Page,
     PortError,
+    QuotaExceeded,
     RateLimited,
     Rejected,
     Unauthorized,
@@ -100,6 +102,10 @@ class Api:
         elif isinstance(error, Unauthorized):
             code = "RequestExpired" if owner == "ec2" else "ExpiredToken"
             told = AwsError(code, "The security token included in the request is expired")
+        elif isinstance(error, QuotaExceeded):
+            told = AwsError("InstanceLimitExceeded", str(error))
+        elif isinstance(error, InvalidRequest):
+            told = invalid(str(error))
         elif isinstance(error, NotFound):
             told = AwsError(INSTANCE.not_found, str(error))
         else:

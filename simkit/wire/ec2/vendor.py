@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from simkit.fakes.model import Model
-from simkit.ports import PortError
+from simkit.ports import NoCapacity, PortError, QuotaExceeded, Unauthorized
 from simkit.wire.ec2 import DUMMY_KEYS
 from simkit.wire.messages import Request, Response
 from simkit.wire.vendor import CertifySetup, Vendor
@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from simkit.wire.ec2.api import Api
 
 _SERVICES = ("EC2", "STS", "IAM", "SERVICE_QUOTAS")
+
+# From EC2's list of error codes, beside those that the fake gives by itself.
+_OTHER_CODES: dict[type[PortError], tuple[int, str]] = {
+    Unauthorized: (400, "AuthFailure Blocked OptInRequired UnauthorizedOperation"),
+    NoCapacity: (500, "InsufficientCapacity InsufficientHostCapacity"),
+    QuotaExceeded: (400, "VcpuLimitExceeded VolumeLimitExceeded"),
+}
 
 
 class Ec2(Vendor):
@@ -46,8 +53,21 @@ class Ec2(Vendor):
 
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
+        from simkit.wire.ec2.protocol import AwsError
+
         image, paged = "ami-0123456789abcdef0", {"page_size": 5, "access_key_id": "AKIDDUMMY"}
-        return CertifySetup("g5.xlarge", image, "us-east-1", adapter_options=paged)
+        forms = {
+            kind: [AwsError(code, "The request was refused.", status) for code in codes.split()]
+            for kind, (status, codes) in _OTHER_CODES.items()
+        }
+        return CertifySetup(
+            "g5.xlarge",
+            image,
+            "us-east-1",
+            adapter_options=paged,
+            other_sizes=("g6.xlarge",),
+            error_forms=forms,
+        )
 
     @functools.cached_property
     def _api(self) -> Api:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar, TypeVar
 
 from simkit.fakes.model import Model
-from simkit.ports import InvalidRequest, OutcomeUnknown, PortError, RateLimited
+from simkit.ports import InvalidRequest, OutcomeUnknown, PortError, RateLimited, Unauthorized
 from simkit.ports.pods import VersionExpired
 from simkit.wire.kubernetes.discovery import Discovery
 from simkit.wire.kubernetes.reads import Reads
@@ -65,8 +65,12 @@ class Kubernetes(Reads, Subresources, Discovery):
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
         options = {"page_size": model.pods.page_size, "late_apply_s": model.bounds.late_apply_s}
+        forbidden = ApiError(403, 'User "guest" cannot use this resource')
         return CertifySetup(
-            image="example.com/runner:1", namespace="simkit", adapter_options=options
+            image="example.com/runner:1",
+            namespace="simkit",
+            adapter_options=options,
+            error_forms={Unauthorized: [forbidden]},
         )
 
     @_object_routes

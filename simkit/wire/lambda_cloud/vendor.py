@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import msgspec
@@ -48,7 +49,15 @@ class Lambda(account.Account):
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
         keys = {"ssh_keys": ["certify"]}
-        return CertifySetup(image=catalog.DEFAULT_IMAGE, path="/api/v1", resource_options=keys)
+        gaps_s = model.lambda_cloud.request_gap_s, model.lambda_cloud.launch_gap_s
+        requests, launches = (1 / gap_s if gap_s else None for gap_s in gaps_s)
+        return CertifySetup(
+            image=catalog.DEFAULT_IMAGE,
+            path="/api/v1",
+            resource_options=keys,
+            requests_per_s=requests,
+            creates_per_s=launches,
+        )
 
     @functools.cached_property
     def _machines(self) -> Rented[Json]:
@@ -116,6 +125,9 @@ class Lambda(account.Account):
             "tags": msgspec.to_builtins(launch.tags or []),
         }
         rental = await self._machines.create(spec, Terms(), fields)
+        # The fake's rule for tags is not Lambda's, so they are set afterwards.
+        tags = (f"{it.key}:{it.value}" if it.value else it.key for it in launch.tags or ())
+        rental.spec = replace(rental.spec, tags=tuple(tags))
         self._attach(rental, fields)
         return {"data": {"instance_ids": [id_of(rental.number)]}}
 

@@ -19,6 +19,7 @@ from simkit.ports import (
     NotFound,
     PortError,
     RateLimited,
+    Unauthorized,
     Unavailable,
     read_all,
 )
@@ -43,6 +44,7 @@ _STATUSES = (
     (WeightConflict, "ALREADY_EXISTS"),
     (RateLimited, "RESOURCE_EXHAUSTED"),
     (Unavailable, "UNAVAILABLE"),
+    (Unauthorized, "UNAUTHENTICATED"),
 )
 
 

@@ -72,10 +72,30 @@ class RunPod(RestApi, CatalogApi):
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
         if adapter == "runpod-pods":
-            return CertifySetup("NVIDIA A40", "example/model:1", "EU-RO-1", path="/v2")
-        options = {"endpoint": {"timeout": 120_000}}
+            several = ("2x NVIDIA L4",)
+            return CertifySetup(
+                "NVIDIA A40",
+                "example/model:1",
+                "EU-RO-1",
+                path="/v2",
+                adapter_options={"page_size": 2},
+                other_sizes=several,
+            )
+        options = {
+            "endpoint": {
+                "timeout": 120_000,
+                "args": "--fast",
+                "ports": ["8000/http"],
+                "flashboot": "FLASHBOOT",
+            }
+        }
         return CertifySetup(
-            "AMPERE_16", "example/model:1", "EU-RO-1", path="/v2", resource_options=options
+            "AMPERE_16",
+            "example/model:1",
+            "EU-RO-1",
+            path="/v2",
+            adapter_options={"page_size": 2},
+            resource_options=options,
         )
 
     def assumed(self, invariant: str) -> str | None:

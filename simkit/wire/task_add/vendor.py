@@ -12,7 +12,14 @@ import msgspec
 
 from simkit.fakes.model import Model
 from simkit.fakes.tasks.queue import FakeTasks, TaskTruth
-from simkit.ports import InvalidRequest, NoCapacity, PortError, QuotaExceeded
+from simkit.ports import (
+    InvalidRequest,
+    NoCapacity,
+    OutcomeUnknown,
+    PortError,
+    QuotaExceeded,
+    Unauthorized,
+)
 from simkit.ports.tasks import (
     MalformedTaskReply,
     QueuedTask,
@@ -55,7 +62,17 @@ class TaskAdd(Vendor):
             "late_apply_s": model.bounds.late_apply_s,
         }
         address = "https://models.example/simkit"
-        return CertifySetup(model.tasks.gpus[0], address, adapter_options=options)
+        forms: dict[type[PortError], list[PortError]] = {
+            Unauthorized: [
+                TaskApiError.from_reply(*it, "refused") for it in ((200, 40101), (403, 40101))
+            ],
+            OutcomeUnknown: [TaskApiError.from_reply(502, 40100, "from a gateway")],
+        }
+        # The platform documents no code for a full queue.
+        lacks = {"QuotaExceeded"}
+        return CertifySetup(
+            model.tasks.gpus[0], address, adapter_options=options, lacks=lacks, error_forms=forms
+        )
 
     @route("POST", "/api/adapt/task/add")
     async def add(self, request: Request) -> Response:

@@ -9,6 +9,7 @@ import msgspec
 
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.machines.terms import Terms
+from simkit.fakes.model import Model
 from simkit.fakes.sections import GpuType
 from simkit.ports import (
     InvalidRequest,
@@ -29,7 +30,7 @@ from simkit.wire.vast.instances import Bid, Change, Contract, Order, instance_js
 from simkit.wire.vast.listing import Listing
 from simkit.wire.vast.offers import Offer
 from simkit.wire.vast.queries import Json
-from simkit.wire.vendor import Site, route
+from simkit.wire.vendor import CertifySetup, Site, route
 
 _NOT_ECHOED = (*Order.__struct_fields__, "image_login", "q")
 _DONE = {"success": True}
@@ -74,6 +75,11 @@ class Vast(account.Account):
         if not has_key and request.path.rstrip("/") != "/api/v0/bundles":
             raise HttpError(401, "there is no API key: send Authorization: Bearer KEY")
         return await super().handle(request)
+
+    @classmethod
+    def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
+        gap_s = max(model.vast.gaps_s.values(), default=0)
+        return CertifySetup(requests_per_s=1 / gap_s if gap_s else None)
 
     def failure(self, request: Request, error: PortError) -> Response:
         if isinstance(error, NamedError):

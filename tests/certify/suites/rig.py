@@ -13,7 +13,9 @@ from simkit.certify.context import ClauseContext
 from simkit.certify.contracts import contract_of
 from simkit.certify.guard import Guard
 from simkit.certify.ledger import FORMAT, Header, RunLedger, new_prefix
+from simkit.certify.limits import RateLimits
 from simkit.certify.suites import clauses
+from simkit.certify.tap import Tap
 from simkit.certify.targets import Target
 from simkit.fakes.model import load_model
 from simkit.fakes.registry import FAKES
@@ -79,6 +81,8 @@ class Rig:
         config = Config(resource=resource, deadlines=Deadlines(ready_s=60), caps=self.caps)
         prefix = new_prefix()
         self.ledger = RunLedger.begin(self.folder / prefix, Header(FORMAT, prefix, "rig"))
+        target = Target(config, "", time_scale=_STANDING_STILL, skip=self.service.skip)
+        target = Target(config, "") if self.real_clock else target
         guard = Guard(
             self.service,
             protocol,
@@ -86,11 +90,12 @@ class Rig:
             self.ledger,
             CapTracker(config, self.ledger.entries),
             config.deadlines,
+            limits=RateLimits(config, target.pace),
+            pace=target.pace,
             allow_permanent=self.allow_permanent,
         )
-        target = Target(config, "", time_scale=_STANDING_STILL, skip=self.service.skip)
-        target = Target(config, "") if self.real_clock else target
-        self.context = ClauseContext(self.service, guard, target, self.live, self.seed)
+        tap = Tap(self.service)
+        self.context = ClauseContext(self.service, guard, target, self.live, tap, self.seed)
 
     def clause(self, name):
         return next(clause for clause in clauses(self.service.protocol) if clause.id == name)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,13 @@ from pathlib import Path
 
 from simkit.ports import Pod, PodSpec
 from simkit.ports.pod_documents import pod_document
+from simkit.wire.kubernetes.vendor import Kubernetes
 from tests.live.kubernetes.kubelet import tending
 
+ROOT = Path(__file__).parents[3]
+PLANTED = f"{__name__}:Planted"
+# The fake words some errors otherwise, and keeps a simpler record of who set each field.
+KNOWN = re.compile(r"managedFields|wording$")
 CONFIG = """
 format = 1
 
@@ -54,3 +60,23 @@ def test_the_adapter_certifies_live_and_leaves_only_what_was_there(api_server, t
     for scenario in ("concurrency", "lost-reply", "cancellation", "restart"):
         assert f"runner-pool/{scenario}" in passed
     assert not [f for f in out.rglob("*") if f.is_file() and api_server.token in f.read_text()]
+    (recording,) = out.glob("exchanges-*.jsonl")
+    known, planted = (differences(recording, vendor) for vendor in ("kubernetes", PLANTED))
+    print(*sorted(known), sep="\n")
+    assert [it for it in known if it.startswith("POST") and not KNOWN.search(it)] == []
+    assert f"POST {pods} .spec.dnsPolicy value" in planted - known
+
+
+class Planted(Kubernetes):
+    async def handle(self, request):
+        response = await super().handle(request)
+        response.body = response.body.replace(b'"ClusterFirst"', b'"Default"')
+        return response
+
+
+def differences(recording, vendor):
+    command = [sys.executable, "-m", "simkit", "compare", recording, "--vendor", vendor, "--json"]
+    done = subprocess.run(command, capture_output=True, cwd=ROOT, timeout=900)
+    report = json.loads(done.stdout)
+    assert report["compared"] > 300, done.stderr
+    return {it["id"] for it in report["differences"]}

@@ -1,0 +1,119 @@
+"""A live run's recording, and `simkit compare`."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from simkit.certify.recording.file import read_recording
+from simkit.cli.app import make_app
+from simkit.fakes.model import load_model
+from simkit.ports import MachinePort, MachineSpec, NotFound
+from simkit.wire import Response
+from simkit.wire.server import Server
+from tests.certify.rig import EXAMPLE, ROOT, SIZE, TinyCloud
+
+TOKEN, NOTEBOOK, THEIRS = "tiny-live-0c9d2e71", "jt-5be1a7c3d9", "their-password"
+CONFIG = f"""format = 1
+target = {{{{ url = "{{url}}/tiny-cloud" }}}}
+resource = {{{{ size = "{SIZE}", image = "linux", usd_per_hour = 0 }}}}
+deadlines = {{{{ visibility_delay_s = 0.05, late_apply_s = 0.05, poll_s = 0.02 }}}}
+"""
+
+
+class Service(TinyCloud.simulated_by):
+    """It numbers its boxes in its own way, and shows secrets."""
+
+    async def handle(self, request):
+        response = await super().handle(
+            type(request)(
+                **vars(request)
+                | {
+                    "path": request.path.replace("/box-90", "/m-"),
+                    "query_string": request.query_string.replace("box-90", "m-"),
+                }
+            )
+        )
+        secrets = {"jupyter_token": NOTEBOOK, "env": {"DB": THEIRS}, "echo": TOKEN}
+        more = f'"extras":{json.dumps(secrets)},"plan"'.encode()
+        response.body = response.body.replace(b'"m-', b'"box-90').replace(b'"plan"', more)
+        return response
+
+
+class Planted(TinyCloud.simulated_by):
+    async def handle(self, request):
+        response = await super().handle(request)
+        response.body = response.body.replace(b'"down"', b'"stopped"')
+        return response
+
+    def failure(self, request, error):
+        return Response(410) if isinstance(error, NotFound) else super().failure(request, error)
+
+
+def simkit(*words):
+    return CliRunner().invoke(make_app(words[:1]), [*map(str, words)])
+
+
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    with (
+        Server(load_model(), vendors=[Service], time_scale=300) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        theirs = MachineSpec("production", SIZE, "linux")
+        server.run(lambda world: world.services.truth(MachinePort).create(theirs))
+        patch.setenv("TINY_CLOUD_TOKEN", TOKEN)
+        (folder / "c.toml").write_text(CONFIG.format(url=server.url))
+        only = ("--only", "*.off-and-on", "--only", "*.destroy.is-safe-to-repeat")
+        done = simkit(
+            "certify", EXAMPLE, "--live", "--config", folder / "c.toml", "--out", folder, *only
+        )
+    (path,) = folder.glob("exchanges-*.jsonl")
+    assert f"simkit compare {path}" in done.stdout
+    return path
+
+
+def differences(*words):
+    done = simkit("compare", *words, "--json")
+    found = [it["id"] for it in json.loads(done.stdout)["differences"] if not it["ignored"]]
+    assert done.exit_code == bool(found)
+    return found
+
+
+def test_a_recording_holds_no_secret_and_only_its_owner_can_read_it(recording):
+    text = recording.read_text()
+    assert "<secret-1>" in text and not [it for it in (TOKEN, NOTEBOOK, THEIRS) if it in text]
+    assert recording.stat().st_mode & 0o077 == 0
+
+
+def test_ids_timing_and_strangers_are_no_differences_and_a_field_is_one(recording):
+    places = ["GET /boxes .boxes[].extras", "GET /boxes/* .extras", "POST /boxes .extras"]
+    assert differences(recording) == [f"{place} missing" for place in places]
+    assert differences(recording, "--ignore", "*.extras missing") == []
+
+
+def test_differences_that_are_planted_in_the_fake_are_reported(recording):
+    found = differences(recording, "--vendor", f"{__name__}:Planted", "--ignore", "*.extras *")
+    assert {"GET /boxes/* .state state", "DELETE /boxes/* 404/410 status"} <= set(found)
+
+
+def test_the_first_format_opens_and_a_last_line_that_was_cut_short_is_dropped(tmp_path):
+    text = (ROOT / "tests/samples/certify/exchanges-v1.jsonl").read_text()
+    (tmp_path / "cut").write_text(text + '{"clause":')
+    assert [it.method for it in read_recording(tmp_path / "cut")[1]] == ["POST", "GET"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"format":1', '"format":2', "has format 2"),
+        ('"path":"/boxes"', '"path":"@elsewhere"', "line 2"),
+        ('"prefix"', '"other"', "is not a recording"),
+    ],
+)
+def test_a_bad_file_is_bad_input(old, new, words, tmp_path):
+    text = (ROOT / "tests/samples/certify/exchanges-v1.jsonl").read_text()
+    (tmp_path / "bad").write_text(text.replace(old, new))
+    done = simkit("compare", tmp_path / "bad")
+    assert done.exit_code == 2 and words in done.stderr
