@@ -15,8 +15,9 @@ from tests.live.kubernetes.kubelet import tending
 
 ROOT = Path(__file__).parents[3]
 PLANTED = f"{__name__}:Planted"
-# The fake words some errors otherwise, and keeps a simpler record of who set each field.
-KNOWN = re.compile(r"managedFields|wording$")
+# The fake words errors otherwise, keeps a simpler record of who set each field, and adds no volume
+# for the service account's token.
+KNOWN = re.compile(r"managedFields|wording$|\.causes |\.volume(s|Mounts) items$")
 CONFIG = """
 format = 1
 
