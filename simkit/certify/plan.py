@@ -87,7 +87,7 @@ def _planned(
     if clause.simulation_only and target.skip is None:
         return Planned(clause, "not-applicable", f"simulation-only: {clause.simulation_only}")
     if clause.staged and target.stage is None:
-        return Planned(clause, "not-applicable", "only a simulated service can stage this")
+        return Planned(clause, "not-applicable", "simulation-only: it must be staged")
     if ".http." in clause.id and not speaks_http(adapter):
         return Planned(clause, "not-applicable", "the adapter does not speak HTTP")
     if only and not any(_matches(clause.id, pattern) for pattern in only):
