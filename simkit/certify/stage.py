@@ -45,9 +45,17 @@ class Stage:
 class WorldStage(Stage):
     """A vendor's routes over simkit's fakes."""
 
-    def __init__(self, server: Server, vendor: str, setup: CertifySetup | None = None) -> None:
+    def __init__(
+        self,
+        server: Server,
+        vendor: str,
+        setup: CertifySetup | None = None,
+        spare_sizes: Collection[str] = (),
+    ) -> None:
+        """`spare_sizes` are the model's, which the vendor may not offer."""
         self._setup = setup = setup or CertifySetup()
-        self.lacks, self.other_sizes = setup.lacks, setup.other_sizes
+        self.lacks, self.declared_sizes = setup.lacks, setup.other_sizes
+        self.other_sizes = setup.other_sizes or spare_sizes
         self._server = server
         self._vendor = vendor
 

@@ -71,7 +71,7 @@ def served(
         setup.namespace if given.namespace == ResourceConfig().namespace else given.namespace,
         options={**setup.resource_options, **given.options},
     )
-    others = setup.other_sizes or [name for name in prices if name != size][-1:]
+    others = [name for name in prices if name != size][-1:]
     token = next(iter(vendor.dummy_keys.values()), _TOKEN)
     make = functools.partial(Server, model, vendors=[vendor], time_scale=time_scale)
     with serving(lambda port: make(port=port)) as server:
@@ -83,7 +83,7 @@ def served(
         )
         config = Config(target=place, resource=resource)
         target = on_server(server, vendor.name, config, token, prices.get(size or "", 0.0))
-        stage = WorldStage(server, vendor.name, replace(setup, other_sizes=tuple(others)))
+        stage = WorldStage(server, vendor.name, setup, others)
         yield replace(target, time_scale=time_scale, stage=stage)
 
 

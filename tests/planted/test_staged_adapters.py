@@ -125,6 +125,11 @@ class NeedsEveryField(TinyCloud):
         return self.parsed(await self.request("GET", "/boxes"), lambda body: body["owner"])
 
 
+class MisnamesUserData(Ec2):
+    async def request(self, *args, form):
+        return await super().request(*args, form={k.replace("UserD", "D"): form[k] for k in form})
+
+
 class Toggles(TinyCloud):
     async def power_on(self, machine_id):
         is_on = (await self.get(machine_id)).status == "active"
@@ -173,6 +178,7 @@ BUGS = [
     (orders(region=None), ARRIVES, "the region"),
     (orders(image="other"), "create.sends-every-field", "the spec's image"),
     (orders(user_data=""), "create.sends-every-field", "the spec's user_data"),
+    (MisnamesUserData, ARRIVES, "refuses a create's user_data"),
     (MakesTwo, "create.makes-only-one", "one create made 2"),
     (ReplacesItsNamesake, "create.spares-neighbours", "got 'gone'"),
     (sends(Ec2, "create", lambda it: replace(it, idempotency_key="")), "create.repeated-key", "id"),

@@ -47,8 +47,13 @@ async def cloud_gets_every_field(context: ClauseContext) -> str | None:
     await _check(context, base)
     for field, value in _variants(context, base):
         try:
-            await _check(context, replace(base, **{field: value}))
-        except (InvalidRequest, NoCapacity, NotFound):
+            with context.tap.listening() as heard:
+                await _check(context, replace(base, **{field: value}))
+        except (InvalidRequest, NoCapacity, NotFound) as error:
+            # A cloud may lack an image or a key. User data that it refuses was sent wrongly.
+            is_misspelt = field == "user_data" and any(it.status >= 400 for it in heard)
+            is_due = field == "size" and value in context.stage.declared_sizes
+            expect(not (is_misspelt or is_due), f"the cloud refuses a create's {field}: {error}")
             refused.append(f"{field}={value!r}" if field != "user_data" else field)
     return f"refused: {', '.join(refused)}" if refused else None
 
