@@ -38,7 +38,7 @@ class DropsTheStatusFilter(TaskAddAdapter):
         return await super().list(*args, **filters)
 
 
-@fails("list.wrong-token", "http.bad-token-is-unauthorized")
+@fails("list.wrong-token", "http.bad-token-is-unauthorized", "http.refusal-is-definite")
 class ReadsABadTokenAsAnEmptyQueue(TaskAddAdapter):
     async def list(self, *args, **filters):
         try:
@@ -127,7 +127,7 @@ class Overwrites(S3Adapter):
         )
 
 
-@fails("put.repeat-is-harmless")
+@fails("put.repeat-is-harmless", "put.clashing-keys")
 class TakesARepeatForAConflict(FolderAdapter):
     def _require_same(self, path, data):
         raise WeightConflict("it exists")
