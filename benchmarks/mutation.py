@@ -132,8 +132,7 @@ def _variants(node: ast.AST) -> Iterator[ast.AST]:
             yield ast.Pass()
         case ast.Dict(keys=keys, values=values):
             for at in range(len(keys)):
-                rest_of = {"keys": keys, "values": values}
-                yield _with(node, **{k: v[:at] + v[at + 1 :] for k, v in rest_of.items()})
+                yield ast.Dict(keys[:at] + keys[at + 1 :], values[:at] + values[at + 1 :])
         case ast.Call(args=args, keywords=keywords):
             for at in range(len(keywords)):
                 yield _with(node, keywords=keywords[:at] + keywords[at + 1 :])
