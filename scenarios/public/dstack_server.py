@@ -12,7 +12,7 @@ PLAN = {"plan": {"spec": {"configuration": FLEET, "profile": {"name": "p"}}}, "f
 URL, HEADERS = "http://127.0.0.1:3000/api/project/main/fleets", {"authorization": "Bearer dummy"}
 
 
-async def start(sim):
+async def start(sim: simkit.Sim) -> httpx.AsyncClient:
     (sim.dir / ".dstack/server").mkdir(parents=True, exist_ok=True)
     config = f"projects: [{{name: main, backends: [{BACKEND}]}}]"
     (sim.dir / ".dstack/server/config.yml").write_text(config)
@@ -26,12 +26,12 @@ async def start(sim):
 
 
 @simkit.scenario(runs=20, faults=["lost-reply"])
-async def test_a_fleet_comes_and_goes(sim):
+async def test_a_fleet_comes_and_goes(sim: simkit.Sim) -> None:
     await sim.prepare_disk(start)  # The database is migrated once, and not in every run.
     api = await start(sim)
 
-    async def is_gone():
-        return (await api.post("/list")).json() == []
+    async def is_gone() -> bool:
+        return not (await api.post("/list")).raise_for_status().json()
 
     (await api.post("/apply", json=PLAN)).raise_for_status()
     await sim.eventually(lambda: any(it.public_ip for it in sim.truth(MachinePort).live()))

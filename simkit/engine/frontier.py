@@ -17,7 +17,7 @@ from simkit.kernel.branches import Branch
 _OPERATIONS_IN_A_STATE = 3
 _PLACES_PER_RUN = 2
 # Following branches slows a run, so after this many with no new one only a few are followed.
-_PATIENCE, _THEN_EVERY = 40, 8
+_PATIENCE, _THEN_EVERY = 6, 12
 _LARGE_EVERY = 16
 
 

@@ -10,6 +10,7 @@ from simkit.kernel import sources
 from simkit.kernel.context import local
 from simkit.kernel.objects import Kernel
 from simkit.kernel.switches import TraceFunction
+from simkit.sandbox.user_code import is_under_test
 
 # A file, the line before and the line after. The first is negative if an error was raised there.
 Branch = tuple[str, int, int]
@@ -27,6 +28,9 @@ class Branches(TraceFunction):
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
         self.count_call()
+        # Every call of every library comes here, so the usual answer must be quick.
+        if not (is_under_test(frame.f_code.co_filename) or sources.focus.packages):
+            return None
         if not sources.is_users(frame) or frame.f_code.co_name == "<module>":
             return None
         # A later run may do without the import, and must find the same branches.

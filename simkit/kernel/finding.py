@@ -82,7 +82,7 @@ def _outside_the_run(thread: SimThread, real: Any, *args: Any, **options: Any) -
 def install(patches: Patches) -> None:
     # These list a folder only when their caches are cold, which no history may depend on.
     patches.seam(FileFinder, "find_spec", _outside_the_run)
-    patches.seam(importlib.metadata.FastPath, "search", _outside_the_run)
+    patches.seam(vars(importlib.metadata)["FastPath"], "search", _outside_the_run)
     patches.set(sys, "dont_write_bytecode", True)
     # Entries such as "" would otherwise follow each process's working directory.
     shared_path[:] = map(os.path.abspath, sys.path)

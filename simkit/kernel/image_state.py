@@ -9,7 +9,7 @@ import io
 import sys
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from simkit.kernel.module_state import is_own
@@ -174,7 +174,8 @@ def _parts_of(value: Any) -> tuple[list[Any], str]:
     with contextlib.suppress(AttributeError, TypeError):
         object.__getattribute__(value, "__dict__")  # Python makes it only when it is asked for.
     inside = [it for it in gc.get_referents(value) if it is not kind]
-    return inside, "" if inside or kind.__repr__ is object.__repr__ else repr(value)
+    own_repr: object = kind.__repr__
+    return inside, "" if inside or own_repr is object.__repr__ else repr(value)
 
 
 class Subclasses:
@@ -183,7 +184,7 @@ class Subclasses:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
         self._hidden: dict[int, weakref.ref[type]] = {}
-        self._real = type.__subclasses__
+        self._real: Callable[[type], list[type]] = type.__subclasses__
         self._is_installed = False
 
     def show_only(self, classes: Sequence[type], seen: Sequence[dict[int, object]]) -> None:

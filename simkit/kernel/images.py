@@ -176,9 +176,9 @@ class Image:
         check_s = time.thread_time() - began_s
         options = self._layers[-1].next if self._layers else program.first
         alike = [it for it in options if it.file == file]
-        for layer in alike:
-            if layer.begins_from == shape.parts and _is_free(layer) and layer.recording.holds():
-                self._take(layer)
+        for saved in alike:
+            if saved.begins_from == shape.parts and _is_free(saved) and saved.recording.holds():
+                self._take(saved)
                 return sys.modules[name]
         self._wasted_s += check_s
         if len(alike) >= _MAX_ALTERNATIVES or shape.is_too_large:

@@ -13,7 +13,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from typing import Any
+from typing import Any, cast
 
 from simkit.kernel import signals, sources
 from simkit.kernel.choices import Move
@@ -391,7 +391,7 @@ def install(patches: Patches) -> None:
     def become_simulated(thread: SimThread, real: Any, loop: Any, *args: Any, **named: Any) -> None:
         if type(loop) is asyncio.SelectorEventLoop:
             loop.__class__ = SimLoop
-            SimLoop.__init__(loop, thread.process)
+            SimLoop.__init__(cast(SimLoop, loop), thread.process)
         else:
             thread.kernel.escape(thread, "thread", f"run a real {type(loop).__name__}")
 

@@ -246,7 +246,9 @@ class PrivateModules:
         if not was_importing:
             thread.events_before_import = len(thread.kernel.history)
         try:
-            return self.image.load(name, origin(spec), functools.partial(self._run, name, spec))
+            run = functools.partial(self._run, name, spec)
+            module: ModuleType = self.image.load(name, origin(spec), run)
+            return module
         finally:
             thread.is_importing &= was_importing
 

@@ -86,7 +86,7 @@ def watch(thread: SimThread) -> None:
     files = _files_of(thread.process)
     if not files:
         return
-    usual = sys.gettrace()
+    usual: Any = sys.gettrace()
     if not isinstance(usual, _Calls):
         sys.settrace(_Calls(files, usual))
     for frame in sources.outward(sys._getframe()):

@@ -105,7 +105,7 @@ def test_a_second_place_that_breaks_a_rule_is_not_accepted(check):
     [
         ("sim.sometimes('seven', draw == 7)\n    assert draw != 0", "never happened: seven"),
         ("assert draw < 0\n    assert draw != 1", "nothing after it was checked"),
-        ("import socket; socket.socket().bind(('127.0.0.1', 0))", "ended the search"),
+        ("open(__file__ + '.out', 'w')", "ended the search"),
     ],
 )
 def test_an_entry_never_makes_an_inconclusive_scenario_pass(check, body, why):

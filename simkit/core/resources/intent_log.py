@@ -126,7 +126,7 @@ class IntentLog:
 
     def _followed_if_large(self, records: Records) -> Records:
         path = plain_path(self._store) if len(records) >= LARGE_FROM_RECORDS else None
-        self._follower = path and _Follower(path, self._state)
+        self._follower = _Follower(path, self._state) if path else None
         return records
 
 
