@@ -60,7 +60,7 @@ def program(request, tmp_path_factory):
     def findings(*bugs):
         scenarios = [playing(module, bugs, it) for it in (("up", "up"), ("up", "down"))]
         outcomes = [
-            simkit.explore(it, runs=40, faults=FAULTS, max_failures=None) for it in scenarios
+            simkit.explore(it, runs=64, faults=FAULTS, max_failures=None) for it in scenarios
         ]
         return [finding for outcome in outcomes for finding in outcome.failures]
 

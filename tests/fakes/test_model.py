@@ -34,7 +34,7 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path, encoding, line_end):
     [
         ("[endpoints\n", "line 1"),
         ("[endpoints]\nbot_s = 1", "unknown key endpoints.bot_s. Did you mean 'boot_s'?"),
-        ("[endpoints]\nboot_s = 'slow'", "endpoints.boot_s: Expected a number, got text"),
+        ("[endpoints]\nboot_s = 'slow'", "endpoints.boot_s: 'slow' is not a length of time"),
         ("[endpoints]\nboot_s = -1", "endpoints.boot_s: Expected a number >= 0"),
         ("[endpoints]\nboot_s = nan", "endpoints.boot_s"),
         ("[endpoints]\nboot_s = 1\nBOOT_S = 2", "given twice"),

@@ -30,7 +30,7 @@ def test_every_fault_that_can_reach_a_fetch_fires():
     traffic = scenarios("snapshot-cache")["test_traffic"]
     assert set(simkit.explore(traffic, subject=SnapshotCacheSubject).faults_fired) == {
         *("error", "refused", "outage", "rate-limit", "late-reply", "bad-reply"),
-        *("clock-step", "pause", "cancel", "kill", "power-failure"),
+        *("clock-step", "pause", "cancel", "kill", "power-failure", "operation-outage"),
     }
 
 

@@ -112,7 +112,7 @@ class Blunt(PortLauncher):
         await self._alone(super().up)
 
     async def down(self):
-        if not os.path.exists("lock"):
+        if not os.path.exists("job.lock"):
             sys.exit("no such cluster")
         await self._alone(super().down)
 

@@ -164,7 +164,7 @@ def test_the_run_waits_for_a_one_shot_and_not_for_a_daemon():
         sim.spawn(lambda: time.sleep(50) or finished.append(True))
 
     passes(scenario, runs=5)
-    assert len(finished) == 5
+    assert len(finished) >= 5  # A run that is watched for shared state is made twice.
 
 
 def test_a_process_that_dies_unseen_is_a_failure():

@@ -7,6 +7,7 @@ import pytest
 
 from simkit.certify.errors import Broken
 from simkit.core import MachineLedger, ResourceManager
+from simkit.core.resources.names import NameFinder
 from simkit.core.runners.pod_cache import PodCache
 from simkit.core.runners.specs import JOB_NOTE
 from simkit.core.weights.leases import LeaseHolder
@@ -108,7 +109,7 @@ def forgets_the_pods(self, pods, version, now_s, real=PodCache.reset):
 
 BUGS = [
     (ResourceManager, "lock", unlocked, EndpointPort, "lock-safety/concurrency", "one-live"),
-    (ResourceManager, "_find", nothing, EndpointPort, "lock-safety/cancellation", "one-live"),
+    (NameFinder, "find", nothing, EndpointPort, "lock-safety/cancellation", "one-live"),
     (MachineLedger, "_abandon", nothing, MachinePort, "deploy-pipeline/cancellation", "no-billing"),
     (PodCache, "reset", forgets_the_pods, PodPort, "runner-pool/restart", "one-runner-per-job"),
     (SubmitterSubject, "settings", one_too_many, TaskPort, "queue-threshold/concurrency", "thresh"),
