@@ -62,6 +62,8 @@ class Simulator:
         self._more_seams = more_seams
         # Certification adds no seams. Its adapter lives beside the runs, and keeps its state.
         self._runs_users_code = bool(more_seams)
+        self._ended: SimThread | None = None  # The last run's first thread.
+        self._borrowed: SimThread | None = None  # That, while the collector runs as it.
 
     def __enter__(self) -> Self:
         if not _one_at_a_time.acquire(False):
@@ -115,6 +117,19 @@ class Simulator:
         if self._runs_users_code:
             environment.hide_from_c(patches)
             module_state.install(patches)
+            self._stop_late_finalizers(patches)
+
+    def _stop_late_finalizers(self, patches: Patches) -> None:
+        """What a run left is collected after it, and must find its process dead even then."""
+
+        def on_collection(phase: str, details: object) -> None:
+            if phase == "start" and local.sim_thread is None:
+                local.sim_thread = self._borrowed = self._ended
+            elif phase == "stop" and self._borrowed is not None:
+                local.sim_thread = self._borrowed = None
+
+        gc.callbacks.append(on_collection)
+        patches.on_undo(lambda: gc.callbacks.remove(on_collection))
 
     def run(
         self,
@@ -159,7 +174,7 @@ class Simulator:
             try:
                 _tear_down(kernel)
             finally:
-                local.sim_thread = None
+                local.sim_thread, self._ended = None, thread
                 if sandbox is not None:
                     sandbox.end_run()
                 host.restore(traced)

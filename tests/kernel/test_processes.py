@@ -281,3 +281,16 @@ def test_no_thread_outlives_a_search_wherever_its_process_was_struck():
             break
         time.sleep(0.01)
     assert not left
+
+
+def test_a_finalizer_that_outlives_its_run_does_nothing(tmp_path):
+    class Guard:
+        def __del__(self):
+            (tmp_path / "finalized").mkdir(exist_ok=True)
+
+    async def scenario(sim):
+        cycle = [Guard(), [[] for _ in range(30_000)]]  # Enough to start the collector.
+        cycle.append(cycle)
+
+    passes(scenario, runs=4)
+    assert not (tmp_path / "finalized").exists()
