@@ -85,8 +85,8 @@ def test_a_blind_retry_is_found_with_the_line_of_the_call(post, monkeypatch):
     passes(scenario, runs=5)
     failure = fails(scenario, faults=["lost-reply"])
     assert failure.id == "assertion:lost-reply@machines.create:1p"
-    first = post.__code__.co_firstlineno
-    assert any(f"test_intercept.py:{first + below}" in str(failure.events) for below in (1, 2))
+    # The line that retries, and not the helper that only passes the URL on.
+    assert f"test_intercept.py:{create.__code__.co_firstlineno + 3}" in str(failure.events)
 
 
 @each_library
