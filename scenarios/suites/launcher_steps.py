@@ -62,6 +62,17 @@ class TryUp(Step):
 
 
 @dataclass(frozen=True)
+class TryDown(Step):
+    """Once, with a fault lying in wait for the first listing of machines."""
+
+    fault: str = "empty-list"
+
+    async def act(self, driver: LauncherDriver) -> None:
+        driver.aim_at_listing(self.fault)
+        await driver.once("down")
+
+
+@dataclass(frozen=True)
 class BadBoot(Step):
     """One `up`, whose first or last machine has this trouble."""
 

@@ -80,7 +80,7 @@ CORNERS: list[list[Step]] = [
 
 
 @simkit.scenario(
-    runs=5 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
+    runs=8 * len(CORNERS), faults=ALL, subject=DropletScaler, steps=st.sampled_from(CORNERS)
 )
 async def test_tight_corners(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)

@@ -11,6 +11,7 @@ from launcher_steps import (
     Mishap,
     Overlap,
     Step,
+    TryDown,
     TryUp,
     Up,
     play,
@@ -75,6 +76,6 @@ async def test_down_during_up(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)
 
 
-@stories([TryUp(), Down()], [Down(), Up(), Down(), Up()])
+@stories([TryUp(), Down()], [Down(), Up(), Down(), Up()], [Up(), TryDown()])
 async def test_down_again(sim: simkit.Sim, steps: list[Step]) -> None:
     await play(sim, steps)

@@ -69,7 +69,7 @@ BUGS = {
         {'log.info("will try again: %r", error)': "time.sleep(86_400 * 30)"},
     ),
     "one worker is replaced at each look": (
-        "converges:no-faults:1p",
+        "needed-stays:no-faults:1p",
         {"[:wanted]": "[: max(wanted - 1, 0)]"},
     ),
 }

@@ -101,7 +101,7 @@ def search(tmp_path, monkeypatch):
         ("a-volume-is-left", TWO_DAYS, "", 1),
         ("a-key-is-fetched-once", TWO_DAYS, "", 1),
         ("health-is-checked-by-address", CORNERS, "", None),
-        ("a-machine-never-joins", EVERY_CALL, "boot-failure", None),
+        ("a-machine-never-joins", CORNERS, "", None),
         ("a-failed-metric-reads-as-zero", EVERY_CALL, "error@ci.example.com/", 8),
         ("a-refused-create-is-repeated-at-once", EVERY_CALL, "no-capacity", 4),
         ("a-delete-is-given-up", EVERY_CALL, "operation-outage@machines.destroy", 3),

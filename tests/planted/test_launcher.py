@@ -69,7 +69,7 @@ BUGS = {
         },
     ),
     "down believes one listing": (
-        "up",
+        "down_again",
         "down-means-gone:empty-list@machines.list:1p",
         {"until_steady(is_gone)": "is_gone()"},
     ),

@@ -93,6 +93,9 @@ class LauncherDriver:
             if "create" in kinds:
                 self._sim.inject(fault, at=operation, optional=True)
 
+    def aim_at_listing(self, fault: str) -> None:
+        self._sim.inject(fault, at="machines.list", optional=True)
+
     async def spoil_boot(self, command: Command, trouble: str, earlier: int) -> None:
         """The machine that comes after so many others has that trouble."""
         cluster, ports = self.cluster, {"machines", "pods"}
