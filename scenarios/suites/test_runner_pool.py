@@ -91,7 +91,7 @@ CORNERS: list[list[Step]] = [
     [BUSY, OnCluster("server-delete", wait_s=30), Resize(max=1)],
     [Resize(max=1), OnCluster("boot-failure"), BUSY],
     [BUSY, OnCluster("device-error", wait_s=100)],
-    [BUSY, Aim("error", "pods.watch", wait_s=30)],
+    [BUSY, Submit(wait_s=5), Aim("error", "pods.watch", wait_s=30)],
     [BUSY, Resize(max=3), Aim("late-request", "pods.create", wait_s=5)],
     [BUSY, Aim("cancel", "pods.create", wait_s=5)],
     [BUSY, Submit(wait_s=5), Aim("stale-read", "pods.watch", wait_s=2)],

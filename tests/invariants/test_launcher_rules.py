@@ -157,7 +157,7 @@ def test_a_clean_exit_after_a_signal_promises_nothing():
 def test_a_wait_with_nothing_billed_is_no_finding():
     class Idle(PortLauncher):
         async def down(self):
-            if not await self.nodes():
+            if not await self.nodes() and not await self.nodes():  # One listing can be wrong.
                 await asyncio.Event().wait()
             await super().down()
 

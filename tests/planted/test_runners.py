@@ -210,7 +210,7 @@ def test_deposed_leader_works_on_through_a_slow_shutdown(monkeypatch):
 
 def test_leader_never_learns_that_it_lost(monkeypatch):
     monkeypatch.setattr(Leadership, "term", property(lambda self: self._term))
-    assert "b leads" in finds("single-leader-writes").message
+    assert "after it lost its Lease" in finds("single-leader-writes").message
 
 
 def test_two_scalers_pass_the_maximum_together(monkeypatch):

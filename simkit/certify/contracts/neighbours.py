@@ -78,6 +78,8 @@ async def street(context: ClauseContext, kind: ResourceOps) -> AsyncIterator[Str
         except Rejected as error:
             if type(error) not in (Rejected, InvalidRequest):
                 raise  # Otherwise names are unique here.
+        # An adapter that goes by name can hit only those that a listing shows.
+        await kind.expect_listed(context, subject, *neighbours)
         yield Street(context, kind, subject, neighbours)
 
 
