@@ -134,6 +134,8 @@ def test_a_careful_script_passes(simkit):
 
 def test_a_shell_script_that_uses_curl(simkit):
     assert set(simkit(documented("deploy.sh"))) == {
+        "one-live-per-name:sigint@machines.create:2p",
+        "one-live-per-name:sigterm@machines.create:2p",
         "one-live-per-name:kill-after@machines.create:2p",
         "one-live-per-name:lost-reply@machines.create:2p",
         "one-live-per-name:twice-at-once:2p",
