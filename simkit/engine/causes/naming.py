@@ -45,7 +45,7 @@ def cause_of(study: Study) -> Cause:
     # Only a traced run shows its code. A real process has none to show, so its routes must do.
     if evidence.run.tracer is None and evidence.run.site.fingerprint:
         return _by_rule(evidence)
-    if plain := _needless_call(evidence) or _endless_wait(evidence):
+    if plain := _needless_call(evidence) or _endless_wait(evidence) or _unlocked_write(evidence):
         return plain
     # Of several faults that were all needed, these show which one was mishandled.
     if len(evidence.faults) < 2 or not any(it.data.operation for it in evidence.scripted_faults):
@@ -102,6 +102,18 @@ def _endless_wait(evidence: Evidence) -> Cause | None:
     else:
         deed, remedy = "waits for ever, with no fault in that command", ""
     return Cause(f"{_who(loop)} {deed}", (deed, *(it.name for it in loop)), loop, remedy)
+
+
+def _unlocked_write(evidence: Evidence) -> Cause | None:
+    """A refused call may be why there was a write, but not why it ignored another's lock."""
+    if evidence.violation.invariant != "lock-exclusive" or evidence.run.processes < 2:
+        return None
+    troubles = evidence.handling.troubles
+    is_all = {it.fault for it in troubles} == set(evidence.faults)
+    were_refused = all(it.outcome == "failed" and not it.is_on_disk for it in troubles)
+    if is_all and were_refused and evidence.broke_at_a_call:
+        return _by_rule(evidence, "no-faults")
+    return None
 
 
 def _mishandled(evidence: Evidence, troubles: Sequence[Trouble]) -> Cause | None:
