@@ -12,10 +12,10 @@ SLOW = confinement live manual planted public
 # Without bytecode, each of the many processes that the tests start compiles simkit anew.
 unexport PYTHONDONTWRITEBYTECODE
 # A test whose server is missing then fails, and is not skipped.
-test-live public: export SIMKIT_REQUIRE_PROGRAMS = 1
+test-live public public-tools: export SIMKIT_REQUIRE_PROGRAMS = 1
 
 .PHONY: run test lint manual planted confinement newest-python public public-full test-live
-.PHONY: certificates adapter-mutants
+.PHONY: public-environments public-tools certificates adapter-mutants
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
@@ -54,10 +54,11 @@ newest-python: $(LIVE)/python/ready
 		$(patsubst %,tests/kernel/test_%.py,images libraries loop switches threads)
 
 # Published clients and controllers, unmodified, each in an environment of its own.
-public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/ready \
-		.venv-runpod-flash/ready .venv-tetra-0.6.0/ready .venv-tetra-0.24.0/ready \
-		.venv-clients/ready .venv-dstack/ready .venv-skypilot/ready \
-		$(LIVE)/tofu/ready $(LIVE)/node/ready $(LIVE)/python-tools/ready
+public-environments: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready \
+		.venv-pydo/ready .venv-runpod-flash/ready .venv-tetra-0.6.0/ready \
+		.venv-tetra-0.24.0/ready .venv-clients/ready .venv-dstack/ready .venv-skypilot/ready
+
+public: public-environments
 	.venv-clients/bin/pytest tests/public/clients
 	.venv-dstack/bin/pytest tests/public/dstack
 	.venv-skypilot/bin/pytest tests/public/skypilot
@@ -68,7 +69,10 @@ public: $(VENV)/ready $(LIVE)/kubectl/ready .venv-modelexpress/ready .venv-pydo/
 	.venv-tetra-0.24.0/bin/pytest tests/public/test_tetra_rp.py
 	.venv-tetra-0.24.0/bin/pytest tests/public/runpod/test_frameworks.py
 	$(BIN)/pytest tests/public/test_kubernetes.py
-	$(BIN)/pytest -n 3 --dist worksteal --durations 0 tests/public/tools
+
+# Published command-line tools under `simkit probe`. A probe keeps every core busy by itself.
+public-tools: $(VENV)/ready $(patsubst %,$(LIVE)/%/ready,kubectl node python-tools tofu)
+	$(BIN)/pytest --durations 0 tests/public/tools
 
 # The launchers at the suite's default budget, which takes hours. Each leaves a report in
 # reports/latest/public. Findings (exit 1) are expected: reports/ lists those that are confirmed.
