@@ -43,7 +43,9 @@ class LocalExchange(Exchange):
         text: str,
         faults: Collection[str],
     ) -> None:
-        caller = SimulatedCaller(thread, cancel_scope.get() if asyncio._get_running_loop() else None)
+        caller = SimulatedCaller(
+            thread, cancel_scope.get() if asyncio._get_running_loop() else None
+        )
         caller.exempt = not meets_faults(thread.process)
         super().__init__(injector, caller, service, call, text)
         self.kinds = ("write" if call.writes else "read",)
