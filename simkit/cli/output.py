@@ -160,7 +160,7 @@ class Output:
         if isinstance(stop, Exception):
             kind: Literal["input", "kit"] = "input" if isinstance(stop, InputError) else "kit"
             results.append(ScenarioResult.of_note(_THE_REST, _why(stop), kind))
-        elif stop is not None and (not results or verdict(results) == "pass"):
+        elif stop is not None:
             results.append(ScenarioResult.of_note(_THE_REST, "interrupted"))
         try:
             formats.write_all(self.folder, results)

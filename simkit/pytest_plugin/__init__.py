@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--simkit-subject", metavar="M:C", help="controller for scenarios that take a subject")
     add("--simkit-model", metavar="FILE", help="model file, or the name of a shipped model")
     add("--simkit-replay", metavar="TOKEN", help="run only the failure that this token describes")
+    add("--simkit-sarif", metavar="FILE", help="write the findings to this file, as SARIF")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -27,6 +28,11 @@ def pytest_configure(config: pytest.Config) -> None:
     # pytest-asyncio comes with simkit, and must not stop a project that treats warnings as errors.
     warnings.filterwarnings("ignore", '.*"asyncio_default_fixture_loop_scope" is unset')
     config.addinivalue_line("markers", "simkit: a simkit scenario (set by the plugin)")
+    # An xdist worker sends its reports to the process that writes the file.
+    if (path := config.getoption("simkit_sarif")) and not hasattr(config, "workerinput"):
+        from simkit.pytest_plugin.sarif import SarifWriter
+
+        config.pluginmanager.register(SarifWriter(config.invocation_params.dir / path))
 
 
 def is_scenario(item: pytest.Item) -> bool:

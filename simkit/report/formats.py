@@ -15,6 +15,7 @@ from simkit.report.html import to_html
 from simkit.report.junit import to_junit
 from simkit.report.markdown import to_markdown
 from simkit.report.results import FORMAT, ScenarioResult, verdict
+from simkit.report.sarif import to_sarif
 
 _NOT_STORED = (
     *("inconclusive_reasons", "every_run_failed"),
@@ -51,11 +52,13 @@ WRITERS = {
     "summary.md": to_markdown,
     "report.html": to_html,
 }
+_SARIF = "report.sarif"
 
 
 def is_report(path: Path) -> bool:
     """Whether a run whose --out is its folder would write over it."""
-    return any(fnmatch(path.name.lower(), pattern) for pattern in (*WRITERS, "certificate-*"))
+    patterns = (*WRITERS, _SARIF, "certificate-*")
+    return any(fnmatch(path.name.lower(), pattern) for pattern in patterns)
 
 
 def write_all(
@@ -64,6 +67,8 @@ def write_all(
     files: dict[str, Callable[[], bytes]] = {
         name: partial(write, results, certificates) for name, write in WRITERS.items()
     }
+    if not certificates:  # A clause has no line of source to point at.
+        files[_SARIF] = partial(to_sarif, results)
     for one in certificates:
         files[f"certificate-{one.port}.json"] = partial(json_bytes, one.as_json())
         files[f"certificate-{one.port}.xml"] = partial(to_junit, one.results, [one])

@@ -22,7 +22,7 @@ from simkit.report.results import ScenarioResult
 from simkit.workers.saved import SavedFailures
 from tests.cli.running import HEADER
 
-REPORTS = {"report.json", "junit.xml", "summary.md", "report.html"}
+REPORTS = {"report.json", "junit.xml", "summary.md", "report.html", "report.sarif"}
 CHECK = [sys.executable, "-m", "simkit", "check", "test_mine.py", "--out", "out"]
 PASSED = ScenarioResult("good", Outcome("pass", 1, ""))
 ODD_TEXT = r"""
@@ -62,13 +62,17 @@ def failed(name):
 
 
 def verdict_in(folder):
-    """Of four whole reports that agree."""
+    """Of whole reports that agree."""
     verdict = json.loads((folder / "report.json").read_text())["verdict"]
     suite = ElementTree.parse(folder / "junit.xml").find("testsuite")
     assert (suite.get("failures") == suite.get("errors") == "0") == (verdict == "pass")
     assert (folder / "summary.md").read_text().startswith(f"## simkit {verdict.upper()}")
     page = (folder / "report.html").read_text()
     assert f">{verdict.upper()}<" in page and page.rstrip().endswith("</html>")
+    (run,) = json.loads((folder / "report.sarif").read_text())["runs"]
+    assert (run["invocations"][0]["executionSuccessful"] and not run["results"]) == (
+        verdict == "pass"
+    )
     return verdict
 
 
