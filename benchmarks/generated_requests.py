@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from simkit.wire import Request
-from simkit.wire.openapi.description import Description, Json, Operation
+from simkit.wire.messages import Json
+from simkit.wire.openapi.description import Description, Operation
 from simkit.wire.openapi.schemas import Filler, examples_of, has_type, types_of
 
 IDENTIFIERS = ("id", "slug", "name", "ip")

@@ -21,7 +21,8 @@ from simkit.errors import InputError
 from simkit.fakes.model import load_model
 from simkit.faults.caller import Caller
 from simkit.wire import Request, Response, Vendor
-from simkit.wire.openapi.description import Description, Json, Operation
+from simkit.wire.messages import Json
+from simkit.wire.openapi.description import Description, Operation
 from simkit.wire.openapi.reading import read_description
 from simkit.wire.world import ServedWorld
 

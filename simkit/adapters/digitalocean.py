@@ -12,6 +12,7 @@ import msgspec
 from simkit.adapters.base import AdapterSettings
 from simkit.adapters.http import HttpAdapter
 from simkit.adapters.options import Bounds, read_options
+from simkit.files.numbers import whole_number
 from simkit.ports import (
     InvalidRequest,
     Machine,
@@ -162,9 +163,9 @@ class DigitalOceanAdapter(HttpAdapter):
                 if words in response.text.lower():
                     return kind(text)
         # Past the hourly limit there is no Retry-After.
-        reset = headers.get("ratelimit-reset", "")
-        if response.status_code == 429 and "retry-after" not in headers and _is_number(reset):
-            return RateLimited(text, min(max(int(reset) - time.time(), 1.0), 3600.0))
+        reset_s = whole_number(headers.get("ratelimit-reset", ""))
+        if response.status_code == 429 and "retry-after" not in headers and reset_s is not None:
+            return RateLimited(text, min(max(reset_s - time.time(), 1.0), 3600.0))
         return super().failure(response, text)
 
     def _decoded(self, response: httpx.Response, shape: type[T]) -> T:
@@ -190,16 +191,12 @@ class DigitalOceanAdapter(HttpAdapter):
         raise OutcomeUnknown("droplets were destroyed during each attempt to list them")
 
 
-def _is_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 19
-
-
 def _id_or_slug(text: str) -> int | str:
-    return int(text) if _is_number(text) else text
+    return text if (number := whole_number(text)) is None else number
 
 
 def _path(machine_id: str) -> str:
     # Anything else could name another route: "?tag_name=x" would destroy by tag.
-    if not _is_number(machine_id):
+    if whole_number(machine_id) is None:
         raise NotFound(f"{machine_id!r} is not a droplet's id")
     return f"/v2/droplets/{machine_id}"

@@ -74,6 +74,15 @@ class RunPodBase(HttpAdapter):
             return QuotaExceeded(text)
         return NoCapacity(text) if _NO_CAPACITY.search(response.text) else error
 
+    async def _request_page(self, collection: str, cursor: str | None) -> httpx.Response:
+        params = {"limit": self._options.page_size} | ({} if cursor is None else {"cursor": cursor})
+        return await self.request("GET", f"/{collection}", params=params)
+
+    async def _delete(self, collection: str, key: str) -> None:
+        response = await self.request("DELETE", path_of(collection, key))
+        if response.content:
+            self.parsed(response, dict)  # A proxy's page of HTML is no proof that it is gone.
+
 
 class RunPodAdapter(RunPodBase):
     """`gpus` are pools, such as "ADA_24". `options` are the API's own fields, such as `disk`."""
@@ -105,8 +114,7 @@ class RunPodAdapter(RunPodBase):
 
     async def list(self, cursor: str | None = None) -> Page[Endpoint]:
         """It does not ask after workers, so an endpoint that keeps some on shows as booting."""
-        params = {"limit": self._options.page_size} | ({} if cursor is None else {"cursor": cursor})
-        return self.parsed(await self.request("GET", "/serverless", params=params), _page)
+        return self.parsed(await self._request_page("serverless", cursor), _page)
 
     async def update(self, endpoint_id: str, config: EndpointConfig) -> Endpoint:
         body = _UNSET | await self._body(config)
@@ -122,9 +130,7 @@ class RunPodAdapter(RunPodBase):
 
     async def delete(self, endpoint_id: str) -> None:
         self._kinds.pop(endpoint_id, None)
-        response = await self.request("DELETE", path_of("serverless", endpoint_id))
-        if response.content:
-            self.parsed(response, dict)  # A proxy's page of HTML is no proof that it is gone.
+        await self._delete("serverless", endpoint_id)
 
     def _noted(self, body: Mapping[str, Any]) -> Endpoint:
         endpoint = _endpoint(body)

@@ -62,8 +62,7 @@ class RunPodPodsAdapter(RunPodBase):
         return self.parsed(await self.request("GET", path_of("pods", machine_id)), _machine)
 
     async def list(self, cursor: str | None = None) -> Page[Machine]:
-        params = {"limit": self._options.page_size} | ({} if cursor is None else {"cursor": cursor})
-        return self.parsed(await self.request("GET", "/pods", params=params), _page)
+        return self.parsed(await self._request_page("pods", cursor), _page)
 
     async def power_off(self, machine_id: str) -> None:
         await self._act(machine_id, "stop")
@@ -72,9 +71,7 @@ class RunPodPodsAdapter(RunPodBase):
         await self._act(machine_id, "start")
 
     async def destroy(self, machine_id: str) -> None:
-        response = await self.request("DELETE", path_of("pods", machine_id))
-        if response.content:
-            self.parsed(response, dict)  # A proxy's page of HTML is no proof that it is gone.
+        await self._delete("pods", machine_id)
 
     def failure(self, response: httpx.Response, text: str) -> PortError:
         if response.status_code == 409 and response.request.url.path.endswith("/action"):

@@ -12,6 +12,7 @@ import msgspec
 from simkit.adapters.base import SHOWN_CHARACTERS, AdapterSettings
 from simkit.adapters.http import HttpAdapter
 from simkit.adapters.options import Bounds, read_options
+from simkit.files.numbers import whole_number
 from simkit.ports import (
     InvalidRequest,
     Machine,
@@ -30,7 +31,6 @@ from simkit.ports import (
 from simkit.ports.machines import MachineStatus
 
 _SIZE = re.compile(r"([1-9][0-9]{0,2})x_(\w+)")
-_ID = re.compile(r"[0-9]{1,18}")
 _SEARCH = "/api/v0/bundles/"
 _MOST_OFFERS = 256
 _LONGEST_GAP_S = 4.5  # Between two accepts. A 429 says neither which limit it is, nor how long.
@@ -159,7 +159,7 @@ class VastAdapter(HttpAdapter):
 
 def _path(machine_id: str) -> str:
     # With no id, the same routes act on several instances.
-    if not _ID.fullmatch(machine_id):
+    if whole_number(machine_id) is None:
         raise NotFound(f"{machine_id!r} is not an instance's id")
     return f"/api/v0/instances/{machine_id}/"
 

@@ -11,6 +11,7 @@ from typing import BinaryIO, Literal, Self
 
 import msgspec
 
+from simkit.certify.json_lines import Versioned, header_in, records_in
 from simkit.certify.tracker import PREFIX, TrackedResource
 from simkit.errors import InputError
 from simkit.files.folders import sync_folder
@@ -26,11 +27,7 @@ def new_prefix() -> str:
     return f"sk-{secrets.token_hex(4)}-"
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    format: int
-
-
-class Header(_Versioned, frozen=True):
+class Header(Versioned, frozen=True):
     """No token and no options: `simkit cleanup` reads those where the run did."""
 
     prefix: str
@@ -166,24 +163,11 @@ def _parse(data: bytes, path: Path) -> tuple[Header, list[_LedgerLine]]:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     first, *rest = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
-    unreadable = (msgspec.DecodeError, UnicodeError, RecursionError)
-    try:
-        if (version := msgspec.json.decode(first, type=_Versioned).format) != FORMAT:
-            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
-        header = msgspec.json.decode(first, type=Header)
-    except unreadable as error:
-        raise InputError(f"{path} is not a ledger: line 1: {error}") from None
+    header = header_in(first, Header, FORMAT, path, "a ledger")
     if not PREFIX.fullmatch(header.prefix):
         raise InputError(f"{path}: line 1: {header.prefix!r} is not the prefix of a run")
     lines = []
-    for number, text in enumerate(rest, start=2):
-        try:
-            line = msgspec.json.decode(text, type=_LedgerLine)
-        except unreadable as error:
-            # A last line that was cut short was never acted on.
-            if not text.strip() or number == len(rest) + 1:
-                continue
-            raise InputError(f"{path}: line {number}: {error}") from None
+    for number, line in records_in(rest, _LedgerLine, path):
         if header.prefix not in line.resource.name:
             raise InputError(f"{path}: line {number}: {line.resource} lacks the run's prefix")
         lines.append(line)

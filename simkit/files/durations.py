@@ -16,9 +16,9 @@ UNITS_S = {
     }.items()
     for name in names.split()
 }
-# As bills count them: a month is a twelfth of 365 days.
+HOURS_PER_MONTH = 730  # As bills count them: a twelfth of 365 days.
 LONG_UNITS_S = {
-    **dict.fromkeys(("mo", "month", "months"), 730 * 3600.0),
+    **dict.fromkeys(("mo", "month", "months"), HOURS_PER_MONTH * 3600.0),
     **dict.fromkeys(("y", "yr", "year", "years"), 365 * 86_400.0),
 }
 _MAX_CHARACTERS = 80

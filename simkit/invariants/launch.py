@@ -19,11 +19,11 @@ from simkit.invariants.inventory import (
 )
 from simkit.kernel.history import Event
 from simkit.ports import Endpoint, Machine, Pod
+from simkit.wording import listed
 
 # What "machines" means for a launcher: the first of these kinds that it makes.
 _MACHINE_KINDS = ("machine", "pod", "endpoint")
 _ACCESSORIES = frozenset({"volume", "address", "fleet", "spot-request"})
-_NAMED_AT_MOST = 5
 # Kubernetes gives a new pod the id of an old one.
 Identity = tuple[str, str, float]
 
@@ -182,9 +182,7 @@ def tampering(foreign: Resources, now: Mapping[Identity, Resource]) -> Objection
 
 
 def named(resources: Resources) -> str:
-    told = ", ".join(f"{it.kind} {it.value or it}" for it in resources[:_NAMED_AT_MOST])
-    more = len(resources) - _NAMED_AT_MOST
-    return f"{told} and {more} more" if more > 0 else told
+    return listed([f"{it.kind} {it.value or it}" for it in resources])
 
 
 def _spare_machines(audit: Audit) -> Resources:

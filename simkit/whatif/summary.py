@@ -16,6 +16,7 @@ from simkit.whatif.reports import WhatIfResult
 from simkit.whatif.results import WhatIfCase, WhatIfTrace
 from simkit.whatif.statistics import Estimate, estimate, nearest_rank
 from simkit.whatif.workloads.trace import Trace
+from simkit.wording import listed
 
 # Simulated and recorded waits disagree when they differ by both of these.
 _DISAGREEING_RATIO = 1.5
@@ -195,9 +196,8 @@ def _case_warnings(results: Sequence[WhatIfCase]) -> Iterator[str]:
         for text in result.cautions:
             affected[text].append(case_name(result.params))
     for text, names in affected.items():
-        more = f" and {len(names) - _NAMED_CASES} more" if len(names) > _NAMED_CASES else ""
         is_general = len(names) == len(results)
-        yield text if is_general else f"With {'; '.join(names[:_NAMED_CASES])}{more}: {text}"
+        yield text if is_general else f"With {listed(names, _NAMED_CASES, '; ')}: {text}"
 
 
 def _recorded(trace: Trace) -> dict[str, float]:

@@ -10,6 +10,7 @@ import msgspec
 from simkit.errors import InputError
 from simkit.fakes.inventory import ResourceSource, usd_per_hour
 from simkit.faults.kinds import Seconds
+from simkit.files.numbers import whole_number
 from simkit.ports import Endpoint, Machine, Pod
 from simkit.wire.messages import HttpError, Request, Response
 from simkit.wire.world import ServedWorld
@@ -90,9 +91,9 @@ def _gaps(world: ServedWorld) -> dict[str, Any]:
 
 
 def _history(world: ServedWorld, after: str) -> dict[str, Any]:
-    if not (after.isascii() and after.isdigit() and len(after) < 20):
+    if (seen := whole_number(after, max_digits=19)) is None:
         raise HttpError(400, "after must be the number of an event")
-    start = max(0, int(after) - world.dropped_events)
+    start = max(0, seen - world.dropped_events)
     events = world.kernel.history[start : start + EVENTS_PER_PAGE]
     return {
         "events": [

@@ -12,7 +12,10 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from simkit.files.json_shapes import is_deeper
+
 T = TypeVar("T")
+Json = dict[str, Any]
 MAX_BODY_BYTES = 2**20
 MAX_JSON_DEPTH = 64
 REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
@@ -58,7 +61,7 @@ class Request:
         """The body, checked against a type that msgspec knows. Anything else is a 400."""
         try:
             value = msgspec.json.decode(self.body)
-            if _is_deeper(value, MAX_JSON_DEPTH):
+            if is_deeper(value, MAX_JSON_DEPTH):
                 raise RecursionError
             return msgspec.convert(value, shape)
         except RecursionError:
@@ -85,6 +88,16 @@ class Response:
         return cls(status, body, {"content-type": "application/json", **(headers or {})})
 
 
+def authorization(request: Request) -> tuple[str, str]:
+    """The header's scheme, in lower case, and its key. Either may be empty."""
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    return scheme.lower(), key.strip()
+
+
+def unknown_route(request: Request, vendor: str) -> Unsupported:
+    return Unsupported(f"the route {request.method} {request.path} of {vendor}")
+
+
 def origin_of(scheme: str, host: str, port: int | None) -> str:
     host = host.lower().rstrip(".").strip("[]")
     host = f"[{host}]" if ":" in host else host
@@ -95,10 +108,3 @@ def origin_of(scheme: str, host: str, port: int | None) -> str:
 def timestamp(moment: datetime) -> str:
     """A time in UTC, as the vendors' bodies give it."""
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _is_deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(item, levels - 1) for item in inner)

@@ -30,7 +30,7 @@ from simkit.ports import (
     Unauthorized,
     Unavailable,
 )
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Request, Response, unknown_route
 
 T = TypeVar("T")
 _STATUSES = (
@@ -217,7 +217,7 @@ class Vendor:
 
     async def unrouted(self, request: Request) -> Response:
         """Answers what no route matches."""
-        raise Unsupported(f"the route {request.method} {request.path} of {self.name}")
+        raise unknown_route(request, self.name)
 
     def failure(self, request: Request, error: PortError) -> Response:
         """The response for an error from a port that the route did not catch."""
@@ -253,12 +253,17 @@ def _model_of(vendor: type[Vendor]) -> LoadedModel | None:
             raise InputError(f"{vendor.__name__}.default_model must be a name, a path or a dict")
         if not isinstance(source, dict) and source not in shipped_models():
             owner = next(it for it in vendor.__mro__ if "default_model" in vars(it))
-            file = getattr(sys.modules.get(owner.__module__), "__file__", None) or ""
-            source = os.path.join(os.path.dirname(file), source)
+            source = path_beside(owner, source)
         try:
             return load(source)
         except InputError as error:
             raise InputError(f"{vendor.__name__}.default_model: {error}") from None
+
+
+def path_beside(owner: type, path: str | os.PathLike[str]) -> str:
+    """A path that a class gives starts from the folder of the class's own file."""
+    file = getattr(sys.modules.get(owner.__module__), "__file__", None) or ""
+    return os.path.join(os.path.dirname(file), path)
 
 
 def paths_by_url(vendor: type[Vendor]) -> Mapping[str, str]:

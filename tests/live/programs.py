@@ -28,10 +28,6 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-def free_port():
-    return free_ports(1)[0]
-
-
 @contextlib.contextmanager
 def running(args, log_path, **options):
     with open(log_path, "wb") as log:

@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 import msgspec
 
 from simkit.certify.config import ResourceConfig
+from simkit.certify.json_lines import Versioned, header_in, records_in
 from simkit.errors import InputError
+from simkit.files.json_shapes import is_deeper
 from simkit.files.text import UnreadableText, read_text
 
 FORMAT = 1
@@ -20,11 +22,7 @@ MAX_DEPTH = 64
 TOKEN = "<token>"  # The fake's own takes its place when the request is played.
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    format: int
-
-
-class Header(_Versioned, frozen=True):
+class Header(Versioned, frozen=True):
     prefix: Annotated[str, msgspec.Meta(min_length=1)]
     adapter: str
     target: str
@@ -66,13 +64,8 @@ def _from_xml(element: ElementTree.Element) -> Any:
     return named or (element.text or "").strip() or []
 
 
-def _if_shallow(value: Any, levels: int = MAX_DEPTH) -> Any:
-    if isinstance(value, dict | list):
-        if not levels:
-            raise RecursionError(f"it is nested over {MAX_DEPTH} deep")
-        for inner in value.values() if isinstance(value, dict) else value:
-            _if_shallow(inner, levels - 1)
-    return value
+def _if_shallow(value: Any) -> Any:
+    return None if is_deeper(value, MAX_DEPTH) else value
 
 
 def read_recording(path: Path) -> tuple[Header, list[Exchange]]:
@@ -80,22 +73,10 @@ def read_recording(path: Path) -> tuple[Header, list[Exchange]]:
         first, *rest = read_text(path, MAX_BYTES).split("\n")
     except UnreadableText as error:
         raise InputError(str(error)) from None
-    unreadable = (msgspec.DecodeError, UnicodeError, RecursionError)
-    try:
-        if (version := msgspec.json.decode(first, type=_Versioned).format) != FORMAT:
-            raise InputError(f"{path} has format {version}; this simkit reads {FORMAT}")
-        header = msgspec.json.decode(first, type=Header)
-    except unreadable as error:
-        raise InputError(f"{path} is not a recording of exchanges: line 1: {error}") from None
+    header = header_in(first, Header, FORMAT, path, "a recording of exchanges")
     exchanges = []
-    for number, text in enumerate(rest, start=2):
-        try:
-            exchange = msgspec.json.decode(text, type=Exchange)
-            _if_shallow([exchange.json, exchange.reply], MAX_DEPTH + 1)
-        except unreadable as error:
-            # A kill can cut the last line short.
-            if not text.strip() or number == len(rest) + 1:
-                continue
-            raise InputError(f"{path}: line {number}: {error}") from None
+    for number, exchange in records_in(rest, Exchange, path):
+        if is_deeper([exchange.json, exchange.reply], MAX_DEPTH + 1):
+            raise InputError(f"{path}: line {number}: it is nested over {MAX_DEPTH} deep")
         exchanges.append(exchange)
     return header, exchanges

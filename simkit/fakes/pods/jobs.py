@@ -5,6 +5,7 @@ import itertools
 from simkit.fakes.pods.kinds import JOB, POD
 from simkit.fakes.pods.owning import Owners, cheapest_first, is_active, is_ready, without_zeros
 from simkit.fakes.pods.store import Stored
+from simkit.files.numbers import whole_number
 from simkit.ports.pod_documents import Document
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -160,8 +161,7 @@ def _is_indexed(job: Stored) -> bool:
 
 
 def _index_of(pod: Stored) -> int | None:
-    text = pod.metadata.get("annotations", {}).get(_INDEX, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 5 else None
+    return whole_number(pod.metadata.get("annotations", {}).get(_INDEX, ""), max_digits=4)
 
 
 def _indexed_parts(job: Stored, index: int) -> tuple[Document, Document]:

@@ -16,6 +16,7 @@ from simkit.fakes.pods.nodes import Nodes
 from simkit.fakes.pods.owning import Owners, cheapest_first, is_active, is_ready, without_zeros
 from simkit.fakes.pods.store import Stored
 from simkit.fakes.pods.workload_specs import share_of
+from simkit.files.numbers import whole_number
 from simkit.ports import Rejected
 from simkit.ports.pod_documents import Document
 
@@ -230,7 +231,7 @@ def _digest(owner: Stored) -> str:
 
 def _revision_of(replica_set: Stored) -> int:
     text = replica_set.metadata.get("annotations", {}).get(_REVISION, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 100 else 0
+    return whole_number(text, max_digits=99) or 0
 
 
 def _with_revision(stored: Stored, revision: int) -> Stored:

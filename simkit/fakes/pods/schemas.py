@@ -10,18 +10,11 @@ import msgspec
 
 from simkit.fakes.pods.kinds import BUILT_IN
 from simkit.fakes.pods.rules import check_shape, require
+from simkit.files.json_shapes import SCHEMA_TYPES
 from simkit.ports import InvalidRequest
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import is_dns_label, is_dns_name
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-}
 _SIZES: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 _OF_ANY_OBJECT = ("apiVersion", "kind", "metadata")
 
@@ -121,7 +114,7 @@ def conformed(value: Any, schema: Document, is_strict: bool, place: str = "") ->
     wanted = schema.get("type", "")
     if wanted == "integer" and isinstance(value, float) and value.is_integer():
         value = int(value)
-    types = (int, str) if schema.get("x-kubernetes-int-or-string") else _TYPES.get(wanted)
+    types = (int, str) if schema.get("x-kubernetes-int-or-string") else SCHEMA_TYPES.get(wanted)
     require(
         not types or type(value) in types, place, f"must be of type {wanted or 'int or string'}"
     )

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from simkit.fakes.indexes import Groups, GroupsOf, SortedKeys
 from simkit.fakes.pods.kinds import Kind
+from simkit.files.numbers import whole_number
 from simkit.ports import InvalidRequest, OutcomeUnknown
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodSpec, VersionExpired
@@ -185,13 +186,13 @@ class Store:
             shelf.changes.clear()
 
     def known_version(self, kind: Kind, text: str, *, may_be_future: bool = False) -> int:
-        if not (text.isascii() and text.isdigit() and len(text) < 20):
+        if (version := whole_number(text, max_digits=19)) is None:
             raise InvalidRequest(f"{text!r} is not a resource version")
-        if int(text) > self.version and not may_be_future:
+        if version > self.version and not may_be_future:
             raise OutcomeUnknown(f"504 Timeout: resource version {text} is too large")
-        if int(text) < max(self._compacted, self._shelves[kind.resource].forgotten):
+        if version < max(self._compacted, self._shelves[kind.resource].forgotten):
             raise VersionExpired(f"resource version {text} is too old")
-        return int(text)
+        return version
 
     def has_changed(self, kind: Kind, since: int) -> bool:
         return self._compacted > since or any(self._shelves[kind.resource].since(since))

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from simkit.errors import InputError
+from simkit.fakes.commands.runner import CONNECTION_FAILED
 from simkit.fakes.programs.result import Result
 from simkit.fakes.services import Services
 from simkit.faults.local import CommandExchange
@@ -35,7 +36,6 @@ _VERSION_FLAGS = (["--version"], ["-V"], ["version"])
 _VERSIONED_PYTHON = re.compile(r"^python[\d.]+$")
 _MAX_SHOWN = 160
 _MAX_NESTING = 100
-_CONNECTION_FAILED = 255
 
 
 class ProgramTable:
@@ -195,7 +195,7 @@ def _run(exchange: CommandExchange, work: Callable[[], Result]) -> None:
     """The main function of the program's process."""
     thread, name = running(), exchange.name
     process = thread.process
-    status = _CONNECTION_FAILED if name in _REMOTE else 1
+    status = CONNECTION_FAILED if name in _REMOTE else 1
     try:
         if not exchange.arrive():
             cause = "Connection refused" if exchange.broken_by else "an error occurred"

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from simkit.whatif.pool.demand import listed, offers, priority_rule
+from simkit.whatif.pool.demand import offers, priority_rule
 from simkit.whatif.pool.nodes import WHOLE
 from simkit.whatif.pool.outcome import Outcome
 from simkit.whatif.pool.simulation import PoolSimulation
 from simkit.whatif.pool.spec import Pool, PoolSpec
 from simkit.whatif.stability import offered_load, why_unstable
 from simkit.whatif.statistics import mean_of
+from simkit.wording import listed
 
 # A pool that starts empty takes about this many mean durations to fill.
 _FILLING_DURATIONS = 3

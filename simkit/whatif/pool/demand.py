@@ -14,8 +14,7 @@ from simkit.whatif.pool.nodes import WHOLE
 from simkit.whatif.pool.spec import PoolSpec
 from simkit.whatif.workloads.gpu_cells import BOTH
 from simkit.whatif.workloads.jobs import Ints, Jobs, Labels, accepted_types
-
-_NAMED = 5
+from simkit.wording import listed
 
 
 @dataclass(eq=False)
@@ -25,11 +24,6 @@ class Quota:
     own: float
     most: float  # With all that it may borrow.
     used: int = 0
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
 
 
 def sizes_of(spec: PoolSpec, jobs: Jobs) -> Ints:

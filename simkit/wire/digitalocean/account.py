@@ -6,11 +6,10 @@ import hashlib
 import msgspec
 
 from simkit.wire.digitalocean import catalog
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.parsing import Paging, read_body
 from simkit.wire.digitalocean.projects import OWNER_UUID
 from simkit.wire.digitalocean.state import State, Table
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Json, Request, Response
 from simkit.wire.vendor import Site, route
 
 _FIRST_KEY_ID = 500_001

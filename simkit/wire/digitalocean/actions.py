@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from simkit.fakes.machines.rental import Rental
 from simkit.ports import NotFound
-from simkit.wire.digitalocean.catalog import Json, region_json
+from simkit.wire.digitalocean.catalog import region_json
 from simkit.wire.digitalocean.parsing import read_id
-from simkit.wire.messages import timestamp
+from simkit.wire.messages import Json, timestamp
 from simkit.wire.vendor import Vendor
 
 # Far from the droplets' ids, so that taking one kind for the other shows.

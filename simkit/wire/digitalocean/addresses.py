@@ -7,11 +7,11 @@ import msgspec
 
 from simkit.fakes.machines.rental import Rental
 from simkit.wire.digitalocean.actions import Action
-from simkit.wire.digitalocean.catalog import BILLED_HOURS_PER_MONTH, Json, region_json
+from simkit.wire.digitalocean.catalog import BILLED_HOURS_PER_MONTH, region_json
 from simkit.wire.digitalocean.droplets import action_link
 from simkit.wire.digitalocean.parsing import Paging, read_body
 from simkit.wire.digitalocean.state import Attachable, State
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Json, Request, Response
 from simkit.wire.vendor import Site, route
 
 # The upper half of the range for benchmarks. Machines have the lower.

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from simkit.ports import MachinePort
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.droplets import machine_id
 from simkit.wire.digitalocean.state import Attachable, State, Table
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Json, Request, Response
 from simkit.wire.vendor import Site, route
 
 _PATH = "/v2/droplets/{droplet}/destroy_with_associated_resources"

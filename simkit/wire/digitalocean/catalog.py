@@ -2,12 +2,12 @@
 
 import re
 import zlib
-from typing import Any
 
 from simkit.fakes.model import Model
 from simkit.fakes.sections import GpuType, MachinesModel
+from simkit.files.numbers import whole_number
+from simkit.wire.messages import Json
 
-Json = dict[str, Any]
 REGION_SLUG = re.compile(r"[a-z]{3}[0-9]")
 # Vendors share the machines fake, and the others' names have dots, spaces or underscores.
 _OWN_SLUG = re.compile(r"[a-z0-9]+(_5)?(-[a-z0-9]+)*")
@@ -87,7 +87,7 @@ def region_json(slug: str, model: MachinesModel) -> Json:
 def image_json(id_or_slug: str) -> Json:
     """Any slug is a public image, and any id that none of the listed ones has is a snapshot."""
     name = _SLUGS_BY_ID.get(id_or_slug, id_or_slug)
-    is_public = not re.fullmatch(r"[0-9]{1,18}", name)
+    is_public = whole_number(name) is None
     return {
         "id": _image_id(name) if is_public else int(name),
         "name": name,

@@ -12,10 +12,9 @@ from simkit.fakes.machines.window import Slice, Window
 from simkit.ports import Machine, MachinePort, NotFound, Rejected, Unavailable
 from simkit.wire.digitalocean import catalog
 from simkit.wire.digitalocean.actions import Action
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.parsing import Order, Paging, read_body, read_id
 from simkit.wire.digitalocean.state import Attachable, State
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Json, Request, Response, Unsupported
 from simkit.wire.vendor import route
 
 # The port's calls that make up each type of action.

@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.parsing import Paging, Tag, read_body
 from simkit.wire.digitalocean.state import State, Table
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Json, Request, Response, unknown_route
 from simkit.wire.vendor import Site, route
 
 _RULES = ("inbound_rules", "outbound_rules")
@@ -80,7 +79,7 @@ class Firewalls(State):
     @route("DELETE", "/v2/firewalls/{key}/{part}")
     def change_firewall(self, request: Request, key: str, part: str) -> None:
         if part not in _PARTS:
-            raise Unsupported(f"the route {request.method} {request.path} of {self.name}")
+            raise unknown_route(request, self.name)
         firewall, adds = self._firewalls[key], request.method == "POST"
         given = self._lists(read_body(request, _Lists)[0], must_exist=adds)
         for name in _PARTS[part]:

@@ -6,8 +6,8 @@ from ipaddress import IPv4Address
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.sections import GpuType
 from simkit.ports import Machine
-from simkit.wire.digitalocean.catalog import Json, image_json, region_json, size_json
-from simkit.wire.messages import timestamp
+from simkit.wire.digitalocean.catalog import image_json, region_json, size_json
+from simkit.wire.messages import Json, timestamp
 
 # No source gives the status after a failed create. "archive" is the one that is left.
 _STATUSES = {"booting": "new", "active": "active", "off": "off", "failed": "archive"}

@@ -1,6 +1,5 @@
 """What clients send, checked."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -8,6 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from simkit.files.numbers import whole_number
 from simkit.wire.fields import other_fields
 from simkit.wire.messages import HttpError, Request
 
@@ -16,7 +16,6 @@ S = TypeVar("S", bound=msgspec.Struct)
 Tag = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9:_-]{1,255}$")]
 MAX_NAMES = 10
 MAX_PER_PAGE = 200
-_NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -62,9 +61,9 @@ def read_body(
 
 
 def read_id(text: str) -> int:
-    if not _NUMBER.fullmatch(text):
+    if (number := whole_number(text)) is None:
         raise HttpError(404, f"{text[:100]!r} is not an id")
-    return int(text)
+    return number
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Paging:
     def of(cls, request: Request) -> "Paging":
         query = {"page": "1", "per_page": "20"} | request.query
         for name in ("page", "per_page"):
-            if not _NUMBER.fullmatch(query[name]) or not int(query[name]):
+            if not whole_number(query[name]):
                 raise HttpError(422, f"{name} must be a whole number, 1 or more")
         return cls(request, int(query["page"]), min(int(query["per_page"]), MAX_PER_PAGE))
 

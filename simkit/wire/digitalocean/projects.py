@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.parsing import Paging, read_body
 from simkit.wire.digitalocean.state import FIRST_PROJECT, State
-from simkit.wire.messages import HttpError, Request, Response, timestamp
+from simkit.wire.messages import HttpError, Json, Request, Response, timestamp
 from simkit.wire.vendor import Site, route
 
 OWNER_UUID = "00000000-0000-4000-8000-000000000001"

@@ -8,9 +8,9 @@ from simkit.fakes.machines import FakeMachines
 from simkit.fakes.machines.rental import Rental
 from simkit.ports import Machine, MachinePort, NotFound
 from simkit.wire.digitalocean.actions import ActionLog
-from simkit.wire.digitalocean.catalog import REGION_SLUG, Json
+from simkit.wire.digitalocean.catalog import REGION_SLUG
 from simkit.wire.digitalocean.objects import droplet_json
-from simkit.wire.messages import HttpError, timestamp
+from simkit.wire.messages import HttpError, Json, timestamp
 from simkit.wire.vendor import Site, Vendor
 
 T = TypeVar("T")

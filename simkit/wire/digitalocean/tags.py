@@ -5,10 +5,9 @@ from dataclasses import replace
 import msgspec
 
 from simkit.ports import NotFound
-from simkit.wire.digitalocean.catalog import Json
 from simkit.wire.digitalocean.parsing import Paging, Tag, read_body
 from simkit.wire.digitalocean.state import State
-from simkit.wire.messages import Request, Response, Unsupported
+from simkit.wire.messages import Json, Request, Response, Unsupported
 from simkit.wire.vendor import Site, route
 
 

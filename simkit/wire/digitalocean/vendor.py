@@ -19,7 +19,7 @@ from simkit.wire.digitalocean.projects import Projects
 from simkit.wire.digitalocean.rate_limit import PER_HOUR, RequestLog
 from simkit.wire.digitalocean.tags import Tags
 from simkit.wire.digitalocean.volumes import Volumes
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Request, Response, authorization
 from simkit.wire.vendor import CertifySetup, Site
 
 _ERROR_IDS = {
@@ -67,8 +67,8 @@ class DigitalOcean(Droplets, Associated, Volumes, Addresses, Firewalls, Projects
         return CertifySetup("gpu-h100x1-80gb", "gpu-h100x1-base", "nyc3", adapter_options=paged)
 
     async def handle(self, request: Request) -> Response:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+        scheme, token = authorization(request)
+        if scheme != "bearer" or not token:
             raise HttpError(401, "Unable to authenticate you: send Authorization: Bearer TOKEN")
         if self.cloud.model.request_limits:
             if not self._requests.remaining(self.now):

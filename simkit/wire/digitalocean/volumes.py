@@ -7,10 +7,10 @@ import msgspec
 
 from simkit.ports import NotFound
 from simkit.wire.digitalocean.actions import Action
-from simkit.wire.digitalocean.catalog import BILLED_HOURS_PER_MONTH, Json, region_json
+from simkit.wire.digitalocean.catalog import BILLED_HOURS_PER_MONTH, region_json
 from simkit.wire.digitalocean.parsing import Paging, Tag, read_body
 from simkit.wire.digitalocean.state import Attachable, State
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Json, Request, Response
 from simkit.wire.vendor import route
 
 _Size = Annotated[int, msgspec.Meta(ge=1, le=16_384)]

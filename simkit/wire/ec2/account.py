@@ -15,7 +15,6 @@ from simkit.wire.messages import Unsupported, timestamp
 from simkit.wire.vendor import Vendor
 
 ACCOUNT_ID = "123456789012"
-HOURS_PER_MONTH = 730
 _MOST_TAGS, _LONGEST_TAG_KEY, _LONGEST_TAG_VALUE = 50, 128, 256
 
 

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from simkit.wire.ec2.account import (
-    HOURS_PER_MONTH,
-    VOLUME,
-    Call,
-    Region,
-    action,
-    refuse_unmodelled,
-    tags_for,
-)
+from simkit.files.durations import HOURS_PER_MONTH
+from simkit.wire.ec2.account import VOLUME, Call, Region, action, refuse_unmodelled, tags_for
 from simkit.wire.ec2.catalog import ROOT_GB
 from simkit.wire.ec2.listing import describes
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, required

@@ -12,7 +12,7 @@ from simkit.ports import NotFound
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodPort
 from simkit.wire.kubernetes.status import no_such_path
-from simkit.wire.messages import Request, Unsupported
+from simkit.wire.messages import Request, unknown_route
 from simkit.wire.vendor import PortCall, Vendor
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class ClusterVendor(Vendor):
     def target_of(self, request: Request) -> Target:
         api_version, namespace, (plural, *rest) = split_path(request.path)
         name, subresource = "".join(rest[:1]), "/".join(rest[1:])
-        gap = Unsupported(f"the route {request.method} {request.path} of {self.name}")
+        gap = unknown_route(request, self.name)
         if (kind := self.cluster.server.kinds.get((api_version, plural))) is None:
             # Any other group is a custom resource's, whose definition is not installed.
             raise gap if any(api_version == known for known, _ in BUILT_IN) else no_such_path()

@@ -8,9 +8,9 @@ import msgspec
 
 from simkit.fakes.machines.rental import Rental
 from simkit.wire.lambda_cloud import bodies
-from simkit.wire.lambda_cloud.catalog import REGION, Json, region_json
+from simkit.wire.lambda_cloud.catalog import REGION, region_json
 from simkit.wire.lambda_cloud.errors import CodedError
-from simkit.wire.messages import HttpError, Request, timestamp
+from simkit.wire.messages import HttpError, Json, Request, timestamp
 from simkit.wire.vendor import Site, Vendor, route
 
 # Far from the instances' numbers, so that taking one kind of id for another shows.

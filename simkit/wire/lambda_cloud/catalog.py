@@ -1,11 +1,10 @@
 """Instance types, regions and images as the API shows them."""
 
 import re
-from typing import Any
 
 from simkit.fakes.sections import GpuType
+from simkit.wire.messages import Json
 
-Json = dict[str, Any]
 SIZE = re.compile(r"(gpu|cpu)_([1-9][0-9]{0,2})x_(\w+)")
 REGION = re.compile(r"[a-z]+-[a-z]+-[0-9]+")
 DEFAULT_IMAGE = "lambda-stack-22-04"

@@ -16,9 +16,8 @@ from simkit.fakes.sections import GpuType
 from simkit.ports import InvalidRequest, Machine, MachineSpec, NotFound, PortError, RateLimited
 from simkit.wire.lambda_cloud import DUMMY_KEYS, account, bodies, catalog
 from simkit.wire.lambda_cloud.account import id_of
-from simkit.wire.lambda_cloud.catalog import Json
 from simkit.wire.lambda_cloud.errors import code_of, error_response
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Json, Request, Response, Unsupported, authorization
 from simkit.wire.pacing import Pacing
 from simkit.wire.rented import Rented
 from simkit.wire.vendor import CertifySetup, Site, route
@@ -64,8 +63,8 @@ class Lambda(account.Account):
         return Rented(self, "lambda", catalog.SIZE, catalog.REGION)
 
     async def handle(self, request: Request) -> Response:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() not in ("bearer", "basic") or not key.strip():
+        scheme, key = authorization(request)
+        if scheme not in ("bearer", "basic") or not key:
             raise HttpError(401, "there is no API key: send Authorization: Bearer KEY")
         model = self.model.lambda_cloud
         gaps_s = {"requests": model.request_gap_s}

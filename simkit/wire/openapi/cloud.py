@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import sys
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
@@ -18,17 +17,18 @@ from simkit.wire.fields import other_fields
 from simkit.wire.messages import (
     WITHOUT_A_BODY,
     HttpError,
+    Json,
     Request,
     Response,
     Unsupported,
     timestamp,
 )
-from simkit.wire.openapi.description import Description, Json, Operation
+from simkit.wire.openapi.description import Description, Operation
 from simkit.wire.openapi.layout import ORDERED, Layout
 from simkit.wire.openapi.reading import read_description
 from simkit.wire.openapi.schemas import UNKNOWN, Filler, types_of
 from simkit.wire.openapi.shapes import EACH, merged, nested, search, values_at
-from simkit.wire.vendor import Site, Vendor
+from simkit.wire.vendor import Site, Vendor, path_beside
 
 _MESSAGE_FIELDS = ("message", "detail", "msg", "error")
 # Beside a listing's machines, an example's value would promise another page or a wrong count.
@@ -60,8 +60,7 @@ class OpenApiCloud(Vendor):
             if not isinstance(getattr(cls, "description", None), str | os.PathLike):
                 raise InputError("set `description` to the path of an OpenAPI file")
             if "description" in vars(cls):
-                file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-                cls._path = os.path.join(os.path.dirname(file), cls.description)
+                cls._path = path_beside(cls, cls.description)
             with real_world():
                 is_there = os.path.exists(cls._path)
                 described = _read(cls._path, os.path.getmtime(cls._path) if is_there else 0)

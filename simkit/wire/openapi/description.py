@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from simkit.errors import InputError
+from simkit.wire.messages import Json
 
-Json = dict[str, Any]
 METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 MAX_REFERENCE_HOPS = 32

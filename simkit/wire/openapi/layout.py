@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from simkit.errors import InputError, suggestion
-from simkit.wire.openapi.description import Description, Json, Operation
+from simkit.wire.messages import Json
+from simkit.wire.openapi.description import Description, Operation
 from simkit.wire.openapi.schemas import Filler, types_of
 from simkit.wire.openapi.shapes import EACH, Path, locate, search
 

@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 from simkit.errors import InputError
-from simkit.wire.openapi.description import Description, Json, expect
+from simkit.files.json_shapes import SCHEMA_TYPES
+from simkit.wire.messages import Json
+from simkit.wire.openapi.description import Description, expect
 
 MAX_DEPTH = 24
 MAX_STEPS = 100_000  # For one value.
@@ -24,15 +26,6 @@ _FORMATS = {
     "uri": "https://example.com/",
     "url": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
-}
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "null": (type(None),),
 }
 UNKNOWN: Any = object()
 
@@ -147,7 +140,9 @@ class Filler:
 def types_of(flat: Json) -> list[str]:
     """With "null" last. An empty list allows any."""
     given = flat.get("type")
-    kinds = [str(it) for it in (given if isinstance(given, list) else [given]) if str(it) in _TYPES]
+    kinds = [
+        str(it) for it in (given if isinstance(given, list) else [given]) if str(it) in SCHEMA_TYPES
+    ]
     if not kinds and (flat["properties"] or "items" in flat):
         kinds = ["object" if flat["properties"] else "array"]
     return sorted(kinds, key="null".__eq__) + ["null"] * bool(kinds and flat.get("nullable"))
@@ -157,7 +152,7 @@ def has_type(flat: Json, value: Any) -> bool:
     kinds = types_of(flat)
     if value is None and not kinds:
         return "const" not in flat and None in (_get(flat, "enum", list) or [None])
-    return not kinds or any(type(value) in _TYPES[kind] for kind in kinds)
+    return not kinds or any(type(value) in SCHEMA_TYPES[kind] for kind in kinds)
 
 
 def examples_of(flat: Json) -> list[Any]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from simkit.errors import InputError, suggestion
-from simkit.wire.openapi.description import Description, Json
+from simkit.wire.messages import Json
+from simkit.wire.openapi.description import Description
 from simkit.wire.openapi.schemas import Filler, types_of
 
 EACH = "[]"  # In a path, the step into a list.

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from simkit.files.numbers import whole_number
 from simkit.wire.messages import HttpError, Request, Unsupported
 from simkit.wire.runpod.account import Account
 from simkit.wire.runpod.jobs import JobQueue, ServerlessJob
@@ -43,11 +44,11 @@ class JobApi(Account):
 
     @route("POST", "/v2/{key}/runsync")
     async def run_and_wait(self, request: Request, key: str) -> Record:
-        wait_ms = request.query.get("wait", "90000")
-        if not (wait_ms.isdecimal() and len(wait_ms) < 7 and int(wait_ms) in _WAIT_MS):
+        wait_ms = whole_number(request.query.get("wait", "90000")) or 0
+        if wait_ms not in _WAIT_MS:
             raise HttpError(400, f"wait must be from {_WAIT_MS[0]} to {_WAIT_MS[-1]} ms")
         job, queue = await self._submit(request, key, "runsync")
-        deadline_s = self.now + int(wait_ms) / 1000
+        deadline_s = self.now + wait_ms / 1000
         while not job.is_over and self.now < deadline_s:
             await self.sleep(_POLL_S)
             if (endpoint := self.endpoints.truth.current(key)) is None:

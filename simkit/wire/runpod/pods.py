@@ -8,6 +8,7 @@ from simkit.fakes.machines import FakeMachines
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.machines.terms import Terms, VendorSpec
 from simkit.fakes.sections import GpuType
+from simkit.files.durations import HOURS_PER_MONTH
 from simkit.ports import InvalidRequest, NotFound, read_all
 from simkit.ports.machines import Machine, MachinePort
 from simkit.wire.fields import other_fields
@@ -16,7 +17,6 @@ from simkit.wire.runpod.catalog import CPU, CUDA_VERSION, GB_PER_VCPU, INSTANCE_
 from simkit.wire.runpod.endpoints import CONTAINER, over_template
 from simkit.wire.runpod.errors import NoCredit
 from simkit.wire.runpod.records import (
-    HOURS_PER_MONTH,
     USER_ID,
     Record,
     Records,

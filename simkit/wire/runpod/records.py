@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from simkit.fakes.inventory import ResourceTable
 from simkit.fakes.machines.rental import Rental
+from simkit.files.durations import HOURS_PER_MONTH
 from simkit.ports import InvalidRequest, NotFound
 from simkit.wire.runpod.catalog import Catalog
 
@@ -18,7 +19,6 @@ Record = dict[str, Any]
 USER_ID = "user-1"
 _MAX_RECORDS = 10_000
 _MAX_VOLUME_GB = 4096
-HOURS_PER_MONTH = 730
 
 
 class Collection(Protocol):

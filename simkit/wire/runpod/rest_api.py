@@ -3,8 +3,9 @@
 from typing import Any
 from urllib.parse import parse_qs
 
+from simkit.files.numbers import whole_number
 from simkit.ports import InvalidRequest, NotFound
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import HttpError, Request, Response, unknown_route
 from simkit.wire.runpod import v2
 from simkit.wire.runpod.endpoints import CONTAINER, over_template, template_of
 from simkit.wire.runpod.job_api import JobApi
@@ -151,7 +152,7 @@ class RestApi(JobApi):
     def _resource(self, request: Request, kind: str) -> tuple[Layout, Collection]:
         layouts = V1 if request.path.startswith("/v1/") else V2
         if kind not in layouts or request.path.startswith("/v2/registries/delegations"):
-            raise Unsupported(f"the route {request.method} {request.path} of {self.name}")
+            raise unknown_route(request, self.name)
         return layouts[kind], getattr(self, layouts[kind].collection)
 
     def _unlinked(self, kind: str, given: Record) -> Record:
@@ -169,7 +170,7 @@ class RestApi(JobApi):
 def _limit(request: Request, default: int) -> int:
     if (limit := request.query.get("limit")) is None:
         return default
-    if not (limit.isdecimal() and len(limit) < 5 and 1 <= int(limit) <= _MAX_PAGE):
+    if not 1 <= (whole_number(limit) or 0) <= _MAX_PAGE:
         raise InvalidRequest(f"limit must be from 1 to {_MAX_PAGE}")
     return int(limit)
 

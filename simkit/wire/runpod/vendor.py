@@ -9,7 +9,7 @@ import msgspec
 
 from simkit.fakes.model import Model
 from simkit.ports import InvalidRequest, NoCapacity, PortError, QuotaExceeded
-from simkit.wire.messages import HttpError, Request, Response
+from simkit.wire.messages import HttpError, Request, Response, authorization
 from simkit.wire.runpod import DUMMY_KEYS
 from simkit.wire.runpod.catalog_api import CatalogApi
 from simkit.wire.runpod.errors import NoCredit, error_response, wording
@@ -120,10 +120,10 @@ class RunPod(RestApi, CatalogApi):
         api, host = _api(request), urlsplit(request.url).hostname
         if api not in _APIS_BY_HOST.get(host or "", (api,)):
             raise HttpError(404, f"{host} does not serve {request.path}")
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        has_key = scheme.lower() == "bearer" and bool(key.strip())
+        scheme, key = authorization(request)
+        has_key = scheme == "bearer" and bool(key)
         # The job API's documentation also shows the key with no scheme before it.
-        has_key = has_key or (api == "jobs" and scheme.lower() not in ("", "bearer"))
+        has_key = has_key or (api == "jobs" and scheme not in ("", "bearer"))
         if not (has_key or (api == "graphql" and request.query.get("api_key"))):
             raise HttpError(401, "missing bearer token")
         if api == "v2":

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from simkit.fakes.machines.rental import Rental
-from simkit.wire.messages import HttpError, Request, timestamp
+from simkit.files.numbers import whole_number
+from simkit.wire.messages import HttpError, Json, Request, timestamp
 from simkit.wire.rented import Rented
 from simkit.wire.vast import offers, queries
 from simkit.wire.vast.errors import NamedError
 from simkit.wire.vast.instances import DEFAULT_DISK_GB, Contract, SizeGb, VolumeInfo
 from simkit.wire.vast.offers import Market, Offer
-from simkit.wire.vast.queries import Json
 from simkit.wire.vendor import Site, Vendor, route
 
 _USER_ID = 1
@@ -44,9 +44,9 @@ class _NewKey(Struct):
 
 
 def number_in(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+    if (number := whole_number(text)) is None:
         raise HttpError(400, f"{text[:100]!r} is not an id")
-    return int(text)
+    return number
 
 
 class Account(Vendor):

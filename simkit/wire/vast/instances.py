@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 
 from simkit.fakes.machines.rental import Rental
 from simkit.ports import Machine
+from simkit.wire.messages import Json
 from simkit.wire.vast.offers import CONTRACT_S, Offer
-from simkit.wire.vast.queries import Json
 
 DEFAULT_DISK_GB = 8.0
 Bid = Annotated[float, Meta(ge=0.001, le=128)]

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 
-from simkit.wire.messages import HttpError, Request
+from simkit.wire.messages import HttpError, Json, Request
 from simkit.wire.vast import queries
 from simkit.wire.vast.errors import NamedError
-from simkit.wire.vast.queries import Json
 
 _MAX_PAGE_SIZE = 25
 _PAGE_SIZE_FOR_ZERO = 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from simkit.fakes.sections import GpuType, VastModel
-from simkit.wire.vast.queries import Json
+from simkit.wire.messages import Json
 
 SIZE = re.compile(r"([1-9][0-9]{0,2})x_(\w+)")
 REGION = re.compile(r".*, [A-Z]{2}")

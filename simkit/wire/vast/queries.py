@@ -4,9 +4,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from simkit.wire.messages import HttpError
+from simkit.wire.messages import HttpError, Json
 
-Json = dict[str, Any]
 Order = Sequence[tuple[str, str]]  # Each column, with "asc" or "desc".
 _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _MEMBERSHIPS = {"eq": True, "neq": False, "in": True, "notin": False}

@@ -21,7 +21,15 @@ from simkit.ports import (
     RateLimited,
 )
 from simkit.wire.fields import other_fields
-from simkit.wire.messages import HttpError, Request, Response, Unsupported
+from simkit.wire.messages import (
+    HttpError,
+    Json,
+    Request,
+    Response,
+    Unsupported,
+    authorization,
+    unknown_route,
+)
 from simkit.wire.pacing import Pacing
 from simkit.wire.vast import DUMMY_KEYS, account
 from simkit.wire.vast.account import number_in
@@ -29,7 +37,6 @@ from simkit.wire.vast.errors import NamedError, error_response
 from simkit.wire.vast.instances import Bid, Change, Contract, Order, instance_json
 from simkit.wire.vast.listing import Listing
 from simkit.wire.vast.offers import Offer
-from simkit.wire.vast.queries import Json
 from simkit.wire.vendor import CertifySetup, Site, route
 
 _NOT_ECHOED = (*Order.__struct_fields__, "image_login", "q")
@@ -69,8 +76,8 @@ class Vast(account.Account):
         return super().assumed(invariant)
 
     async def handle(self, request: Request) -> Response:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        has_key = (scheme.lower() == "bearer" and key.strip()) or request.query.get("api_key")
+        scheme, key = authorization(request)
+        has_key = (scheme == "bearer" and key) or request.query.get("api_key")
         # Anyone may search for offers.
         if not has_key and request.path.rstrip("/") != "/api/v0/bundles":
             raise HttpError(401, "there is no API key: send Authorization: Bearer KEY")
@@ -156,7 +163,7 @@ class Vast(account.Account):
     @route("GET", "/api/v0/instances/{id}")
     async def get(self, request: Request, id: str) -> Json:
         if id == "filters":
-            raise Unsupported(f"the route GET {request.path} of {self.name}")
+            raise unknown_route(request, self.name)
         self._pace("get")
         try:
             return {"instances": self._instance(await self._machines.get(number_in(id)))}
