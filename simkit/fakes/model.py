@@ -31,7 +31,7 @@ from simkit.fakes.sections import (
 )
 from simkit.faults.kinds import Bounds
 from simkit.faults.link import Latency
-from simkit.files.shipped import MODELS
+from simkit.files.shipped import MODELS, names_in
 from simkit.files.toml import convert, merged, normalize_keys, read_toml, require_format
 
 FORMAT = 1
@@ -111,7 +111,7 @@ class LoadedModel:
 
 @functools.cache
 def shipped_models() -> list[str]:
-    return sorted(path.stem for path in MODELS.glob("*.toml"))
+    return names_in(MODELS)
 
 
 def load_model(name: str | os.PathLike[str] = "default") -> Model:

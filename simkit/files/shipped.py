@@ -25,3 +25,8 @@ def actual_path(path: str) -> str:
     shipped = SCENARIOS.parent / path
     is_shipped = shipped.is_relative_to(SCENARIOS) and shipped.exists()
     return str(shipped) if is_shipped and not os.path.exists(path) else path
+
+
+def names_in(folder: Path) -> list[str]:
+    """Of the TOML files there."""
+    return sorted(path.stem for path in folder.glob("*.toml"))

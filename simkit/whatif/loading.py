@@ -6,8 +6,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,18 @@ import numpy as np
 from simkit.errors import InputError, suggestion
 from simkit.fakes.model import Model, load_model
 from simkit.fakes.sections import Section
-from simkit.files.shipped import MODELS, WHATIFS
+from simkit.files.shipped import WHATIFS, names_in
 from simkit.files.toml import convert, key_of, merged, normalize_keys, read_toml, require_format
 from simkit.whatif import settings
 from simkit.whatif.goals import Goal, metric_named, parse_goal
 from simkit.whatif.kind import WhatIfKind
+from simkit.whatif.paths import (
+    PATH_KEYS,
+    PRESETS,
+    find_whatif,
+    with_folder,
+)
+from simkit.whatif.plan import PlannedCase, Space, WhatIfPlan
 from simkit.whatif.pool.kind import RUNNER_POOL
 from simkit.whatif.pool.spec import WARM_ABOVE_MAX
 from simkit.whatif.ranges import MAX_KEYS, Point, Range, values_to_search
@@ -35,11 +41,6 @@ from simkit.whatif.workloads.trace import Trace, read_trace
 KINDS = {kind.name: kind for kind in (RUNNER_POOL, INFERENCE_SERVING, SUBMIT_QUEUE, WEIGHT_ROLLOUT)}
 DEFAULT_REPLICATIONS = 10
 MAX_REPLICATIONS = 50_000
-_PRESETS = MODELS / "workloads"
-_FILE_KEYS = ("workload.trace", "workload.durations_from")
-_NAME_OR_FILE_KEYS = {"model": MODELS, "workload.preset": _PRESETS}
-_CODE_KEYS = ("policy.function", "policy.subject")
-_TRACE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".parquet", ".swf")
 _SHARED_KEYS = (
     "kind",
     "format",
@@ -59,69 +60,15 @@ class _Preset(Section, frozen=True):
     description: str = ""
 
 
-@dataclass(frozen=True)
-class PlannedCase:
-    params: dict[str, Any]
-    spec: Spec
-    trace: Trace | None
-    is_as_written: bool  # Its varied keys have the values that the file's own sections give.
-
-    @property
-    def workload(self) -> Workload | None:
-        return getattr(self.spec, "workload", None)
-
-
-@dataclass(frozen=True)
-class Space:
-    """The settings among which the optimiser chooses."""
-
-    ranges: list[Range]
-    case_at: Callable[[Point], PlannedCase | None]  # None for one that cannot be.
-    first: Point  # One that can.
-
-
-@dataclass(frozen=True)
-class WhatIfPlan:
-    title: str
-    kind: WhatIfKind
-    cases: list[PlannedCase]
-    replications: int
-    goals: list[Goal]
-    minimise: str
-    warnings: list[str]
-    space: Space | None = None  # With it, the cases are only those that were checked.
-
-
 def shipped_names() -> list[str]:
-    return _names_in(WHATIFS)
+    return names_in(WHATIFS)
 
 
 def load_plan(
     file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> WhatIfPlan:
-    path = _find(os.fspath(file))
+    path = find_whatif(os.fspath(file))
     return _Loader(path, os.fspath(file), overrides or {}).plan()
-
-
-def _names_in(folder: Path) -> list[str]:
-    return sorted(path.stem for path in folder.glob("*.toml"))
-
-
-def _find(name: str) -> Path:
-    if Path(name).suffix.lower() in _TRACE_SUFFIXES:
-        raise InputError(
-            f"{name} looks like a trace, not a what-if file. "
-            f"Try: simkit whatif runner-pool --set workload.trace={name}"
-        )
-    if os.path.lexists(name) and not os.path.isdir(name):
-        return Path(name)
-    # A missing runner-pool.toml is the user's own, and must not be answered with ours.
-    for stem in shipped_names():
-        if name in (stem, f"scenarios/{stem}.toml"):
-            return WHATIFS / f"{stem}.toml"
-    if os.sep in name or "." in name:
-        return Path(name)
-    raise InputError(f"{name!r} is not a what-if file or name. {suggestion(name, shipped_names())}")
 
 
 def _pop_key(content: dict[str, Any], key: str) -> Any:
@@ -132,24 +79,6 @@ def _at(content: Any, key: Key) -> Any:
     for name in key.path:
         content = content.get(name) if isinstance(content, dict) else None
     return content
-
-
-def _with_folder(key: Key, value: Any, folder: Path) -> Any:
-    """A path made relative to the working folder. A shipped name stays a name."""
-    names_a_file = str(key) in _CODE_KEYS and ".py:" in str(value)
-    if names_a_file and str(value).startswith("scenarios/") and not (folder / "scenarios").exists():
-        return value
-    is_path = names_a_file or str(key) in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS)
-    if not isinstance(value, str) or not is_path:
-        return value
-    if str(key) in _NAME_OR_FILE_KEYS:
-        if value.lower() in _names_in(_NAME_OR_FILE_KEYS[str(key)]):
-            return value.lower()
-        if "." not in value and os.sep not in value:
-            return value
-    if "\0" in value:
-        raise InputError(f"{key} is not a path: {value!r}")
-    return str(folder / os.path.expanduser(value.replace("\\", "/")))
 
 
 class _Loader:
@@ -243,11 +172,11 @@ class _Loader:
         return KINDS[name]
 
     def _anchor_paths(self) -> None:
-        for name in (*_FILE_KEYS, *_NAME_OR_FILE_KEYS, *_CODE_KEYS):
+        for name in PATH_KEYS:
             key = Key(tuple(name.split(".")), str)
             if (value := _at(self._content, key)) is not None:
                 section = self._content[key.path[0]] if len(key.path) > 1 else self._content
-                section[key.path[-1]] = _with_folder(key, value, self._path.parent)
+                section[key.path[-1]] = with_folder(key, value, self._path.parent)
 
     def _vary(self, key: Key, given: Any, folder: Path, origin: str, is_searched: bool) -> None:
         if str(key) in _SHARED_KEYS:
@@ -272,15 +201,13 @@ class _Loader:
             else:
                 each = os.fspath(each) if isinstance(each, os.PathLike) else each
                 self._content = settings.assigned(
-                    self._content, key, _with_folder(key, each, Path())
+                    self._content, key, with_folder(key, each, Path())
                 )
 
     def _case(self, values: Iterable[Any]) -> PlannedCase | None:
         params, content = dict(zip(self._varied, values, strict=True)), self._content
         for key, value in params.items():
-            content = settings.assigned(
-                content, key, _with_folder(key, value, self._varied[key][1])
-            )
+            content = settings.assigned(content, key, with_folder(key, value, self._varied[key][1]))
         is_as_written = all(_at(content, key) == _at(self._content, key) for key in params)
         content = self._with_preset(normalize_keys(content, self._kind.spec, self._origin))
         try:
@@ -296,10 +223,10 @@ class _Loader:
         name = _at(content, Key(("workload", "preset"), str))
         if not isinstance(name, str):
             return content
-        names = _names_in(_PRESETS)
+        names = names_in(PRESETS)
         if name not in names and "." not in name and os.sep not in name:
             raise InputError(f"{self._origin}: unknown preset {name!r}. {suggestion(name, names)}")
-        path = _PRESETS / f"{name}.toml" if name in names else Path(name)
+        path = PRESETS / f"{name}.toml" if name in names else Path(name)
         preset = read_toml(path)
         require_format(preset, FORMAT, str(path))
         preset = normalize_keys(preset, _Preset, str(path))
@@ -309,7 +236,7 @@ class _Loader:
             for key, value in section.items():
                 if key != "preset":
                     dotted = Key(("workload", key), Any)
-                    result = settings.assigned(result, dotted, _with_folder(dotted, value, folder))
+                    result = settings.assigned(result, dotted, with_folder(dotted, value, folder))
         return result
 
     def _defaults(self, content: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from simkit.whatif.kind import Sample
-from simkit.whatif.loading import KINDS, PlannedCase, WhatIfPlan, load_plan
+from simkit.whatif.loading import KINDS, load_plan
+from simkit.whatif.plan import PlannedCase, WhatIfPlan
 from simkit.whatif.reports import WhatIfResult
 from simkit.whatif.search.study import RunAll, Study
 from simkit.whatif.spec import Spec

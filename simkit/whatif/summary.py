@@ -10,8 +10,8 @@ import numpy as np
 
 from simkit.whatif.goals import GoalStatus, Groups
 from simkit.whatif.kind import CURVE_PERCENTS, Sample, wait_values
-from simkit.whatif.loading import PlannedCase, WhatIfPlan
 from simkit.whatif.output.formatting import amount, case_name
+from simkit.whatif.plan import PlannedCase, WhatIfPlan
 from simkit.whatif.reports import WhatIfResult
 from simkit.whatif.results import WhatIfCase, WhatIfTrace
 from simkit.whatif.statistics import Estimate, estimate, nearest_rank

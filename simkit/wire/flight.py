@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Coroutine, Generator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from typing import Any, Literal, Protocol, cast
 
 from simkit.errors import InputError
@@ -18,7 +18,8 @@ from simkit.faults.kinds import Fault, Point, possible_faults
 from simkit.faults.places import request_kinds, request_name
 from simkit.ports import PortError, Unauthorized
 from simkit.wire.messages import MAX_BODY_BYTES, HttpError, Request, Response, Unsupported
-from simkit.wire.vendor import Pause, PortCall, Vendor
+from simkit.wire.steps import Pause, PortCall, Wait
+from simkit.wire.vendor import Vendor
 
 # "refused": the connection never opened. "reset": it closed before the response was whole.
 Breakage = Literal["refused", "reset"]
@@ -68,16 +69,6 @@ class BrokenConnection(BaseException):
 
     def __init__(self, how: str) -> None:
         self.how = how
-
-
-@dataclass
-class Wait:
-    """For a route to await. `start` gets the function that resumes the route."""
-
-    start: Callable[[Callable[..., None]], object]
-
-    def __await__(self) -> Generator[Wait, Any, Any]:
-        return (yield self)
 
 
 class _RequestExchange(Exchange):

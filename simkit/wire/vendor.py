@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol, TypeVar, cast
@@ -31,6 +31,7 @@ from simkit.ports import (
     Unavailable,
 )
 from simkit.wire.messages import HttpError, Request, Response, unknown_route
+from simkit.wire.steps import Pause, PortCall
 
 T = TypeVar("T")
 _STATUSES = (
@@ -60,28 +61,6 @@ class Site(Protocol):
     def resources_of(self, vendor: str) -> ResourceTable: ...
 
     def after(self, seconds: float, action: Callable[[], object]) -> None: ...
-
-
-class _Step:
-    """What a route awaits. Routes run on no event loop: the gateway carries each step out."""
-
-    def __await__(self) -> Generator[_Step, Any, Any]:
-        return (yield self)
-
-
-@dataclass
-class PortCall(_Step):
-    protocol: Any
-    method: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # If given, the call does this in place of the fake's method, and meets the same faults.
-    effect: Callable[[], object] | None = None
-
-
-@dataclass
-class Pause(_Step):
-    seconds: float
 
 
 class _Port:

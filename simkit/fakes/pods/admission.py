@@ -13,6 +13,7 @@ from simkit.fakes.pods.pod_specs import Quantities, Taint, prepare_pod
 from simkit.fakes.pods.quantities import canonical
 from simkit.fakes.pods.rules import Condition, Int32, check_shape, pruned, require
 from simkit.fakes.pods.schemas import conformed, prepare_definition
+from simkit.fakes.pods.selectors import LabelSelector, parse_selector, selector_text
 from simkit.ports import InvalidRequest
 from simkit.ports.pod_documents import Document
 
@@ -46,7 +47,7 @@ class _NodeStatus(TypedDict, total=False):
 
 
 class _BudgetSpec(TypedDict, total=False):
-    selector: rules.LabelSelector
+    selector: LabelSelector
     minAvailable: Int32 | str
     maxUnavailable: Int32 | str
 
@@ -124,7 +125,7 @@ def _prepare_namespace(namespace: Document, old: Document | None) -> None:
 
 def _prepare_budget(budget: Document, old: Document | None) -> None:
     check_shape(spec := budget.setdefault("spec", {}), _BudgetSpec, "spec")
-    rules.parse_selector(rules.selector_text(spec.get("selector", {})))
+    parse_selector(selector_text(spec.get("selector", {})))
     for key in ("minAvailable", "maxUnavailable"):
         workload_specs.check_share(spec.get(key, 0), f"spec.{key}")
     counts = ("currentHealthy", "desiredHealthy", "disruptionsAllowed", "expectedPods")

@@ -17,7 +17,7 @@ from simkit.fakes.pods.nodes import Nodes
 from simkit.fakes.pods.owning import Owners, is_active
 from simkit.fakes.pods.quantities import value_of
 from simkit.fakes.pods.replicas import Deployments, NamedPods
-from simkit.fakes.pods.rules import parse_selector
+from simkit.fakes.pods.selectors import parse_selector
 from simkit.fakes.pods.server import PERMANENT_NAMESPACES, ApiServer, DeleteOptions
 from simkit.fakes.pods.store import EventType, Stored
 from simkit.fakes.sections import PodsModel

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from simkit.fakes.indexes import Groups
 from simkit.fakes.pods.kinds import POD, Kind
-from simkit.fakes.pods.rules import parse_selector, selector_text
+from simkit.fakes.pods.selectors import parse_selector, selector_text
 from simkit.fakes.pods.server import ApiServer
 from simkit.fakes.pods.store import Stored
 from simkit.ports import QuotaExceeded, Rejected

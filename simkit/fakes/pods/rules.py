@@ -1,8 +1,7 @@
-"""What the API server accepts of any object: shapes, names, metadata and selectors."""
+"""What the API server accepts of any object: shapes, names and metadata."""
 
 import functools
 import re
-from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypedDict
 
 import msgspec
@@ -13,18 +12,11 @@ from simkit.ports.pod_documents import Document
 from simkit.ports.pods import is_dns_label, is_dns_name
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
-Selector = Callable[[Mapping[str, str]], bool]
 MAX_ANNOTATION_BYTES = 256 * 1024
 _WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 # Go leaves these maps out when they are empty. An empty struct, such as emptyDir, stays.
 _MAPS = ("labels", "annotations", "limits", "requests", "nodeSelector", "matchLabels", "data")
-_TERMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
-_TERM = re.compile(
-    r"\s*(?:(?P<absent>!)\s*)?(?P<key>[^\s=!,()]+)"
-    r"(?:\s*(?P<sign>!=|==?)\s*(?P<value>[^\s,]*)|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?"
-    r"\s*(?:,(?=.)|$)"
-)
 
 
 class NotModelled(Rejected):
@@ -55,17 +47,6 @@ class Metadata(TypedDict, total=False):
 class Condition(TypedDict):
     type: str
     status: str
-
-
-class _Expression(TypedDict, total=False):
-    key: str
-    operator: str
-    values: list[str]
-
-
-class LabelSelector(TypedDict, total=False):
-    matchLabels: dict[str, str]
-    matchExpressions: list[_Expression]
 
 
 def check_shape(value: object, shape: Any, place: str) -> None:
@@ -104,7 +85,7 @@ def check_name(kind: Kind, name: str) -> None:
 
 def check_metadata(kind: Kind, metadata: Document, place: str = "metadata") -> None:
     for key, value in metadata.get("labels", {}).items():
-        if not (is_key(key) and _is_value(value)):
+        if not (is_key(key) and is_label_value(value)):
             raise InvalidRequest(f"{place}.labels: {key}={value!r} is too long or malformed")
     size = 0
     for key, value in metadata.get("annotations", {}).items():
@@ -129,43 +110,11 @@ def check_metadata(kind: Kind, metadata: Document, place: str = "metadata") -> N
         require(controllers < 2, f"{place}.ownerReferences", "only one can be the controller")
 
 
-def selector_text(selector: Document) -> str:
-    """A selector in an object, in the form that a query has."""
-    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    for term in selector.get("matchExpressions", ()):
-        require(term.get("operator") in _TERMS, "spec.selector", "has an unknown operator")
-        values = ",".join(term.get("values", ()))
-        terms.append(_TERMS[term["operator"]].format(term.get("key", ""), values))
-    return ",".join(terms)
-
-
-@functools.lru_cache(maxsize=256)
-def parse_selector(text: str) -> Selector:
-    # Each term is a key, the values that it names (None for any), and whether it wants a match.
-    terms: list[tuple[str, list[str] | None, bool]] = []
-    position = 0
-    while text[position:].strip():
-        term = _TERM.match(text, position)
-        if term is None or not is_key(term["key"]):
-            raise InvalidRequest(f"cannot parse the selector {text!r} at column {position + 1}")
-        listed = term["value"] if term["sign"] else term["values"]
-        values = None if listed is None else [value.strip() for value in listed.split(",")]
-        if values is not None and (term["absent"] or not all(map(_is_value, values))):
-            raise InvalidRequest(f"the selector {text!r} has a bad term for {term['key']}")
-        negative = term["absent"] or term["sign"] == "!=" or term["word"] == "notin"
-        terms.append((term["key"], values, not negative))
-        position = term.end()
-    return lambda labels: all(
-        (key in labels and (values is None or labels[key] in values)) is wanted
-        for key, values, wanted in terms
-    )
-
-
 @functools.lru_cache(maxsize=256)
 def is_key(key: str) -> bool:
     prefix, slash, name = key.rpartition("/")
     return (not slash or is_dns_name(prefix)) and _WORD.fullmatch(name) is not None
 
 
-def _is_value(value: str) -> bool:
+def is_label_value(value: str) -> bool:
     return not value or _WORD.fullmatch(value) is not None

@@ -11,15 +11,13 @@ from simkit.fakes.pods.pod_specs import PLACEMENT, PodSpecShape, with_defaults
 from simkit.fakes.pods.rules import (
     Condition,
     Int32,
-    LabelSelector,
     Metadata,
     NotModelled,
     check_metadata,
     check_shape,
-    parse_selector,
     require,
-    selector_text,
 )
+from simkit.fakes.pods.selectors import LabelSelector, parse_selector, selector_text
 from simkit.ports.pod_documents import Document
 
 MAX_PODS = 5000  # For one object. Each is kept in memory.

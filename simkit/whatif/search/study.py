@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from simkit.whatif.kind import Sample
-from simkit.whatif.loading import PlannedCase, Space, WhatIfPlan
+from simkit.whatif.plan import PlannedCase, Space, WhatIfPlan
 from simkit.whatif.ranges import Point
 from simkit.whatif.reports import WhatIfResult
 from simkit.whatif.results import WhatIfCase, WhatIfDemand, WhatIfSearch

@@ -14,9 +14,8 @@ import numpy as np
 from simkit.errors import InputError
 from simkit.files.text import UnreadableText
 from simkit.report.units import counted
-from simkit.whatif.spec import DAY_S
 from simkit.whatif.statistics import Floats
-from simkit.whatif.workloads import filters, formats
+from simkit.whatif.workloads import cautions, filters, formats
 from simkit.whatif.workloads.cells import Cells
 from simkit.whatif.workloads.demands import gpus_and_types
 from simkit.whatif.workloads.drops import Drops
@@ -29,10 +28,7 @@ from simkit.whatif.workloads.times import read_times
 from simkit.whatif.workloads.values import Values
 
 _OUTSIDE = "is outside since and until"
-_YEAR_1990_S = 6.3e8
-_MIN_CUT_OFF = 10
 _MAX_TOKENS = 1e9
-_MANY_NEVER_STARTED = 0.05
 
 
 @dataclass(frozen=True)
@@ -111,9 +107,12 @@ class _TraceParser:
             raise ValueError(f"{cause}: {reasons}" if reasons else cause)
         order = self._order(was_running)
         zero_s = since_s if since_s > -math.inf else float(times.arrival_s[order].min())
-        self._warn_of_empty_time(since_s, until_s)
+        self._warnings += cautions.of_empty_time(times, since_s, until_s)
         jobs = self._jobs(order, zero_s, until_s, duration_s, was_running)
-        self._warn(jobs, order)
+        self._warnings += cautions.of_starts_and_ends(jobs, order, times, self._cells)
+        if self._workload.trace is not None:
+            unserved = drops.rows[formats.NEVER_STARTED]
+            self._warnings += cautions.of_arrivals(jobs, order, times, self._cells, unserved)
         waits_s = None
         if times.waits_s is not None:
             waits_s = np.where(is_early, np.nan, np.maximum(times.waits_s, 0))[order].round(6)
@@ -230,68 +229,9 @@ class _TraceParser:
             **{role: counts[order] for role, counts in self._tokens.items()},  # type: ignore[arg-type]
         )
 
-    def _warn_of_empty_time(self, since_s: float, until_s: float) -> None:
-        times = self._times
-        first_s = float(np.nanmin(times.arrival_s))
-        last_s = float(np.nanmax([times.arrival_s, times.start_s + times.duration_s]))
-        for key, beyond_s in (("since", first_s - since_s), ("until", until_s - last_s)):
-            if max(DAY_S, (last_s - first_s) / 10) < beyond_s < math.inf:
-                self._warnings.append(
-                    f"workload.{key} is {beyond_s / DAY_S:,.0f} days outside the trace. That time "
-                    "is billed with no work in it, which counts against reserving."
-                )
-
-    def _warn(self, jobs: Jobs, order: Ints) -> None:
-        times, has, warn = self._times, self._has, self._warnings.append
-        if jobs.still_running is not None:
-            hours = float(np.sum((jobs.duration_s * jobs.gpus)[jobs.still_running])) / 3600
-            warn(
-                f"Jobs that had not ended hold their GPUs to the end of the period: "
-                f"{jobs.still_running.sum():,}, with {hours:,.1f} GPU-hours so far."
-            )
-        ends_s = times.ends_s[order]
-        if (cut := int((ends_s == np.fmax.reduce(ends_s, initial=0)).sum())) >= _MIN_CUT_OFF:
-            warn(f"{cut:,} jobs end at its last instant, so they were probably still running.")
-        # Two clocks may differ by a second.
-        if times.waits_s is not None and len(early := order[times.waits_s[order] < -1]):
-            warn(
-                f"Jobs that start before they arrive count as not waiting: {len(early):,}, "
-                f"first at {self._cells.place('start', early.min())}."
-            )
-        if self._workload.trace is None:
-            return
-        if (unserved := self._drops.rows[formats.NEVER_STARTED]) > max(
-            9, _MANY_NEVER_STARTED * len(jobs)
-        ):
-            warn(
-                f"{unserved:,} jobs never started, so their lengths are unknown. If they gave up "
-                "waiting, demand was higher than this; workload.scale adds to it."
-            )
-        if not has & {"arrival", "wait"}:
-            warn(
-                "The trace has no arrival times, so each job arrives when it started. That hides "
-                "the peaks that the real pool smoothed out, and waits will look too short."
-            )
-        elif (
-            has & {"end"}
-            and not has & {"duration", "start", "wait"}
-            and not self._cells.format.caveat
-        ):
-            warn("Durations run from arrival to end, so they include any wait that the jobs had.")
-        arrival_s = times.arrival_s[order]
-        if len(jobs) > 1 and arrival_s[0] > _YEAR_1990_S and not (arrival_s % DAY_S).any():
-            warn("Arrivals have no time of day, so each day's jobs arrive together at midnight.")
-        quiet_s = jobs.arrival_s[len(jobs) // 100]
-        if len(jobs) >= 100 and quiet_s > jobs.arrival_s[-1] / 4:
-            warn(
-                f"Only 1% of the jobs arrive in the first {quiet_s / DAY_S:.3g} of "
-                f"{jobs.arrival_s[-1] / DAY_S:.3g} days. Idle time then counts toward cost and "
-                "utilisation; workload.since cuts it off."
-            )
-
 
 def _date(at_s: float) -> str | None:
-    if at_s < _YEAR_1990_S:
+    if at_s < cautions.YEAR_1990_S:
         return None
     return f"{datetime.datetime.fromtimestamp(at_s, datetime.UTC):%Y-%m-%d %H:%M}"
 

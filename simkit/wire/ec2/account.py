@@ -1,70 +1,29 @@
-"""One AWS account: what each region holds, by kind, and the calls that act on it."""
+"""One AWS account: what each region holds, by kind."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 from simkit.fakes.machines import FakeMachines
 from simkit.ports import MachinePort
-from simkit.wire.ec2.protocol import AwsError, Record, invalid
-from simkit.wire.messages import Unsupported, timestamp
+from simkit.wire.ec2.kinds import (
+    ADDRESS,
+    FLEET,
+    SPOT_REQUEST,
+    VOLUME,
+    Kind,
+    missing,
+)
+from simkit.wire.ec2.protocol import AwsError, Record, Reply, invalid
+from simkit.wire.ec2.tag_lists import (
+    tags_of,
+)
+from simkit.wire.messages import timestamp
 from simkit.wire.vendor import Vendor
 
 ACCOUNT_ID = "123456789012"
-_MOST_TAGS, _LONGEST_TAG_KEY, _LONGEST_TAG_VALUE = 50, 128, 256
-
-
-@dataclass(frozen=True)
-class Kind:
-    name: str  # As a tag specification has it.
-    prefix: str  # Of its ids.
-    id_field: str
-    not_found: str
-    name_field: str = ""  # Set if names are unique.
-    name_not_found: str = ""
-
-
-INSTANCE = Kind("instance", "i", "InstanceId", "InvalidInstanceID.NotFound")
-INTERFACE = Kind(
-    "network-interface", "eni", "NetworkInterfaceId", "InvalidNetworkInterfaceID.NotFound"
-)
-VOLUME = Kind("volume", "vol", "VolumeId", "InvalidVolume.NotFound")
-ADDRESS = Kind(
-    "elastic-ip",
-    "eipalloc",
-    "AllocationId",
-    "InvalidAllocationID.NotFound",
-    "PublicIp",
-    "InvalidAddress.NotFound",
-)
-KEY_PAIR = Kind("key-pair", "key", "KeyPairId", "InvalidKeyPair.NotFound", "KeyName")
-VPC = Kind("vpc", "vpc", "VpcId", "InvalidVpcID.NotFound")
-SUBNET = Kind("subnet", "subnet", "SubnetId", "InvalidSubnetID.NotFound")
-ROUTE_TABLE = Kind("route-table", "rtb", "RouteTableId", "InvalidRouteTableID.NotFound")
-GATEWAY = Kind("internet-gateway", "igw", "InternetGatewayId", "InvalidInternetGatewayID.NotFound")
-GROUP = Kind("security-group", "sg", "GroupId", "InvalidGroup.NotFound", "GroupName")
-PLACEMENT = Kind("placement-group", "pg", "GroupId", "InvalidPlacementGroup.Unknown", "GroupName")
-IMAGE = Kind("image", "ami", "ImageId", "InvalidAMIID.NotFound")
-TEMPLATE = Kind(
-    "launch-template",
-    "lt",
-    "LaunchTemplateId",
-    "InvalidLaunchTemplateId.NotFound",
-    "LaunchTemplateName",
-    "InvalidLaunchTemplateName.NotFoundException",
-)
-SPOT_REQUEST = Kind(
-    "spot-instances-request",
-    "sir",
-    "SpotInstanceRequestId",
-    "InvalidSpotInstanceRequestID.NotFound",
-)
-FLEET = Kind("fleet", "fleet", "FleetId", "InvalidFleetId.NotFound")
-KINDS_BY_PREFIX = {it.prefix: it for it in list(globals().values()) if isinstance(it, Kind)}
 
 
 class Account:
@@ -217,72 +176,3 @@ _INVENTORY_KINDS = {
     SPOT_REQUEST: "spot-request",
     FLEET: "fleet",
 }
-
-
-def missing(kind: Kind, id: str) -> AwsError:
-    if not id.startswith(f"{kind.prefix}-"):
-        code = kind.not_found.rpartition(".")[0] + ".Malformed"
-        return AwsError(code, f'Invalid id: "{id}" (expecting "{kind.prefix}-...")')
-    return AwsError(kind.not_found, f"The {kind.name} ID '{id}' does not exist")
-
-
-def tags_of(record: Record) -> dict[str, str]:
-    return {tag["Key"]: tag["Value"] for tag in record.get("Tags") or ()}
-
-
-def tag_list(tags: dict[str, str]) -> list[Record]:
-    return [{"Key": key, "Value": value} for key, value in tags.items()]
-
-
-def with_tags(old: dict[str, str], new: Iterable[Record]) -> list[Record]:
-    tags = dict(old)
-    for tag in new:
-        key, value = tag.get("Key", ""), tag.get("Value", "")
-        if not 0 < len(key) <= _LONGEST_TAG_KEY or len(value) > _LONGEST_TAG_VALUE:
-            raise invalid(
-                f"A tag's key has 1 to {_LONGEST_TAG_KEY} characters, and its value up to "
-                f"{_LONGEST_TAG_VALUE}"
-            )
-        if key.startswith("aws:"):
-            raise invalid("Tag keys starting with 'aws:' are reserved for internal use")
-        tags[key] = value
-    if sum(not key.startswith("aws:") for key in tags) > _MOST_TAGS:
-        raise AwsError("TagLimitExceeded", f"A resource may have {_MOST_TAGS} tags at most")
-    return tag_list(tags)
-
-
-def tags_for(kind: Kind, given: Record) -> list[Record]:
-    specs = (it for it in given.get("TagSpecifications", ()) if it.get("ResourceType") == kind.name)
-    return with_tags({}, (tag for spec in specs for tag in spec.get("Tags", ())))
-
-
-def refuse_unmodelled(given: Record, what: str, *names: str) -> None:
-    """These would change what is made or billed, so they cannot merely be echoed."""
-    for name in names:
-        if given.get(name):
-            raise Unsupported(f"{name} in {what}")
-
-
-@dataclass
-class Call:
-    region: Region
-    action: str
-    given: Record
-    has_capacity: bool = True  # False during a `no-capacity` fault.
-    # The instances that it made or found, for the history.
-    instances: list[Any] = field(default_factory=list)
-
-
-# A function is called for each reply, so that a retry with the same token sees newer state.
-Reply = Record | Callable[[], Record] | None
-H = TypeVar("H", bound=Callable[[Call], Reply])
-# By service and action: its handler, and the call of the machines port that it counts as.
-ACTIONS: dict[tuple[str, str], tuple[Callable[[Call], Reply], str | None]] = {}
-
-
-def action(*names: str, service: str = "ec2", as_call: str | None = None) -> Callable[[H], H]:
-    def register(handler: H) -> H:
-        ACTIONS.update({(service, name): (handler, as_call) for name in names})
-        return handler
-
-    return register

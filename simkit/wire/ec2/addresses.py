@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from simkit.wire.ec2.account import ADDRESS, INTERFACE, Call, action, refuse_unmodelled, tags_for
+from simkit.wire.ec2.actions import Call, action, refuse_unmodelled
 from simkit.wire.ec2.instance import find
+from simkit.wire.ec2.kinds import ADDRESS, INTERFACE
 from simkit.wire.ec2.listing import describes
 from simkit.wire.ec2.protocol import AwsError, Record, required
+from simkit.wire.ec2.tag_lists import tags_for
 
 describes(ADDRESS, "Addresses")
 

@@ -23,18 +23,14 @@ from simkit.ports import (
     Unavailable,
 )
 from simkit.wire.ec2 import network
-from simkit.wire.ec2.account import (
-    ACTIONS,
-    INSTANCE,
-    Account,
-    Call,
-    Region,
-    Reply,
-)
+from simkit.wire.ec2.account import Account, Region
+from simkit.wire.ec2.actions import ACTIONS, Call
+from simkit.wire.ec2.kinds import INSTANCE
 from simkit.wire.ec2.launch import adopt_strangers
-from simkit.wire.ec2.protocol import AwsError, Record, error_reply, invalid, service
+from simkit.wire.ec2.protocol import AwsError, Record, Reply, error_reply, invalid, service
 from simkit.wire.messages import Request, Response, Unsupported
-from simkit.wire.vendor import PortCall, Vendor
+from simkit.wire.steps import PortCall
+from simkit.wire.vendor import Vendor
 
 # Each registers its actions as it is imported.
 for _name in ("addresses", "fleets", "identity", "instances", "tags"):

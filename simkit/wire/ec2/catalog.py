@@ -7,7 +7,9 @@ import hashlib
 import re
 
 from simkit.fakes.sections import Ec2Model, Ec2Quota, InstanceType
-from simkit.wire.ec2.account import IMAGE, Call, Region, action, missing
+from simkit.wire.ec2.account import Region
+from simkit.wire.ec2.actions import Call, action
+from simkit.wire.ec2.kinds import IMAGE, missing
 from simkit.wire.ec2.listing import listing
 from simkit.wire.ec2.protocol import AwsError, Record, service
 

@@ -7,11 +7,13 @@ import math
 from dataclasses import dataclass
 
 from simkit.wire.ec2 import spot
-from simkit.wire.ec2.account import FLEET, Call, action, refuse_unmodelled, tags_for
+from simkit.wire.ec2.actions import Call, action, refuse_unmodelled
 from simkit.wire.ec2.instance import Instance
+from simkit.wire.ec2.kinds import FLEET
 from simkit.wire.ec2.launch import Order
 from simkit.wire.ec2.listing import describes, listing
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, required
+from simkit.wire.ec2.tag_lists import tags_for
 from simkit.wire.ec2.templates import over_template
 from simkit.wire.messages import Unsupported
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from urllib.parse import quote
 
 from simkit.fakes.sections import Ec2Quota
-from simkit.wire.ec2.account import ACCOUNT_ID, Call, action
+from simkit.wire.ec2.account import ACCOUNT_ID
+from simkit.wire.ec2.actions import Call, action
 from simkit.wire.ec2.protocol import AwsError, Record
 from simkit.wire.messages import Unsupported
 

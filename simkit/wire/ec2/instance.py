@@ -9,19 +9,12 @@ from dataclasses import replace
 from simkit.fakes.machines.rental import Rental
 from simkit.fakes.sections import GpuType, InstanceType
 from simkit.wire.ec2 import volumes
-from simkit.wire.ec2.account import (
-    GROUP,
-    INSTANCE,
-    INTERFACE,
-    VOLUME,
-    Account,
-    Call,
-    Region,
-    missing,
-    tags_of,
-)
+from simkit.wire.ec2.account import Account, Region
+from simkit.wire.ec2.actions import Call
 from simkit.wire.ec2.catalog import quota_of
+from simkit.wire.ec2.kinds import GROUP, INSTANCE, INTERFACE, VOLUME, missing
 from simkit.wire.ec2.protocol import AwsError, Record
+from simkit.wire.ec2.tag_lists import tags_of
 
 _STATE_CODES = {
     "pending": 0,

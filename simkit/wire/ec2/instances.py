@@ -6,18 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from simkit.wire.ec2 import network, spot, volumes
-from simkit.wire.ec2.account import (
-    ACCOUNT_ID,
-    GROUP,
-    INSTANCE,
-    SPOT_REQUEST,
-    VOLUME,
-    Call,
-    action,
-    refuse_unmodelled,
-)
+from simkit.wire.ec2.account import ACCOUNT_ID
+from simkit.wire.ec2.actions import Call, action, refuse_unmodelled
 from simkit.wire.ec2.catalog import quota_of
 from simkit.wire.ec2.instance import Instance, find, room, state_record
+from simkit.wire.ec2.kinds import GROUP, INSTANCE, SPOT_REQUEST, VOLUME
 from simkit.wire.ec2.launch import Order
 from simkit.wire.ec2.listing import listing, matching, page
 from simkit.wire.ec2.protocol import AwsError, Record, invalid

@@ -13,22 +13,12 @@ from simkit.fakes.machines.terms import Terms, VendorSpec
 from simkit.fakes.sections import InstanceType
 from simkit.ports import QuotaExceeded
 from simkit.wire.ec2 import catalog, network, volumes
-from simkit.wire.ec2.account import (
-    ACCOUNT_ID,
-    GROUP,
-    INSTANCE,
-    INTERFACE,
-    KEY_PAIR,
-    PLACEMENT,
-    SUBNET,
-    VOLUME,
-    Region,
-    refuse_unmodelled,
-    tag_list,
-    tags_for,
-)
+from simkit.wire.ec2.account import ACCOUNT_ID, Region
+from simkit.wire.ec2.actions import refuse_unmodelled
 from simkit.wire.ec2.instance import Instance, no_capacity, room
+from simkit.wire.ec2.kinds import GROUP, INSTANCE, INTERFACE, KEY_PAIR, PLACEMENT, SUBNET, VOLUME
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, required
+from simkit.wire.ec2.tag_lists import tag_list, tags_for
 from simkit.wire.messages import Unsupported
 
 _MOST_USER_DATA_BYTES = 16_384

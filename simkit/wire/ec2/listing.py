@@ -7,8 +7,10 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from simkit.wire.ec2.account import Call, Kind, action, tags_of
+from simkit.wire.ec2.actions import Call, action
+from simkit.wire.ec2.kinds import Kind
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, service, text_of
+from simkit.wire.ec2.tag_lists import tags_of
 from simkit.wire.messages import Unsupported
 
 Path = tuple[str, ...]

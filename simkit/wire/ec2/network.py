@@ -10,8 +10,9 @@ import base64
 import hashlib
 from collections.abc import Iterator
 
-from simkit.wire.ec2.account import (
-    ACCOUNT_ID,
+from simkit.wire.ec2.account import ACCOUNT_ID, Region
+from simkit.wire.ec2.actions import Call, action
+from simkit.wire.ec2.kinds import (
     GATEWAY,
     GROUP,
     INTERFACE,
@@ -20,14 +21,11 @@ from simkit.wire.ec2.account import (
     ROUTE_TABLE,
     SUBNET,
     VPC,
-    Call,
     Kind,
-    Region,
-    action,
-    tags_for,
 )
 from simkit.wire.ec2.listing import describes
 from simkit.wire.ec2.protocol import AwsError, Record, required
+from simkit.wire.ec2.tag_lists import tags_for
 
 _EVERYWHERE = "0.0.0.0/0"
 # The lists of a rule's sources, and the field that tells one source from another.

@@ -6,6 +6,7 @@ import functools
 import gzip
 import importlib.util
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +20,8 @@ from simkit.ports import Rejected
 from simkit.wire.messages import Response, Unsupported
 
 Record = dict[str, Any]  # With the names that boto3 uses.
+# A function is called for each reply, so that a retry with the same token sees newer state.
+Reply = Record | Callable[[], Record] | None
 _Long = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 # By the name that requests are signed for.

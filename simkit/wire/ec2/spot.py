@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from simkit.wire.ec2.account import (
-    SPOT_REQUEST,
-    Call,
-    action,
-    refuse_unmodelled,
-    tags_for,
-)
+from simkit.wire.ec2.actions import Call, action, refuse_unmodelled
 from simkit.wire.ec2.instance import BY_THE_USER, Instance
+from simkit.wire.ec2.kinds import SPOT_REQUEST
 from simkit.wire.ec2.launch import Order
 from simkit.wire.ec2.listing import describes
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, required
+from simkit.wire.ec2.tag_lists import tags_for
 
 _INTERRUPTED = "Server.SpotInstanceShutdown"
 _UNFULFILLED = {

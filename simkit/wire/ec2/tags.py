@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from simkit.wire.ec2.account import (
-    INSTANCE,
-    KINDS_BY_PREFIX,
-    Call,
-    action,
-    tag_list,
-    tags_of,
-    with_tags,
-)
+from simkit.wire.ec2.actions import Call, action
 from simkit.wire.ec2.instance import find
+from simkit.wire.ec2.kinds import INSTANCE, KINDS_BY_PREFIX
 from simkit.wire.ec2.listing import listing
 from simkit.wire.ec2.protocol import AwsError, Record
+from simkit.wire.ec2.tag_lists import tag_list, tags_of, with_tags
 
 
 def _record(call: Call, id: str) -> Record:

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from simkit.wire.ec2.account import (
-    ACCOUNT_ID,
-    INSTANCE,
-    TEMPLATE,
-    Call,
-    Region,
-    action,
-    tags_for,
-)
+from simkit.wire.ec2.account import ACCOUNT_ID, Region
+from simkit.wire.ec2.actions import Call, action
+from simkit.wire.ec2.kinds import INSTANCE, TEMPLATE
 from simkit.wire.ec2.listing import describes, listing
 from simkit.wire.ec2.protocol import AwsError, Record, required
+from simkit.wire.ec2.tag_lists import tags_for
 
 _CREATOR = f"arn:aws:iam::{ACCOUNT_ID}:user/simkit"
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from simkit.files.durations import HOURS_PER_MONTH
-from simkit.wire.ec2.account import VOLUME, Call, Region, action, refuse_unmodelled, tags_for
+from simkit.wire.ec2.account import Region
+from simkit.wire.ec2.actions import Call, action, refuse_unmodelled
 from simkit.wire.ec2.catalog import ROOT_GB
+from simkit.wire.ec2.kinds import VOLUME
 from simkit.wire.ec2.listing import describes
 from simkit.wire.ec2.protocol import AwsError, Record, invalid, required
+from simkit.wire.ec2.tag_lists import tags_for
 
 _LARGEST_GB = 65_536
 _FREE_GP3_IOPS, _FREE_GP3_MB_PER_S = 3000, 125

@@ -18,9 +18,10 @@ from simkit.faults.places import SAFE_METHODS
 from simkit.kernel.context import living
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
-from simkit.wire.flight import BrokenConnection, Wait
+from simkit.wire.flight import BrokenConnection
 from simkit.wire.gateway import Gateway
 from simkit.wire.messages import DEFAULT_PORTS, Request, Response, origin_of
+from simkit.wire.steps import Wait
 from simkit.wire.vendor import Vendor
 
 _OWN_HOST = ("localhost", "127.0.0.1", "::1", socket.gethostname())

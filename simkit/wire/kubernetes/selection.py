@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from simkit.fakes.pods.kinds import Kind
-from simkit.fakes.pods.rules import parse_selector
+from simkit.fakes.pods.selectors import parse_selector
 from simkit.fakes.pods.store import Stored
 from simkit.wire.kubernetes.status import ApiError
 

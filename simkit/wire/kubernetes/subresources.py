@@ -4,7 +4,8 @@ from typing import TypedDict
 
 from simkit.fakes.pods.kinds import DISRUPTION_BUDGET, POD
 from simkit.fakes.pods.owning import is_ready
-from simkit.fakes.pods.rules import Int32, check_shape, parse_selector, require, selector_text
+from simkit.fakes.pods.rules import Int32, check_shape, require
+from simkit.fakes.pods.selectors import parse_selector, selector_text
 from simkit.fakes.pods.server import ApiServer
 from simkit.fakes.pods.store import Stored
 from simkit.fakes.pods.workload_specs import share_of

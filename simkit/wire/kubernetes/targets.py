@@ -13,7 +13,8 @@ from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodPort
 from simkit.wire.kubernetes.status import no_such_path
 from simkit.wire.messages import Request, unknown_route
-from simkit.wire.vendor import PortCall, Vendor
+from simkit.wire.steps import PortCall
+from simkit.wire.vendor import Vendor
 
 T = TypeVar("T")
 # These requests are calls of the pod port, so its faults and the invariants apply to them.
