@@ -72,12 +72,11 @@ class Child:
         writable: Iterable[str | os.PathLike[str]] = (),
         *,
         who: str = "code outside a run",
-        is_watched: bool = True,
         reachable: Iterable[tuple[str, int]] = (),
     ) -> None:
         self._who = who
         self._serve = serve
-        self._limit_s = watchdog.limit_s() if is_watched else math.inf
+        self._limit_s = watchdog.limit_s()
         self._supervisor: Supervisor | None = None
         self._exit_code: int | None = None
         self._ready = select.poll()

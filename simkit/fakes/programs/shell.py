@@ -19,7 +19,6 @@ from simkit.kernel.children.child import Child, Program, Programs
 from simkit.kernel.children.popen import which
 from simkit.kernel.context import running
 
-NAMES = ("sh", "bash", "dash")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _WRITING = os.O_WRONLY | os.O_CREAT
 _OPEN_FLAGS = {"<": os.O_RDONLY, ">>": _WRITING | os.O_APPEND}

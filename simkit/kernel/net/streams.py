@@ -222,9 +222,3 @@ def pipe() -> tuple[Stream, Stream]:
     ends = _ReadEnd(PIPE_BYTES), _WriteEnd(PIPE_BYTES)
     ends[0].join(ends[1])
     return ends
-
-
-def pair() -> tuple[Stream, Stream]:
-    ends = Stream(), Stream()
-    ends[0].join(ends[1])
-    return ends

@@ -74,12 +74,10 @@ def listing(call: Call, field: str, records: Iterable[Record], *key_fields: str)
     return {field: shown, "NextToken": token}
 
 
-def describes(
-    kind: Kind, field: str, get: Callable[[Call, str], Record] | None = None, name: str = ""
-) -> None:
+def describes(kind: Kind, field: str, get: Callable[[Call, str], Record] | None = None) -> None:
     """Define DescribeFIELD, which takes ids, names and filters. `get` finds a record by its id."""
 
-    @action(name or f"Describe{field}")
+    @action(f"Describe{field}")
     def describe(call: Call) -> Record:
         region = call.region
         ids = call.given.get(f"{kind.id_field}s", ())
