@@ -12,7 +12,7 @@ __all__ = ["main"]
 
 def main() -> None:
     # Before the imports, or they would be paid for twice.
-    if sys.argv[1:2] in (["check"], ["probe"]) and os.name == "posix":
+    if sys.argv[1:2] in (["check"], ["probe"], ["init"]) and os.name == "posix":
         pin_hash_seed(0)
     if sys.argv[1:2] == ["whatif"]:
         _import_whatif()

@@ -15,7 +15,10 @@ from simkit.cli.exit_codes import ExitCode
 from simkit.engine.suites import STOCK_SUITES
 
 # Each is a function in the module of the same name.
-_COMMANDS = ("check", "replay", "whatif", "certify", "cleanup", "compare", "serve", "probe", "list")
+_COMMANDS = (
+    *("init", "check", "replay", "whatif", "certify"),
+    *("cleanup", "compare", "serve", "probe", "list"),
+)
 _EPILOGS = {"check": f"Suites: {', '.join(STOCK_SUITES)}."}
 
 

@@ -10,6 +10,7 @@ MODELS = _ROOT / "models"
 SCENARIOS = _ROOT / "scenarios"
 SUITE_SCENARIOS = SCENARIOS / "suites"
 WHATIFS = SCENARIOS / "whatifs"
+WORKFLOW = _ROOT / "docs/examples/simkit.yml"
 
 
 def portable_path(path: str | os.PathLike[str]) -> str:

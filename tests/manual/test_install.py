@@ -28,3 +28,5 @@ def test_the_wheel_holds_one_name_and_runs_from_an_empty_folder(tmp_path):
     example = run("-m", "simkit", "check", "scenarios/examples/naive_deployer.py")
     token = example.stdout.partition("simkit replay ")[2].split()[0]
     assert (example.returncode, run("-m", "simkit", "replay", token).returncode) == (1, 1)
+    assert run("-m", "simkit", "init", "--", "sh", "up.sh").returncode == 0
+    assert (empty / ".github/workflows/simkit.yml").is_file()
