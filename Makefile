@@ -9,7 +9,8 @@ SOAK_RUNS ?= 20000
 # Each of these folders of tests has a target of its own.
 SLOW = confinement live manual planted public
 
-# Without bytecode, each of the many processes that the tests start compiles simkit anew.
+# Without bytecode, each of the many processes that the tests start compiles simkit anew. A confined
+# one cannot write it.
 unexport PYTHONDONTWRITEBYTECODE
 # A test whose server is missing then fails, and is not skipped.
 test-live public public-tools: export SIMKIT_REQUIRE_PROGRAMS = 1
@@ -156,6 +157,7 @@ $(VENV)/ready: pyproject.toml constraints.txt constraints-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "simkit needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(PIP_INSTALL) -c constraints-dev.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q simkit
 	touch $@
 
 PIP_bench = detangle==0.1.0 $(patsubst %,'%; python_version >= "3.12"',simloom==0.5.0 simloop==0.2.2 seedloop==0.4.1)

@@ -25,6 +25,7 @@ from simkit.kernel.patching import Patches
 START = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
 _CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
 _START_S = START.timestamp()
+_REAL_CLOCKS = set(map(object.__hash__, api.real_date_objects))
 _UNIX_EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -107,14 +108,12 @@ def _clock_gettime(thread: SimThread, real: Any, clock: int) -> float:
     return wall_time_s(thread) if clock == time.CLOCK_REALTIME else _monotonic()
 
 
-def _loaded_attributes(module: object) -> list[tuple[str, Any]]:
-    """freezegun would ask for each name in dir(), and so import all of a package that is lazy."""
-    return list(getattr(module, "__dict__", {}).items())
-
-
-def _attributes_hash(module: object) -> tuple[int, int]:
-    """freezegun's own sorts every name in every module, at the start of each search."""
-    return object.__hash__(module), hash(tuple(getattr(module, "__dict__", ())))
+def _clocks_in(module: object) -> list[tuple[str, Any]]:
+    """freezegun would ask for each name in dir(), slowly, and so import all of a lazy package."""
+    names = getattr(module, "__dict__", {})
+    if _REAL_CLOCKS.isdisjoint(map(object.__hash__, list(names.values()))):
+        return []
+    return list(names.items())
 
 
 def _use_utc(patches: Patches) -> None:
@@ -136,8 +135,7 @@ def install(patches: Patches) -> None:
     patches.set(api, "_get_fake_monotonic", _monotonic)
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
     _keep_the_date_classes(patches)
-    patches.set(api, "_get_module_attributes", _loaded_attributes)
-    patches.set(api, "_get_module_attributes_hash", _attributes_hash)
+    patches.set(api, "_get_cached_module_attributes", _clocks_in)
     freezer.start()
     patches.on_undo(functools.partial(_stop, freezer))
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]

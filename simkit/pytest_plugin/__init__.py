@@ -11,6 +11,9 @@ from typing import Any
 import pytest
 
 _RESULT = pytest.StashKey[Any]()
+# pytest rewrites the asserts of every package that has a plugin. A confined search cannot cache the
+# result, so it would do that anew for each part of these that it is the first to import.
+_LIBRARIES = ("simkit", "anyio", "hypothesis", "respx")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,6 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # pytest-asyncio comes with simkit, and must not stop a project that treats warnings as errors.
     warnings.filterwarnings("ignore", '.*"asyncio_default_fixture_loop_scope" is unset')
     config.addinivalue_line("markers", "simkit: a simkit scenario (set by the plugin)")
+    getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set()).difference_update(_LIBRARIES)
     # An xdist worker sends its reports to the process that writes the file.
     if (path := config.getoption("simkit_sarif")) and not hasattr(config, "workerinput"):
         from simkit.pytest_plugin.sarif import SarifWriter
