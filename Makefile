@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A test whose server is missing then fails, and is not skipped.
 test-live public public-tools: export SIMKIT_REQUIRE_PROGRAMS = 1
 
-.PHONY: run test lint manual planted confinement newest-python public public-full test-live
+.PHONY: run test lint docs manual planted confinement newest-python public public-full test-live
 .PHONY: public-environments public-tools certificates adapter-mutants
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
@@ -32,6 +32,10 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the manual's tables from the code.
+docs: $(VENV)/ready
+	$(BIN)/python docs/generate.py
 
 manual: $(VENV)/ready
 	$(BIN)/pytest -n auto tests/manual

@@ -4,15 +4,16 @@ from pathlib import Path
 import pytest
 
 import simkit
+from docs import generate
 from simkit.fakes.model import load_model
-from simkit.faults import ALL
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("reports/*.md")]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def blocks(page, language, phrase=""):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [text for text in found if phrase in text]
 
 
 def test_the_scenario_and_the_invariant_in_the_manual_work():
@@ -30,31 +31,37 @@ def test_the_scenario_and_the_invariant_in_the_manual_work():
     assert (failure.invariant, failure.message) == ("no-deletes", "scenario deleted ep-1")
 
 
-def test_the_http_scenarios_in_the_manual_work():
+def test_the_http_and_network_scenarios_in_the_manual_work():
     names = {"__name__": __name__}
-    exec("\n".join(blocks("docs/http-and-sqlite.md", "python")), names)
+    exec("\n".join(blocks("docs/reference/simulation.md", "python")), names)
     for scenario in (
         "test_one_droplet_is_made",
         "test_a_job_is_queued_once",
-        "test_an_instance_is_billed",
+        "test_the_port_goes_with_its_process",
     ):
         assert simkit.explore(names[scenario]).verdict == "pass"
 
 
-def test_the_network_scenario_in_the_manual_works():
+def test_the_cloud_in_the_manual_works():
     names = {"__name__": __name__}
-    exec(blocks("docs/network.md", "python")[0], names)
-    assert simkit.explore(names["test_the_port_goes_with_its_process"]).verdict == "pass"
+    exec(blocks("docs/reference/extending.md", "python", "class MyCloud")[0], names)
+    assert simkit.explore(names["test_an_instance_is_billed"]).verdict == "pass"
 
 
 def test_the_model_in_the_manual_loads(tmp_path):
-    (tmp_path / "m.toml").write_text(blocks("docs/faults-and-models.md", "toml")[0])
+    (tmp_path / "m.toml").write_text(blocks("docs/reference/faults.md", "toml")[0])
     assert load_model(tmp_path / "m.toml").endpoints.gpus[0].available == 16
 
 
-def test_every_fault_is_documented():
-    text = (ROOT / "docs/faults-and-models.md").read_text()
-    assert [fault for fault in ALL if f"`{fault}`" not in text] == []
+def test_the_generated_tables_are_current():
+    assert [page.name for page, _ in generate.stale_pages()] == [], "run: make docs"
+
+
+def test_a_stale_table_is_noticed(tmp_path):
+    (page := tmp_path / "page.md").write_text("Before\n<!--faults-->\nold\n<!--end-->\nAfter\n")
+    ((_, text),) = generate.stale_pages([page])
+    assert re.fullmatch(r"Before\n.*\|`kill`\|.*<!--end-->\nAfter\n", text, re.DOTALL)
+    assert "\nold\n" not in text
 
 
 def links(page):

@@ -3,7 +3,6 @@
 import json
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
@@ -18,6 +17,7 @@ from simkit.ports.pod_documents import pod_document, read_spec
 from simkit.ports.pods import Pod
 from simkit.wire import Response, Vendor
 from simkit.wire.server import Server
+from tests.test_docs import blocks
 
 SECRET = "token-8c1f77e0"
 EMPTY = {"metadata": {"resourceVersion": "9"}, "items": []}
@@ -207,8 +207,8 @@ def test_values_stay_literal_and_what_webhooks_add_is_passed_over():
 
 
 def test_the_config_in_the_manual_loads(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/vendors/kubernetes.md").read_text()
-    (tmp_path / "cluster.toml").write_text(manual.split("```toml\n")[1].split("```")[0])
+    (config,) = blocks("docs/reference/adapters.md", "toml", "kubeconfig")
+    (tmp_path / "cluster.toml").write_text(config)
     options = load_config(tmp_path / "cluster.toml").target.options
     assert (
         read_options("kubernetes", AdapterSettings(options=options), ClusterOptions).context

@@ -1,4 +1,4 @@
-"""The samples in docs/vendors/task-add.md and weights.md."""
+"""The samples of task-add and the weights' adapters in docs/reference/adapters.md."""
 
 import asyncio
 
@@ -11,15 +11,17 @@ from simkit.wire.modelexpress import listen
 from simkit.wire.server import Server
 from tests.test_docs import ROOT, blocks
 
+PAGE = "docs/reference/adapters.md"
 
-def sample(page, name):
-    exec(blocks(f"docs/vendors/{page}.md", "python")[0], names := {})
+
+def sample(name):
+    exec(blocks(PAGE, "python", f"def {name}(")[0], names := {})
     return names[name]
 
 
 def test_the_task_is_added_once():
-    add = sample("task-add", "add_unless_listed")
-    assert f"`{FakeTasks.token}`" in (ROOT / "docs/vendors/task-add.md").read_text()
+    add = sample("add_unless_listed")
+    assert f"`{FakeTasks.token}`" in (ROOT / "docs/reference/vendors.md").read_text()
     with Server(time_scale=100) as server:
         for _ in range(2):
             asyncio.run(add(f"{server.url}/task-add", FakeTasks.token, "https://h/a/b", "a/b"))
@@ -29,11 +31,11 @@ def test_the_task_is_added_once():
 
 def test_the_version_is_published(tmp_path):
     with Server(time_scale=100) as server, listen(server) as refit:
-        version = asyncio.run(sample("weights", "publish")(refit.address, str(tmp_path), b"{}"))
+        version = asyncio.run(sample("publish")(refit.address, str(tmp_path), b"{}"))
     assert (version.state, (tmp_path / "weights/v1/index.json").read_bytes()) == ("ready", b"{}")
 
 
-@pytest.mark.parametrize("page", ["task-add", "weights"])
-def test_the_config_loads(page, tmp_path):
-    (tmp_path / "c.toml").write_text(blocks(f"docs/vendors/{page}.md", "toml")[0])
+@pytest.mark.parametrize("phrase", ["task-add", "bucket"])
+def test_the_config_loads(phrase, tmp_path):
+    (tmp_path / "c.toml").write_text(blocks(PAGE, "toml", phrase)[0])
     assert load_config(tmp_path / "c.toml").target.url.startswith("http://127.0.0.1:")

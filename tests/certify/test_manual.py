@@ -31,16 +31,9 @@ def test_the_guides_config_loads_and_every_key_is_documented(tmp_path):
     assert load_config(tmp_path / "c.toml").caps.usd == 5
     sections = msgspec.to_builtins(Config())
     keys = {f"{name}.{key}" for name in sections.keys() - {"format"} for key in sections[name]}
-    assert set(re.findall(r"^\| `(\w+\.\w+)` \|", (ROOT / GUIDE).read_text(), re.MULTILINE)) == keys
-
-
-@pytest.mark.parametrize("protocol", stagings(), ids=PORT_NAMES.get)
-def test_every_clause_is_documented(protocol):
-    page = (ROOT / "docs/contracts.md").read_text()
-    rows = [
-        f"| `{c.id.partition('.')[2]}` | {c.text} |" for c in clauses_of(protocol, suites=False)
-    ]
-    assert [row for row in rows if row not in page] == []
+    page = (ROOT / "docs/reference/certification.md").read_text()
+    first_cells = "".join(re.findall(r"^\|[^|]*", page, re.MULTILINE))
+    assert set(re.findall(r"`(\w+\.\w+)`", first_cells)) == keys
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -47,7 +47,7 @@ with socket.create_connection(("127.0.0.1", int(url.split("/")[2].split(":")[1])
 def site(tmp_path):
     folder = tmp_path / "site-packages"
     files = {
-        "acme_sim.py": "\n".join(blocks("docs/extending.md", "python")),
+        "acme_sim.py": "\n".join(blocks("docs/reference/extending.md", "python", "DiskPort")),
         "acme_sim-1.dist-info/METADATA": "Name: acme-sim\nVersion: 1",
         "acme_sim-1.dist-info/entry_points.txt": ENTRY_POINTS,
         "../project/test_mine.py": SCENARIO,

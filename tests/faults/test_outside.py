@@ -62,7 +62,8 @@ def test_an_installed_fault_finds_a_bug_and_its_token_replays(tmp_path):
     (info := tmp_path / "site/proxies-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: proxies\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[simkit.faults]\nsent-twice = proxy_faults\n")
-    (tmp_path / "site/proxy_faults.py").write_text(blocks("docs/faults-and-models.md", "python")[0])
+    (source,) = blocks("docs/reference/extending.md", "python", "def sent_twice")
+    (tmp_path / "site/proxy_faults.py").write_text(source)
     (tmp_path / "test_mine.py").write_text(SCENARIO)
     paths = [str(tmp_path / "site"), os.path.dirname(simkit.__path__[0])]
 

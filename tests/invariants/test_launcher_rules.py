@@ -291,5 +291,5 @@ def test_the_rules_need_only_snapshots():
 
 def test_the_subject_in_the_manual_passes(tmp_path):
     shutil.copy(SCENARIOS / "examples/droplet_launcher.py", tmp_path)
-    (tmp_path / "subject.py").write_text(sample("docs/suites/launch-teardown.md", "class Launcher"))
+    (tmp_path / "subject.py").write_text(sample("docs/test-your-controller.md", "class Launcher"))
     assert findings(f"{tmp_path}/subject.py:Launcher", ["test_up"], runs=4) == []

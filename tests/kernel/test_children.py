@@ -55,7 +55,7 @@ def test_the_kinds_of_answer():
 
 def test_the_manuals_scenario():
     names = {"__name__": __name__}
-    exec(sample("docs/processes.md", "def terraform"), names)
+    exec(sample("docs/reference/simulation.md", "def terraform"), names)
     passes(names["test_programs"], runs=2)
 
 

@@ -7,8 +7,6 @@ import json
 import re
 import shutil
 
-import pytest
-
 from simkit.certify.discovery import find_adapter
 from simkit.certify.plan import clauses_of
 from simkit.cli.exit_codes import ExitCode
@@ -19,7 +17,7 @@ from tests.manual.reader import sample, typed
 from tests.test_docs import ROOT
 
 GUIDE = "docs/certify.md"
-KUBERNETES = "docs/vendors/kubernetes.md"
+KUBERNETES = "docs/reference/adapters.md"
 BRIEF_DEADLINES = "[deadlines]\nvisibility_delay_s = 0.05\nlate_apply_s = 0.05\npoll_s = 0.01\n"
 
 
@@ -46,16 +44,8 @@ def aimed_at(url, config):
     return config
 
 
-@pytest.mark.parametrize(
-    ("page", "phrase"),
-    [
-        (GUIDE, "simkit certify scenarios/"),
-        ("docs/vendors/task-add.md", "simkit certify"),
-        ("docs/vendors/weights.md", "simkit certify"),
-    ],
-)
-def test_with_no_set_up(page, phrase, tmp_path):
-    certify(sample(page, phrase), tmp_path)
+def test_with_no_set_up(tmp_path):
+    certify(sample(GUIDE, "simkit certify scenarios/"), tmp_path)
 
 
 def test_runpod(tmp_path):

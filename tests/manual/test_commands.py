@@ -1,16 +1,14 @@
 """Types each page's commands, in order, in an empty folder. "# exits 1" says what to expect."""
 
 import re
+import shutil
 
 import pytest
 
-from tests.manual.reader import typed
-from tests.test_docs import blocks
+from tests.manual.reader import sample, typed
+from tests.test_docs import ROOT, blocks
 
-TYPED_PAGES = [
-    "README.md",
-    *(f"docs/{name}.md" for name in ("campaigns", "ci", "command-line", "failures", "serve")),
-]
+TYPED_PAGES = ["docs/ci.md", "docs/failures.md", "docs/reference/commands.md"]
 
 
 def commands_of(page):
@@ -30,3 +28,15 @@ def test_the_commands_on_a_page_work(page, tmp_path):
         done = typed(command.replace("TOKEN", token), tmp_path)
         assert done.returncode == ("# exits 1" in command), (command, done.stdout, done.stderr)
         token = token or "".join(re.findall(r"simkit replay (sk1_\S+)", done.stdout)[:1])
+
+
+def test_the_readmes_probe_prints_the_finding_shown(tmp_path):
+    script = ROOT / "scenarios/examples/probe/launch.py"
+    assert sample("README.md", "import httpx") == script.read_text()
+    shutil.copy(script, tmp_path)
+    (command,) = re.findall(r"`(simkit probe .*?)`", (ROOT / "README.md").read_text())
+    done = typed(command, tmp_path, COLUMNS="200")
+    assert (done.returncode, done.stdout.count(". leak $")) == (1, 2), done.stdout + done.stderr
+    story = done.stdout.rpartition("BROKEN")[2]
+    shown = [line.removesuffix("...") for line in sample("README.md", "Replay:").splitlines()]
+    assert re.search(".*".join(map(re.escape, shown)), story, re.DOTALL), story

@@ -10,15 +10,11 @@ import numpy as np
 import pytest
 
 import simkit
-from simkit.core import FileStore, ResourceManager, Submitter, SubmitterSettings, pack_weights
+from simkit.core import Submitter, SubmitterSettings, pack_weights
 from simkit.fakes.tasks.queue import FakeTasks
 from simkit.ports import (
-    CommandPort,
-    EndpointConfig,
     EndpointPort,
-    MachinePort,
     ObjectStoragePort,
-    PodPort,
     TaskPort,
     WeightRegistryPort,
     WeightTransferPort,
@@ -28,7 +24,8 @@ from simkit.wire.server import Server
 from tests.core.test_production_docs import Engine
 from tests.manual.reader import sample
 
-QUEUE = "docs/suites/queue-threshold.md"
+CONTROLLERS = "docs/reference/controllers.md"
+SUITES = "docs/reference/suites.md"
 
 
 async def run(page, phrase, **names):
@@ -51,22 +48,6 @@ def test_deploying_against_simkit_serve(tmp_path, monkeypatch):
 
 
 @simkit.scenario(runs=1)
-async def test_the_resource_manager(sim):
-    imports = {kind.__name__: kind for kind in (ResourceManager, FileStore, EndpointConfig)}
-    cloud = sim.port(EndpointPort)
-    names = await run("docs/suites/resources.md", "ResourceManager(", cloud=cloud, **imports)
-    assert [names["endpoint"].id] == [endpoint.id for endpoint in sim.truth(EndpointPort).live()]
-
-
-@simkit.scenario(runs=1)
-async def test_the_pipeline(sim):
-    names = await run("docs/suites/deploy-pipeline.md", "async def train(")
-    names["SubprocessRunner"] = lambda: sim.port(CommandPort)  # There is no machine for ssh.
-    report = await names["train"](sim.port(MachinePort))
-    assert (report.exit_code, len(sim.truth(MachinePort).live())) == (0, 1)
-
-
-@simkit.scenario(runs=1)
 async def test_the_weight_updater(sim):
     registry, storage, engine = sim.port(WeightRegistryPort), sim.port(ObjectStoragePort), Engine()
     version = WeightVersion("v7", "policy", "checkpoint", uri="s3://weights/v7/index.json")
@@ -75,7 +56,7 @@ async def test_the_weight_updater(sim):
     await registry.create_version(version)
     await registry.set_state(version.id, "ready")
     await run(
-        "docs/suites/lease-cleanup.md",
+        CONTROLLERS,
         "async with WeightUpdater(",
         registry=registry,
         engine=engine,
@@ -91,9 +72,7 @@ async def test_the_weight_updater(sim):
 async def test_the_submitter_and_its_configs(sim):
     async def submit(tasks):
         Path("data").mkdir()
-        Path("data/pending-submit.txt").write_text("acme/a\n")
-        await run(QUEUE, "run_cycle()", my_task_port=tasks)
-        configs = (await run(QUEUE, "configs = {"))["configs"]
+        configs = (await run(CONTROLLERS, "configs = {"))["configs"]
         Path("data/pending-submit.txt").write_text("acme/b\n")
         settings = replace(SubmitterSettings.from_env(), configs=configs)
         return await Submitter(tasks, settings).run_cycle()
@@ -101,41 +80,27 @@ async def test_the_submitter_and_its_configs(sim):
     environ = {"LIVE_SUBMIT_ENABLED": "1", "XC_TOKEN": FakeTasks.token, "STRATEGY_ID": "mine"}
     environ["LIVE_DEFAULT_GPUS"] = "MetaX_c-500"
     (decision,) = await sim.spawn(submit, sim.port(TaskPort), env=environ)
-    assert [task.model_id for task in sim.truth(TaskPort).tasks] == ["acme/a", "acme/b"]
+    assert [task.model_id for task in sim.truth(TaskPort).tasks] == ["acme/b"]
     assert (decision.config["max_model_len"], decision.config["gpu_num"]) == (8192, 2)
 
 
-@simkit.scenario(runs=1)
-async def test_the_runner_controller(sim):
-    page, pods = "docs/suites/runner-pool.md", sim.port(PodPort)
-    names = await run(page, "RunnerController(pods", pods=pods, asyncio=asyncio)
-    names["loops"].cancel()
-    assert names["placement"].runner.job == "build-42"
-
-
-@simkit.scenario(runs=1)
-async def test_the_snapshot_cache(sim):
-    reads = []
-
-    async def read_status(org):
-        reads.append(org)
-        return "up"
-
-    names = await run("docs/suites/snapshot-cache.md", "SnapshotCache(", read_status=read_status)
-    assert (names["status"], reads) == ("up", ["acme"])
-
-
 def test_the_cache_subject(cli, tmp_path):
-    (tmp_path / "mine.py").write_text(sample("docs/suites/snapshot-cache.md", "(CacheSubject)"))
+    (tmp_path / "mine.py").write_text(sample(SUITES, "(CacheSubject)"))
     result = cli("check", "--subject", "mine.py:Mine", "--runs", "25", "--jobs", "1")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(
-    "suite", ["deploy-pipeline", "lease-cleanup", "queue-threshold", "runner-pool"]
+    ("suite", "subject"),
+    [
+        ("deploy-pipeline", "PipelineSubject"),
+        ("lease-cleanup", "WeightSubject"),
+        ("queue-threshold", "QueueSubject"),
+        ("runner-pool", "RunnerSubject"),
+    ],
 )
-def test_a_sketch_of_a_subject_fits_its_base_class(suite):
-    module = ast.parse(sample(f"docs/suites/{suite}.md", "from simkit.subjects import"))
+def test_a_sketch_of_a_subject_fits_its_base_class(suite, subject):
+    module = ast.parse(sample(SUITES, f"({subject})"))
     module.body = [n for n in module.body if getattr(n, "module", "simkit").startswith("simkit")]
     exec(compile(module, suite, "exec"), names := {})
     sketch = names[module.body[-1].name]

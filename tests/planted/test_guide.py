@@ -21,7 +21,7 @@ def test_the_guide_finds_the_bug_and_its_fix_passes(tmp_path):
             program, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
 
-    for source in blocks(GUIDE, "python"):
+    for source in blocks(GUIDE, "python", ".py\n"):
         (tmp_path / re.match(r"# (\S+)", source)[1]).write_text(source)
     check, replay = blocks(GUIDE, "sh")
     found = run(check)

@@ -15,7 +15,8 @@ from tests.live.programs import program
 from tests.outcomes import passes
 from tests.wire.kubernetes.conversation import DEFINITION, deployment, job, training
 
-MANUAL = (Path(__file__).parents[2] / "docs/vendors/kubernetes.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/vendors.md").read_text()
+SECTION = MANUAL.partition("## Kubernetes")[2]
 CONTAINER = {"name": "main", "image": "x:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
 
 
@@ -234,7 +235,7 @@ def test_the_examples_in_the_manual_work(url, kubectl, tmp_path):
         ("sh", ["/bin/sh", "-ec"], r"trainer +1/1 +Running"),
         ("python", [sys.executable, "-c"], r"\[\]"),
     ]:
-        code = re.search(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+        code = re.search(rf"```{language}\n(.*?)```", SECTION, re.DOTALL)[1]
         out = subprocess.check_output([*shell, code], env=env, cwd=tmp_path, text=True, timeout=120)
         assert re.search(expected, out)
 

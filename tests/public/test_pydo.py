@@ -82,7 +82,7 @@ def test_errors_become_its_own_exceptions(url, control):
 
 
 def test_the_sample_in_the_manual(url, control):
-    (sample,) = blocks("docs/vendors/digitalocean.md", "python")
+    (sample,) = blocks("docs/reference/vendors.md", "python", "import pydo")
     names = {}
     exec(sample.replace("http://127.0.0.1:8642", url), names)
     assert names["droplet"]["status"] == "new"

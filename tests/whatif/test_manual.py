@@ -12,7 +12,7 @@ from simkit.whatif.loading import KINDS, shipped_names
 from simkit.whatif.settings import dotted_keys
 from tests.test_docs import ROOT, blocks
 
-PAGES = "".join(path.read_text() for path in ROOT.glob("docs/whatif*.md"))
+PAGES = "".join(path.read_text() for path in ROOT.glob("docs/**/whatif*.md"))
 
 
 @pytest.fixture(autouse=True)
@@ -34,14 +34,14 @@ def test_the_commands_and_the_code_run():
 
 def test_the_files_run():
     head = 'kind = "runner-pool"\nreplications = 1\npool.size = 9\n'
-    sections = [head + text for text in blocks("docs/whatif-workloads.md", "toml")]
+    sections = [head + text for text in blocks("docs/reference/whatif-workloads.md", "toml")]
     for text in blocks("docs/whatif.md", "toml") + sections:
         Path("mine.toml").write_text(text)
         assert run_whatif("mine.toml").cases[0].metrics["finished"].value > 0
 
 
 def test_the_clusters_run():
-    page = "docs/whatif-clusters.md"
+    page = "docs/reference/whatif-files.md"
     Path("policy.py").write_text(blocks(page, "python")[0])
     head = 'kind = "runner-pool"\nworkload.trace = "jobs.csv"\n'
     for text in blocks(page, "toml"):

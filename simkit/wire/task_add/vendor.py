@@ -1,4 +1,4 @@
-"""The task-add API over the tasks port. docs/vendors/task-add.md says which parts are guesses."""
+"""The task-add API over the tasks port. docs/reference/vendors.md says what is a guess."""
 
 from __future__ import annotations
 

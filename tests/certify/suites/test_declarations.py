@@ -10,7 +10,7 @@ from simkit.engine.suites import scenarios
 from simkit.faults.kinds import Fault
 from tests.certify.suites.rig import TOPICS
 
-PAGE = Path(__file__).parents[3] / "docs" / "certify-suites.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/certification.md"
 SUITES = sorted({suite for staging in stagings().values() for suite in staging.suites})
 
 
@@ -31,13 +31,10 @@ def test_a_scenario_that_may_be_killed_says_so(suite):
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_the_manuals_table_is_true(suite):
-    (row,) = re.findall(rf"^\| `{suite}` \|[^|]*\|(.*)\|$", PAGE.read_text(), re.MULTILINE)
-    written = [re.findall(r"`([a-z-]+)`", cell) for cell in row.split("|")]
-    columns = [[], [], []]
-    for name, it in declared(suite).items():
-        columns[bool(it.needs) + ("fake" in it.needs)].append(name)
-    assert written == columns
+def test_the_manual_names_the_scenarios_that_run_live(suite):
+    (sentence,) = re.findall(r"Live, only [^.]*", PAGE.read_text())
+    live = [name for name, it in declared(suite).items() if not it.needs]
+    assert re.findall(r"`([a-z-]+)`", sentence) == live
 
 
 def test_ids_are_unique_and_each_live_scenario_says_what_it_shows():
