@@ -16,7 +16,7 @@ from simkit.cli.app import make_app
 from simkit.engine import suites
 from simkit.faults import ALL
 from simkit.ports.operations import OPERATIONS, PORT_NAMES
-from simkit.wire.ec2.api import ACTIONS
+from simkit.wire.ec2.api import ACTIONS  # Importing `api` registers every action.
 from simkit.wire.registry import builtin_vendors
 from simkit.wire.runpod.execution import _SCHEMA
 from simkit.wire.vendor import _routes

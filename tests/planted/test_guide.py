@@ -12,6 +12,12 @@ from tests.test_docs import ROOT, blocks
 GUIDE = "docs/test-your-controller.md"
 
 
+def assert_shown(output, phrase):
+    (block,) = blocks(GUIDE, "text", phrase)
+    for line in block.splitlines():
+        assert " ".join(line.removesuffix("...").split()) in " ".join(output.split()), output
+
+
 def test_the_guide_finds_the_bug_and_its_fix_passes(tmp_path):
     def run(command):
         paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))
@@ -23,19 +29,16 @@ def test_the_guide_finds_the_bug_and_its_fix_passes(tmp_path):
 
     for source in blocks(GUIDE, "python", ".py\n"):
         (tmp_path / re.match(r"# (\S+)", source)[1]).write_text(source)
-    check, replay = blocks(GUIDE, "sh")
+    (check,), (replay,) = (blocks(GUIDE, "sh", verb) for verb in ("check --subject", "replay"))
     found = run(check)
     assert found.returncode == 1, found.stdout + found.stderr
-    for line in blocks(GUIDE, "text")[0].splitlines():
-        assert " ".join(line.removesuffix("...").split()) in " ".join(found.stdout.split())
-    for other in ("kill-after@machines.create", "empty-list@machines.list"):
-        assert f"within-max:{other}:1p" in found.stdout
+    assert_shown(found.stdout, "1. leak")
 
-    shown = re.search(
-        r"lost-reply@machines.create:1p#\w+\s+Replay: +simkit replay (\S+)", found.stdout
-    )
-    replay = replay.replace("TOKEN", shown[1])
-    assert run(replay).returncode == 1
+    token = re.search(r"4\. within-max:lost-reply.*\s+simkit replay (\S+)", found.stdout)[1]
+    replay = replay.replace("TOKEN", token)
+    replayed = run(replay)
+    assert replayed.returncode == 1
+    assert_shown(replayed.stdout, "BROKEN")
     (removed,) = re.findall(r"^-(.*\n)", blocks(GUIDE, "diff")[0], re.MULTILINE)
     daemon = tmp_path / "scaler.py"
     daemon.write_text(daemon.read_text().replace(removed, ""))
