@@ -16,7 +16,8 @@ from simkit.cli.app import make_app
 from simkit.engine import suites
 from simkit.faults import ALL
 from simkit.ports.operations import OPERATIONS, PORT_NAMES
-from simkit.wire.ec2.api import ACTIONS  # Importing `api` registers every action.
+from simkit.wire.ec2 import api  # noqa: F401  It registers every action.
+from simkit.wire.ec2.actions import ACTIONS
 from simkit.wire.registry import builtin_vendors
 from simkit.wire.runpod.execution import _SCHEMA
 from simkit.wire.vendor import _routes
@@ -131,7 +132,7 @@ def vendors() -> str:
 
 
 def routes(name: str) -> str:
-    (vendor,) = (it for it in builtin_vendors() if it.name == name)
+    vendor: type = next(it for it in builtin_vendors() if it.name == name)
     found = sorted((*_resource_and_rest(it.pattern), method) for method, it, _ in _routes(vendor))
 
     def row(resource: str) -> tuple[str, str]:
@@ -143,7 +144,7 @@ def routes(name: str) -> str:
 
 def _resource_and_rest(pattern: str) -> tuple[str, ...]:
     path = re.sub(r"\(.*?\)", "*", pattern).replace("\\", "")
-    return re.findall(r"((?:/api)?(?:/v\d)?/[^/]+)/?(.*)", path)[0]
+    return tuple(re.findall(r"((?:/api)?(?:/v\d)?/[^/]+)/?(.*)", path)[0])
 
 
 def actions() -> str:
