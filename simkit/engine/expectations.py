@@ -18,7 +18,7 @@ from simkit.kernel.threads import pools_of
 
 # For each thing expected, why it did not happen, which may be "", or None if it did.
 Unmet = dict[str, str | None]
-_NEVER_AWAITED = "Every coroutine that is made is awaited."
+NEVER_AWAITED = ("never-awaited", "Every coroutine that is made is awaited or closed.")
 _CUT_SHORT = "The scenario ended first"
 
 
@@ -58,7 +58,7 @@ class Expectations:
         kernel = self._kernel
         if dropped := self.unawaited():
             kernel.record("scenario", "note", "ends with a coroutine that never ran")
-            raise Violation("never-awaited", dropped[0], meaning=_NEVER_AWAITED)
+            raise Violation(NEVER_AWAITED[0], dropped[0], meaning=NEVER_AWAITED[1])
         for what, why_not in self._judges:
             self._settle(what, why_not())
         self._judge_processes()

@@ -1,16 +1,15 @@
 """Which `except` clauses of the user's code the runs reached."""
 
 import ast
-import functools
 import linecache
 from collections.abc import Iterable
 
 from simkit.engine.sites import is_kits
-from simkit.kernel import sources
+from simkit.kernel import source_text, sources
 from simkit.kernel.branches import Branch
 
 
-@functools.cache
+@source_text.cache
 def _handlers(file: str) -> list[tuple[str, range]]:
     """Those in functions, each with the lines of its body."""
     try:

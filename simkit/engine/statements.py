@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simkit.files.shipped import portable_path
+from simkit.kernel import source_text
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
@@ -42,7 +43,7 @@ def file_name(filename: str) -> str:
     return str(path.relative_to(root))
 
 
-@functools.cache
+@source_text.cache
 def _statements(filename: str) -> dict[int, Statement]:
     by_line: dict[int, Statement] = {}
     said: Counter[tuple[str, str]] = Counter()

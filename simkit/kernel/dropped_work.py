@@ -7,6 +7,7 @@ import concurrent.futures
 import dis
 import itertools
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import Any
@@ -69,6 +70,15 @@ def _follows_a_call(frame: FrameType) -> bool:
     )
 
 
+def _is_scenarios_check(thread: SimThread, error: BaseException) -> bool:
+    """A program may put up with its own failed assertions, but those of the test must be heard."""
+    if not is_failed_check(error):
+        return False
+    frames = [it for it, _ in traceback.walk_tb(error.__traceback__) if sources.is_users(it)]
+    scenario_file = thread.kernel.main.process.loose_ends.scenario_file
+    return bool(frames) and frames[-1].f_code.co_filename == scenario_file
+
+
 def install(patches: Patches) -> None:
     # Python calls this as the last reference goes, which is at the same step in every run.
     warn = warnings._warn_unawaited_coroutine  # type: ignore[attr-defined]
@@ -90,6 +100,13 @@ def install(patches: Patches) -> None:
         ):
             local.sim_thread.process.loose_ends.failed_futures.append(future)
 
+    def end_gathering(future: asyncio.Future[Any], results: list[object]) -> None:
+        asyncio.Future.set_result(future, results)
+        if (thread := local.sim_thread) is not None:
+            for error in results:
+                if isinstance(error, BaseException) and _is_scenarios_check(thread, error):
+                    thread.kernel.fail_with(error, f"a task that {thread.process.name} gathered")
+
     def fail_job(thread: SimThread, real: Any, job: Any, exception: BaseException) -> None:
         has_callbacks = bool(job._done_callbacks)
         if is_failed_check(exception) or (isinstance(job, threads.PoolJob) and not has_callbacks):
@@ -105,6 +122,7 @@ def install(patches: Patches) -> None:
 
     patches.set(warnings, "_warn_unawaited_coroutine", never_awaited)
     patches.set(gathering, "set_exception", fail_gathering)
+    patches.set(gathering, "set_result", end_gathering)
     patches.seam(concurrent.futures.Future, "set_exception", fail_job, when_dead=True)
     for name in ("result", "exception"):
         patches.seam(concurrent.futures.Future, name, look_at_job, when_dead=True)

@@ -15,6 +15,7 @@ from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from simkit.kernel import source_text
 from simkit.kernel.context import real_world, running
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
@@ -61,7 +62,8 @@ def code_of(file: str) -> CodeType:
         loader = SourceFileLoader("", file)
         # Python keeps bytecode only for names that end in .py, and "x" would be given x.py's.
         if may_change or not file.endswith(".py"):
-            code = _compiled(loader.get_data(file), file)
+            code = _compiled(source := loader.get_data(file), file)
+            source_text.keep(file, source)
         else:
             code = loader.get_code("")  # type: ignore[assignment]
     if not may_change:

@@ -11,6 +11,7 @@ from typing import Any
 
 @dataclass
 class LooseEnds:
+    scenario_file: str = ""  # Of the scenario's own process.
     # What was called and where, for each coroutine that was thrown away before it ran.
     unawaited: list[str] = field(default_factory=list)
     # A task that is cancelled before it starts drops the coroutines that it was given.

@@ -231,6 +231,7 @@ def _run_scenario(kernel: Kernel, scenario: Callable[[], Awaitable[Any]]) -> Non
         try:
             work = scenario()
             frame = getattr(work, "cr_frame", None)
+            kernel.main.process.loose_ends.scenario_file = frame.f_code.co_filename if frame else ""
             dropped_work.note_return(kernel.main.process, frame, await work)
             del work, frame
             for process in handles_of(kernel):

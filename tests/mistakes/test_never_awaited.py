@@ -173,3 +173,19 @@ async def test_pytest_fail_in_a_process_that_restarts(sim, wrong):
             pytest.fail("not so")
 
     await sim.spawn(work, restart=True)
+
+
+@mistake(r"assertion: a task that scenario gathered raised AssertionError.* HERE")
+async def test_an_assertion_that_gather_returns(sim, wrong):
+    await asyncio.gather(verify(not wrong), asyncio.sleep(1), return_exceptions=True)
+
+
+def test_a_program_may_gather_its_own_failed_assertions():
+    program = {}
+    exec(compile("async def check(): assert False", "/app/program.py", "exec"), program)
+
+    async def scenario(sim):
+        (error,) = await asyncio.gather(program["check"](), return_exceptions=True)
+        assert isinstance(error, AssertionError)
+
+    passes(scenario)

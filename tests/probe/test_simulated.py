@@ -109,3 +109,24 @@ def test_a_run_that_stops_for_a_person_is_no_pass(project):
     probed = probe(project, script)
     assert (probed.code, probed.was_simulated) == (3, True)
     assert "FileExistsError" in probed.said
+
+
+def test_a_finding_names_the_line_that_decided_and_is_known_by_its_statement(project):
+    script = """
+        def deploy():
+            if not call("GET", "?name=web").get("droplets"):
+                try:
+                    call("POST", body={"name": "web", "size": "gpu-h100x1-80gb", "image": "%s"})
+                except OSError:
+                    create()
+        deploy()
+    """
+    one, other = (
+        probe(project, script % image, "--schedules", "0").findings[
+            "one-live-per-name:lost-reply@machines.create:2p"
+        ]
+        for image in ("old", "new")
+    )
+    assert one["cause"].startswith("deploy() mishandles")
+    assert [it["where"] for it in one["events"] if it["is_fault"]] == ["deploy.py:7"]
+    assert one["fingerprint"] != other["fingerprint"]

@@ -68,7 +68,10 @@ def _named(evidence: Evidence, event: Event, deed: str, remedy: str = "") -> Cau
 
 
 def _who(code: Sequence[Frame]) -> str:
-    return f"{code[0].function}()" if code else "the program"
+    if not code:
+        return "the program"
+    name = code[0].function
+    return code[0].place.rpartition(":")[0] if name == "<module>" else f"{name}()"
 
 
 def _error_at_a_line(evidence: Evidence) -> Cause:

@@ -1,10 +1,11 @@
 """What the source says of a line: whether it only passes a call on, and what it catches."""
 
 import ast
-import functools
 import linecache
 import re
 from collections.abc import Iterator
+
+from simkit.kernel import source_text
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # Parameters through which a caller says which request is to be made.
@@ -12,11 +13,12 @@ _REQUEST_PARAMETER = re.compile(
     r"(\w+_)?(method|verb|path|url|uri|route|query|request|req|action|operation|op|suffix)"
 )
 _OWN_ROUTE = re.compile(r"/(?!(v\d\w*|api|graphql)\b)[a-z]")
-_ADDRESS = re.compile(r"\w+://[^/]*")
+# A host, or a media type.
+_NO_ROUTE = re.compile(r"\w+://[^/]*|(?<![\w/])(application|text|multipart)/[\w.+-]+")
 _BROAD = ("Exception", "BaseException")
 
 
-@functools.cache
+@source_text.cache
 def _tree(filename: str) -> ast.AST:
     try:
         return ast.parse("".join(linecache.getlines(filename)))
@@ -40,7 +42,7 @@ def _holds(node: ast.stmt | ast.ExceptHandler, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
-@functools.cache
+@source_text.cache
 def only_forwards(filename: str, line: int) -> bool:
     """Whether its function's caller chose the call, as with an HTTP helper or a decorator."""
     nodes = list(_around(filename, line))
@@ -53,7 +55,7 @@ def only_forwards(filename: str, line: int) -> bool:
     used = _with_sources(head, functions[-1])
     names = {node.id for node in used if isinstance(node, ast.Name)}
     texts = (it.value for it in used if isinstance(it, ast.Constant) and isinstance(it.value, str))
-    if any(_OWN_ROUTE.search(_ADDRESS.sub("", text)) for text in texts):
+    if any(_OWN_ROUTE.search(_NO_ROUTE.sub("", text)) for text in texts):
         return False
     called = {getattr(node.func, "id", "") for node in head if isinstance(node, ast.Call)}
     # `self.api.post(path)` names its own method, and `getattr(self.api, verb)` does not.
