@@ -111,21 +111,21 @@ def test_a_run_that_stops_for_a_person_is_no_pass(project):
     assert "FileExistsError" in probed.said
 
 
-def test_a_finding_names_the_line_that_decided_and_is_known_by_its_statement(project):
+def test_a_finding_names_the_line_that_decided_and_is_known_by_its_function(project):
     script = """
         def deploy():
             if not call("GET", "?name=web").get("droplets"):
                 try:
-                    call("POST", body={"name": "web", "size": "gpu-h100x1-80gb", "image": "%s"})
+                    call("POST", body={"name": "web", "size": "gpu-h100x1-80gb", "image": "i"})
                 except OSError:
                     create()
         deploy()
     """
     one, other = (
-        probe(project, script % image, "--schedules", "0").findings[
+        probe(project, script.replace("deploy", name), "--schedules", "0").findings[
             "one-live-per-name:lost-reply@machines.create:2p"
         ]
-        for image in ("old", "new")
+        for name in ("deploy", "repair")
     )
     assert one["cause"].startswith("deploy() mishandles")
     assert [it["where"] for it in one["events"] if it["is_fault"]] == ["deploy.py:7"]
