@@ -39,6 +39,7 @@ _LONGEST_GAP_S = 4.5  # Between two accepts. A 429 says neither which limit it i
 class _Options(Bounds, frozen=True):
     disk_gb: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 32.0
     max_usd_per_hour: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=25)] = 25
 
 
 class VastAdapter(HttpAdapter):
@@ -95,7 +96,7 @@ class VastAdapter(HttpAdapter):
         return found
 
     async def list(self, cursor: str | None = None) -> Page[Machine]:
-        params = {} if cursor is None else {"after_token": cursor}
+        params = {"limit": self._options.page_size} | ({"after_token": cursor} if cursor else {})
         return self.parsed(await self.request("GET", "/api/v1/instances/", params=params), _page)
 
     async def power_off(self, machine_id: str) -> None:

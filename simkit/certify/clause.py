@@ -55,6 +55,7 @@ class Contract:
     states: tuple[str, ...] = ()
     errors: tuple[type[PortError], ...] = ()
     fields: tuple[str, ...] = ()
+    has_pages: bool = True
     ignorable: tuple[str, ...] = ()  # The fields that an adapter may declare that it ignores.
     clauses: list[Clause] = field(default_factory=list)
 

@@ -16,6 +16,7 @@ from simkit.ports import (
     Unavailable,
 )
 
+SECOND_PAGE = "second-page"
 _ON_EVERY_PORT = (InvalidRequest, Unauthorized, RateLimited, Unavailable, OutcomeUnknown)
 
 
@@ -23,6 +24,7 @@ class _Defined(Protocol):
     states: tuple[str, ...]
     errors: tuple[type[PortError], ...]
     fields: tuple[str, ...]
+    has_pages: bool
 
     @property
     def name(self) -> str: ...
@@ -49,6 +51,7 @@ def tally(
     # Every refusal is a Rejected, so that name would say nothing.
     errors = [it.__name__ for it in (*contract.errors, *_ON_EVERY_PORT) if it is not Rejected]
     defined = {"states": contract.states, "errors": errors, "fields": contract.fields}
+    defined |= {"listings": [SECOND_PAGE]} if contract.has_pages else {}
     return {
         kind: {name: [clause for clause, met in own.items() if name in met] for name in names}
         for kind, names in defined.items()

@@ -69,6 +69,7 @@ def served(
         # The first is the cloud's default, where an adapter that drops the region would pass.
         given.region or setup.region or regions[-1],
         setup.namespace if given.namespace == ResourceConfig().namespace else given.namespace,
+        page_size=max(given.page_size, setup.page_size),
         options={**setup.resource_options, **given.options},
     )
     others = [name for name in prices if name != size][-1:]

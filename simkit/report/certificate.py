@@ -118,6 +118,11 @@ class Certificate(msgspec.Struct, frozen=True):
         return "full" if set(self.counts) - {"not-applicable"} == {"passed"} else "partial"
 
     @property
+    def level(self) -> str:
+        """The standing is of the clauses alone. What they never met is not passed."""
+        return "limited" if self.standing == "full" and self._names(False) else self.standing
+
+    @property
     def verdict(self) -> Verdict:
         return verdict(self.results)
 
@@ -126,7 +131,7 @@ class Certificate(msgspec.Struct, frozen=True):
         """The lines that every form of the report has about it."""
         totals = ", ".join(f"{n} {status.replace('-', ' ')}" for status, n in self.counts.items())
         subject = f"{self.adapter.name}, {self.port} port"
-        lines = [f"{self.standing.upper()} ({self.mode}): {subject}: {totals}"]
+        lines = [f"{self.level.upper()} ({self.mode}): {subject}: {totals}"]
         lines.append(f"Against {self.target}")
         for heading, was_met in (("Met", True), ("Never met, and so not passed", False)):
             if names := self._names(was_met):
@@ -140,7 +145,8 @@ class Certificate(msgspec.Struct, frozen=True):
     @property
     def facts(self) -> dict[str, str]:
         """For the page, and as JUnit's properties."""
-        names = ("standing", "mode", "target", "date", "kit_version", "contract_version", "command")
+        names: tuple[str, ...] = ("level", "standing", "mode", "target", "date")
+        names += ("kit_version", "contract_version", "command")
         facts = {name: str(getattr(self, name)) for name in names}
         for name, value in msgspec.structs.asdict(self.adapter).items():
             text = ", ".join(value) if isinstance(value, tuple) else value
@@ -156,6 +162,7 @@ class Certificate(msgspec.Struct, frozen=True):
 
     def as_json(self) -> dict[str, Any]:
         head = {"format": FORMAT, "verdict": self.verdict, "standing": self.standing}
+        head["level"] = self.level
         clauses = [clause.as_clause_json() for clause in self.clauses]
         data: dict[str, Any] = encodable(head | msgspec.structs.asdict(self) | {"clauses": clauses})
         return data

@@ -22,8 +22,9 @@ def to_html(results: Sequence[ScenarioResult], certificates: Sequence[Certificat
     broken = "A rule was broken" if rules == 1 else f"{rules} rules were broken"
     title = _TITLES.get(overall, broken)
     if certificates:
-        is_full = all(one.standing == "full" for one in certificates)
-        first, title = certificates[0], "Certified" if is_full else _CERTIFY_TITLES[overall]
+        first, title = certificates[0], _CERTIFY_TITLES[overall]
+        if (levels := {one.level for one in certificates}) <= {"full", "limited"}:
+            title = "Certified for what it met" if "limited" in levels else "Certified"
         title += f": {first.adapter.name}, {'live' if first.mode == 'live' else 'SIMULATED'}"
     return render_page(
         _TEMPLATE,

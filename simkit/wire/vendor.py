@@ -104,6 +104,7 @@ class CertifySetup:
     lacks: Collection[str] = ()
     # For an error of the port's, the vendor's further forms of it, for `failure` to put in words.
     error_forms: Mapping[type[PortError], Sequence[PortError]] = field(default_factory=dict)
+    page_size: int = 0  # As in [resource], if the vendor's pages cannot be as small as that says.
 
 
 class Vendor:

@@ -4,16 +4,21 @@ import json
 from dataclasses import replace
 
 import httpx
+import pytest
+from msgspec import structs
 from typer.testing import CliRunner
 
 from simkit.certify.config import ResourceConfig
+from simkit.certify.discovery import find_adapter, simulated_target
 from simkit.certify.targets import served
 from simkit.cli.app import make_app
 from simkit.ports import MachinePort, NoCapacity
+from simkit.report.html import to_html
 from simkit.wire import Response
-from tests.certify.rig import EXAMPLE, TinyCloud, certify, clause
+from tests.certify.rig import EXAMPLE, TinyCloud, certify, clause, in_memory
 
 STAGED = ("machines.boot.failure-is-failed", "machines.errors.no-capacity")
+PAGES = "machines.list.every-page"
 MAKES = "machines.get.shows-what-was-made"
 
 
@@ -89,3 +94,27 @@ def test_a_model_gives_a_simulated_run_the_vendors_regions(tmp_path, monkeypatch
         make_app(["certify"]), ["certify", EXAMPLE, "--live", "--model", "m.toml"]
     )
     assert live.exit_code == 2 and "--model is for a simulated run" in live.stderr
+
+
+def test_no_report_says_full_of_a_run_that_never_met_something(tmp_path):
+    tried = certify(in_memory(), tmp_path, MAKES)
+    limited = structs.replace(tried, clauses=(clause(tried, MAKES.partition(".")[2]),))
+    assert (limited.standing, limited.as_json()["level"]) == ("full", "limited")
+    assert limited.summary[0].startswith("LIMITED")
+    assert b"Certified for what it met" in to_html(limited.results, [limited])
+    assert structs.replace(limited, met={"states": {"off": [MAKES]}}).summary[0].startswith("FULL")
+
+
+@pytest.mark.parametrize(("page_size", "status"), [(2, "passed"), (3, "not-applicable")])
+def test_paging_passes_only_if_there_was_a_second_page(page_size, status, tmp_path):
+    certificate = certify(in_memory(page_size=page_size), tmp_path, PAGES)
+    assert clause(certificate, "list.every-page").status == status
+    assert ("second-page" in certificate.facts["never_met"]) == (status != "passed")
+
+
+@pytest.mark.parametrize("name", ["digitalocean", "vast"])
+def test_a_built_in_adapter_meets_a_second_page(name, tmp_path):
+    adapter = find_adapter(name)
+    with simulated_target(adapter, tmp_path) as target:
+        certificate = certify(adapter, tmp_path, PAGES, target=target)
+    assert certificate.met["listings"] == {"second-page": [PAGES]}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
+from simkit.certify.contracts.paging import require_second_page
 from simkit.certify.tracker import TrackerById
 from simkit.ports import InvalidRequest, NoCapacity, NotFound, OutcomeUnknown, Rejected, read_all
 
@@ -141,7 +142,8 @@ async def _every_page(kind: ResourceOps, context: ClauseContext) -> str:
     count = context.config.resource.page_size + 1
     items = [await context.port.create(kind.wanted(context, context.name())) for _ in range(count)]
     await kind.expect_listed(context, *items)
-    return f"with {count} of the run's own"
+    names = [kind.resource(item).name for item in items]
+    return await require_second_page(context, context.port.list, names)
 
 
 async def _repeated_name(kind: ResourceOps, context: ClauseContext) -> str | None:

@@ -27,7 +27,7 @@ async def sends_every_field(context: ClauseContext) -> str | None:
     if not in_requests(spec.name, heard):
         raise NotApplicable("simkit cannot read this adapter's requests")
     values = {"image": [spec.image], "ssh_keys": spec.ssh_keys, "user_data": [spec.user_data]}
-    lost = []
+    lost, unseen = [], []
     for field, texts in values.items():
         if field in context.adapter.ignores or not any(texts):
             continue
@@ -35,9 +35,13 @@ async def sends_every_field(context: ClauseContext) -> str | None:
         if not missing:
             context.meet(field)
         # It may have read the vendor's id for a name.
-        elif not all(in_replies(text, [*context.tap.catalog, *heard]) for text in missing):
+        elif all(in_replies(text, [*context.tap.catalog, *heard]) for text in missing):
+            unseen.append(field)
+        else:
             lost.append(field)
     expect(not lost, f"no request of the create holds the spec's {' or '.join(lost)}")
+    if unseen:
+        raise NotApplicable(f"it may have sent an id for {' and '.join(unseen)}, or a wrong one")
     return None
 
 

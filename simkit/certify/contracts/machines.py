@@ -113,7 +113,8 @@ async def _is_failed(context: ClauseContext) -> str | None:
     if all(it.name != machine.name for it in MACHINES.in_the_cloud(context)):
         with contextlib.suppress(NotFound):
             await _expect_status(context, machine, "failed")
-        return "this cloud ends such a machine by itself"
+            return "this cloud ends such a machine by itself"
+        raise NotApplicable("this cloud ends such a machine before any read shows it")
     if "failed" in context.stage.lacks:
         await _expect_status(context, machine, "failed", "booting", "off")
         raise NotApplicable("the vendor's API does not tell a failed machine from others")

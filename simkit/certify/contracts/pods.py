@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
+from simkit.certify.contracts.paging import require_second_page
 from simkit.certify.contracts.pod_sequences import PodSide, PodSteps
 from simkit.certify.contracts.pod_states import PHASES, add_state_clauses
 from simkit.certify.contracts.pod_tracker import PodTracker
@@ -105,10 +106,13 @@ async def _every_page(context: ClauseContext) -> str:
     """Following the cursor reaches every pod in name order, past resource.page_size."""
     group, count = context.name(), context.config.resource.page_size + 1
     wanted = [wanted_pod(context, f"{group}-{count - n}", group) for n in range(count)]
-    await expect_selected(
-        context, f"{GROUP}={group}", *[await context.port.create(p) for p in wanted]
+    namespace, selector = context.config.resource.namespace, f"{GROUP}={group}"
+    await expect_selected(context, selector, *[await context.port.create(p) for p in wanted])
+    return await require_second_page(
+        context,
+        lambda cursor: context.port.list(namespace, selector, cursor),
+        [pod.name for pod in wanted],
     )
-    return f"with {count} of the run's own"
 
 
 @CONTRACT.clause("list.selector-selects", creates=2)

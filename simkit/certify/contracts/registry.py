@@ -11,7 +11,7 @@ from simkit.certify.contracts.registry_parts import Parts, VersionTracker
 from simkit.certify.contracts.registry_sequences import VersionSide, VersionSteps
 from simkit.certify.errors import Broken, NotApplicable
 from simkit.certify.loopback import refusing_url
-from simkit.certify.met import names_in
+from simkit.certify.met import SECOND_PAGE, names_in
 from simkit.certify.sequences import add_sequence_clause
 from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PortError, Unavailable, read_all
 from simkit.ports.weights import WeightConflict, WeightRegistryPort, WeightStateError
@@ -148,6 +148,8 @@ async def _all_pages(context: ClauseContext) -> None:
             found = await read_all(lambda cursor: context.port.list_shards(version.id, cursor))
             expect_equal(len(found), len(shards), "the number of shards")
             expect_equal(sorted(found, key=str), shards, "the shards")
+    if len((await context.port.list_shards(version.id)).items) < len(shards):
+        context.meet(SECOND_PAGE)
 
 
 @CONTRACT.clause("shard.refusals", creates=1, at_once=0)

@@ -63,6 +63,7 @@ CONTRACT = Contract(
     read=lambda context, port: port.get(fresh_uri(context)),
     create=lambda context, port: port.put(fresh_uri(context), b"weights"),
     other_calls=(lambda context, port: port.delete(fresh_uri(context)),),
+    has_pages=False,
     parses_replies=False,
     needs=("options.bucket",),
     errors=(NotFound, QuotaExceeded, WeightConflict, Unavailable),

@@ -13,6 +13,7 @@ from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.errors import Broken
 from simkit.certify.fake_port import FakePort
+from simkit.certify.met import SECOND_PAGE
 from simkit.certify.sequences import MOST_CREATES, Side, StepRecorder, add_sequence_clause
 from simkit.certify.tracker import ResourceTracker, TrackedResource
 from simkit.fakes.model import Model, load_model
@@ -145,6 +146,7 @@ async def _all_pages(context: ClauseContext) -> None:
         with attempt:
             if missing := added - {task.id for task in await read_all(small_page)}:
                 raise Broken(f"no page has the tasks {sorted(missing)}")
+    context.meet(SECOND_PAGE)
 
 
 @CONTRACT.clause("list.filters", creates=2, at_once=0)

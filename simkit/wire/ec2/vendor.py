@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from simkit.wire.ec2.api import Api
 
 _SERVICES = ("EC2", "STS", "IAM", "SERVICE_QUOTAS")
+_SMALLEST_PAGE = 5
 
 # From EC2's list of error codes, beside those that the fake gives by itself.
 _OTHER_CODES: dict[type[PortError], tuple[int, str]] = {
@@ -55,7 +56,8 @@ class Ec2(Vendor):
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
         from simkit.wire.ec2.protocol import AwsError
 
-        image, paged = "ami-0123456789abcdef0", {"page_size": 5, "access_key_id": "AKIDDUMMY"}
+        image = "ami-0123456789abcdef0"
+        paged = {"page_size": _SMALLEST_PAGE, "access_key_id": "AKIDDUMMY"}
         forms = {
             kind: [AwsError(code, "The request was refused.", status) for code in codes.split()]
             for kind, (status, codes) in _OTHER_CODES.items()
@@ -67,6 +69,7 @@ class Ec2(Vendor):
             adapter_options=paged,
             other_sizes=("g6.xlarge",),
             error_forms=forms,
+            page_size=_SMALLEST_PAGE,
         )
 
     @functools.cached_property

@@ -86,7 +86,10 @@ class Vast(account.Account):
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
         gap_s = max(model.vast.gaps_s.values(), default=0)
-        return CertifySetup(requests_per_s=1 / gap_s if gap_s else None)
+        return CertifySetup(
+            adapter_options={"page_size": 2} if adapter == "vast" else {},
+            requests_per_s=1 / gap_s if gap_s else None,
+        )
 
     def failure(self, request: Request, error: PortError) -> Response:
         if isinstance(error, NamedError):
