@@ -439,3 +439,38 @@ async def test_a_job_is_found_and_finished_by_the_object_that_scheduled_it(sim):
     placement = await controller.schedule_job(KEY, job)
     assert (await controller.runner_for_job(KEY, job)).name == placement.runner.name
     assert await controller.finish_job(KEY, job)
+
+
+@simulated
+async def test_a_runner_that_stays_unknown_is_replaced_once_it_has_no_job(sim):
+    controller = RunnerController(sim.port(PodPort), RunnerSettings(stuck_s=200))
+    controller.apply_pool(POOL)
+    loops = asyncio.create_task(controller.run())
+    name = (await controller.schedule_job(KEY, "one", wait_s=60)).runner.name
+    await asyncio.sleep(150)
+    sim.inject("device-error", seconds=3600)
+    await asyncio.sleep(250)
+    assert [(pod.name, pod.phase) for pod in pods(sim)] == [(name, "Unknown")]
+    await controller.finish_job(KEY, "one")
+    await asyncio.sleep(150)
+    assert [pod.name for pod in pods(sim)] == [name]
+    await asyncio.sleep(200)
+    assert [(pod.name == name, pod.phase) for pod in pods(sim)] == [(False, "Running")]
+    loops.cancel()
+
+
+@simulated(model={"pods": {"boot_s": 3600}})
+async def test_a_warm_runner_that_never_starts_is_replaced(sim):
+    controller = RunnerController(sim.port(PodPort), RunnerSettings(stuck_s=100))
+    controller.apply_pool(POOL)
+    loops = asyncio.create_task(controller.run())
+    await asyncio.sleep(90)
+    (first,) = pods(sim)
+    await asyncio.sleep(90)
+    assert [pod.name == first.name for pod in pods(sim)] == [False]
+    loops.cancel()
+
+
+def test_the_default_image_keeps_running_and_any_other_keeps_its_own_command():
+    assert specs.new_pod(POOL).spec.command == ("sleep", "infinity")
+    assert specs.new_pod(replace(POOL, image="agent:1")).spec.command == ()

@@ -11,6 +11,7 @@ from simkit.core.runners.decisions import PoolLimits
 from simkit.ports.pods import GPU, is_dns_label, is_dns_name
 
 MAX_TEXT_LENGTH = 1024
+DEFAULT_IMAGE = "ubuntu:24.04"
 _SPEC_FIELDS = {
     "image": "image",
     "serviceAccount": "service_account",
@@ -62,7 +63,7 @@ class RunnerPool:
     warm: int = 0
     max: int = 1
     namespace: str = "krate-org-default"
-    image: str = "ubuntu:24.04"
+    image: str = DEFAULT_IMAGE
     service_account: str = "krate-runner"
     gpus: int = 0
     resource_limits: Mapping[str, str] = field(

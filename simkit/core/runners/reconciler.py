@@ -24,6 +24,7 @@ class PoolReconciler:
         self._settings = settings
         self._reserved_until_s: dict[str, float] = {}
         self._booting: set[str] = set()
+        self._stuck_since_s: dict[str, float] = {}
         self._failures = 0
         self._create_after_s = -math.inf
         # The pods that have changed since `_booting` was last brought up to date.
@@ -94,6 +95,7 @@ class PoolReconciler:
             if job not in awaited and job not in unconfirmed:
                 await self.finish(job)
         await self._remove_dead()
+        await self._remove_stuck()
         idle, since_s = list(self._index.idle()), self.namespace.pod_cache.idle_since_s
         deadline_s = time.monotonic() - self.pool.idle_timeout_s
         timed_out = [runner for runner in idle if since_s(runner.name) <= deadline_s]
@@ -134,6 +136,16 @@ class PoolReconciler:
             self._back_off()
         for runner in dead:
             await self.namespace.delete(runner.pod)
+
+    async def _remove_stuck(self) -> None:
+        """Such a pod holds a place, and perhaps GPUs. One with a job is its owner's to end."""
+        now_s, before = time.monotonic(), self._stuck_since_s
+        free = (it for it in self.runners() if it.confirmed and it.state in ("Idle", "Unknown"))
+        stuck = [runner.pod for runner in free if runner.pod.phase != "Running"]
+        self._stuck_since_s = {pod.name: before.get(pod.name, now_s) for pod in stuck}
+        for pod in stuck:
+            if now_s - self._stuck_since_s[pod.name] >= self._settings.stuck_s:
+                await self.namespace.delete(pod)
 
     async def _create(self, job: RunnerJob | None) -> Pod:
         if self._backing_off():

@@ -25,9 +25,11 @@ class RunnerSettings:
     retry: RetryPolicy = _RETRY
     # Only its delays are used: between a failed pod, or a refused create, and the next one.
     backoff: RetryPolicy = _BACKOFF
+    # How long a runner with no job may stay Pending or Unknown. A large image takes minutes.
+    stuck_s: float = 1800.0
 
     def __post_init__(self) -> None:
-        for name in ("renew_s", "reconcile_s", "reserve_s", "status_ttl_s"):
+        for name in ("renew_s", "reconcile_s", "reserve_s", "status_ttl_s", "stuck_s"):
             if not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be above 0 and finite, not {getattr(self, name)}")
         if not 0 <= self.pause_s < math.inf:

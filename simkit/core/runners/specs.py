@@ -6,7 +6,7 @@ import json
 import re
 import uuid
 
-from simkit.core.runners.pool import RunnerJob, RunnerPool
+from simkit.core.runners.pool import DEFAULT_IMAGE, RunnerJob, RunnerPool
 from simkit.ports.pods import GPU, Pod, PodSpec
 
 FORMAT = "1"
@@ -21,6 +21,8 @@ WORKSPACE_PATH = "/workspace"
 ANNOTATIONS_PATH = "/etc/runner/annotations"
 # In the place of a template, so that no second job is ever given the pod.
 SINGLE_USE = "single-use"
+# The default image's own command is a shell, which exits at once with no terminal.
+_DEFAULT_COMMANDS = {DEFAULT_IMAGE: ("sleep", "infinity")}
 _MAX_LABEL_LENGTH = 63
 _DIGEST_LENGTH = 12
 _SUFFIX_LENGTH = 10
@@ -76,7 +78,7 @@ def new_pod(pool: RunnerPool, job: RunnerJob | None = None) -> Pod:
         claim,
         WORKSPACE_PATH,
         ANNOTATIONS_PATH,
-        command=tuple(pool.command),
+        command=tuple(pool.command) or _DEFAULT_COMMANDS.get(pool.image, ()),
     )
     labels = {
         MANAGED_BY: "simkit",
