@@ -204,3 +204,12 @@ def test_packing_a_trace_with_no_gpu_counts_gets_a_warning(whatif):
     nodes = {"size": 1, "gpus_per_node": 8}
     assert "workload.gpus" in whatif(jobs=[(0, 5)], pool=nodes).warnings[0]
     assert whatif(jobs=[(0, 5, 2)], pool=nodes).warnings == []
+
+
+def test_a_runner_with_no_size_is_billed_for_its_jobs_gpus(values):
+    def found(*gpus):
+        jobs = [(0, 100, gpus[0]), (0, 300, gpus[1]), (1000, 0, 1)]
+        return values(jobs=jobs, pool={"size": 2}, prices=PRICES)
+
+    assert found(8, 8)["cost_usd"] == approx(8 * found(1, 1)["cost_usd"])
+    assert found(8, 2)["cost_busy_usd"] == approx(8 * 100 + 2 * 300)

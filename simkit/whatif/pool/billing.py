@@ -32,6 +32,7 @@ def bill(fleet: Fleet, outcome: Outcome) -> Bill:
     """With no reservation, the first `warm` machines at any moment have the reserved price."""
     pool, span_s, runs = fleet.pool, outcome.span_s, outcome.run_pool == fleet.index
     nodes = StepFunction.of(fleet.created_s, fleet.gone_s, span_s)
+    gpus, gpus_by_run = outcome.machine_gpus(pool.gpus, runs)
 
     def paid(count: Floats) -> tuple[Floats, Floats]:
         """The machines that are billed, and their cost a second."""
@@ -40,7 +41,7 @@ def bill(fleet: Fleet, outcome: Outcome) -> Bill:
         billed = np.maximum(count, reserved)
         hourly = reserved * pool.reserved_usd_per_gpu_hour
         hourly = hourly + (billed - reserved) * pool.usd_per_gpu_hour
-        return billed, hourly * pool.gpus / 3600
+        return billed, hourly * gpus / 3600
 
     billed, spending = map(nodes.with_values, paid(nodes.values))
     if fleet.billed_usd is not None and nodes.area:
@@ -49,6 +50,8 @@ def bill(fleet: Fleet, outcome: Outcome) -> Bill:
     held = outcome.nodes_held(fleet.node_room, pool.machines.gpu_sharing, runs)
     starts_s, ends_s = outcome.run_start_s[runs], outcome.run_end_s[runs]
     busy_usd = (each_node.area_until(ends_s) - each_node.area_until(starts_s)) * held
+    if (gpus_by_run != gpus).any() and (by_size := busy_usd * gpus_by_run).any():
+        busy_usd = by_size * busy_usd.sum() / by_size.sum()
     busy_s = float(np.sum((np.clip(ends_s, 0, span_s) - np.clip(starts_s, 0, span_s)) * held))
     booted = each_node.area_until(np.minimum(fleet.ready_s, fleet.gone_s))
     booting_usd = float(np.sum(booted - each_node.area_until(fleet.created_s)))
@@ -61,14 +64,14 @@ def bill(fleet: Fleet, outcome: Outcome) -> Bill:
         "cost_booting_usd": booting_usd,
         "cost_per_month_usd": spending.mean * _MONTH_S,
         "utilisation": min(1.0, busy_s / billed.area) if billed.area else 0.0,
-        "gpus_paid_mean": billed.mean * pool.gpus,
+        "gpus_paid_mean": billed.mean * gpus,
         "runners_mean": nodes.mean,
         "runners_max": int(nodes.peak),
         "boots": int(booted_in_period.sum()),
         "preemptions": sum(at_s >= 0 for at_s in fleet.preempted_s),
     }
     machines, usd_per_s = (float(each[0]) for each in paid(np.array([pool.limits.warm], float)))
-    return Bill(values, nodes, held, busy_usd, (pool.limits.warm, machines * pool.gpus, usd_per_s))
+    return Bill(values, nodes, held, busy_usd, (pool.limits.warm, machines * gpus, usd_per_s))
 
 
 def total(bills: Sequence[Bill]) -> dict[str, float]:

@@ -115,6 +115,8 @@ def assumptions(spec: PoolSpec) -> list[str]:
     order = "in order of arrival" if rule == "ignore" else "by priority, then in order of arrival"
     fills = spec.pool.scheduling == "backfill"
     sentences.append(f"Jobs start {order}{', with backfill that knows every duration' * fills}.")
+    if fills:
+        sentences.append("A real scheduler has only estimates, so its waits may be longer.")
     if spec.scheduler.preempt:
         sentences.append("A more urgent job stops less urgent ones, which start again later.")
     if spec.teams:
@@ -129,6 +131,8 @@ def _describe(spec: PoolSpec, pool: Pool) -> str:
     who = f"In {pool.name}, a" if spec.pools else "A"
     kind = f"{machines.gpu_type} " if machines.gpu_type else ""
     text = f"{who} machine has {pool.gpus} {kind}GPU{'s' * (pool.gpus > 1)}"
+    if spec.concurrency and spec.kind == "runner-pool":
+        text = f"{who} machine has as many {kind}GPUs as the average job"
     if spec.policy.subject and not spec.states_prices:
         return f"{text}, and boots and is billed as the daemon's cloud has it."
     text += f", boots in {machines.boot_s:g} s and costs ${pool.usd_per_gpu_hour:,.2f} a GPU-hour"

@@ -50,6 +50,8 @@ class Outcome:
         is_shared = spec.kind != "runner-pool"  # A request holds its share of a replica.
         share = simulation.fleets[0].pool.gpus / (spec.concurrency or 1)
         self._gpus = np.full(len(jobs), share) if is_shared else jobs.gpus
+        # A runner that has one job, and no size of its own, is as large as that job.
+        self._runner_gpus = None if is_shared or not spec.concurrency else np.maximum(jobs.gpus, 1)
         self._gpu_hours = self._split_gpu_hours(simulation)
 
     def since_arrival(self, times_s: Floats) -> Floats:
@@ -61,6 +63,16 @@ class Outcome:
         sizes = self._sizes[self.run_job[runs]]
         nodes = (sizes if shares_gpus else np.maximum(sizes, WHOLE)) / node_room
         return np.asarray(np.where(nodes > 1, np.ceil(nodes), nodes))
+
+    def machine_gpus(self, stated: int, runs: Flags) -> tuple[float, Floats]:
+        """What a pool's machine is billed for on average, and in each of these attempts."""
+        gpus, ran = self._runner_gpus, self.run_job[runs]
+        if gpus is None:
+            return stated, np.full(len(ran), float(stated))
+        for jobs in (np.unique(ran), slice(None)):
+            if (weights_s := self.jobs.duration_s[jobs]).any():
+                return float(np.average(gpus[jobs], weights=weights_s)), gpus[ran]
+        return stated, gpus[ran]
 
     def values(self, chosen: Flags | bool = True) -> dict[str, float]:
         """Of the chosen jobs."""
