@@ -37,7 +37,7 @@ _COUNT_FIELD = re.compile("total|count|found", re.IGNORECASE)
 
 
 class OpenApiCloud(Vendor):
-    """The named operations act on machines. Every other one answers from its schema."""
+    """The named operations act on machines. Any other read answers from its schema."""
 
     description: ClassVar[str | os.PathLike[str]]  # Relative to the file of the class.
     # For create, get, list, delete, power_off and power_on: an operationId, or "METHOD /path".
@@ -50,6 +50,8 @@ class OpenApiCloud(Vendor):
         Mapping[str, str]
     ] = {}  # A listing's parameters, each with a key of `fields`.
     ignored_parameters: ClassVar[Collection[str]] = ()  # Those of a listing that filter nothing.
+    # Writes that make and end nothing billed, named as in `operations`. Any other is a gap.
+    ignored_writes: ClassVar[Collection[str]] = ()
 
     _layout: ClassVar[Layout]
     _path: ClassVar[str] = ""
@@ -79,11 +81,14 @@ class OpenApiCloud(Vendor):
         # By machine: the values of `ORDERED` as they were asked for, and the fields to echo.
         self._orders: dict[str, tuple[Json, Json]] = {}
         self._unmodelled_writes: dict[str, None] = {}
+        self._unpriced_sizes: dict[str, None] = {}
 
     def assumed(self, invariant: str) -> str | None:
         writes = ", ".join(self._unmodelled_writes)
         caveat = writes and f"These were answered from the schema, and changed nothing: {writes}."
-        return " ".join(filter(None, [super().assumed(invariant), caveat])) or None
+        sizes = ", ".join(self._unpriced_sizes)
+        guess = sizes and f"The model has no price for {sizes}, so the cost is an example."
+        return " ".join(filter(None, [super().assumed(invariant), caveat, guess])) or None
 
     async def unrouted(self, request: Request) -> Response:
         if (found := self._layout.match(request.method, request.path)) is None:
@@ -93,6 +98,10 @@ class OpenApiCloud(Vendor):
         try:
             if role is None:
                 if request.method not in SAFE_METHODS:
+                    # It may rent something, which no rule would then see.
+                    if {operation.id, str(operation)}.isdisjoint(self.ignored_writes):
+                        advice = "which is not in operations or ignored_writes"
+                        raise Unsupported(f"the write {operation}, {advice}")
                     self._unmodelled_writes[str(operation)] = None
                 return self._reply(operation, UNKNOWN)
             body = request.json() if request.body else {}
@@ -132,6 +141,8 @@ class OpenApiCloud(Vendor):
         order["tags"] = [*map(str, found.get("tags", ()))]
         model = self.model.machines
         size = order.get("size") or model.sizes[0].name
+        if all(it.name != size for it in model.sizes):
+            self._unpriced_sizes[size[:100]] = None
         # A description has no catalogue, and no rules for names but its own.
         fake.offer(GpuType(size, model.sizes[0].usd_per_hour), order.get("region"))
         name = re.sub(r"[^A-Za-z0-9.-]", "-", order.get("name", ""))[: model.max_name_length]

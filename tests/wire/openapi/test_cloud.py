@@ -155,12 +155,26 @@ def test_other_shapes_of_request_and_reply(wrapped):
     passes(scenario, runs=1)
 
 
-def test_a_finding_says_which_writes_changed_nothing(wrapped):
+def test_a_write_that_nobody_named_is_a_gap(wrapped):
     async def scenario(sim):
         sim.vendor(wrapped)
+        assert httpx.post(f"{URL}/servers/1:resize").status_code == 501
+
+    outcome = simkit.explore(scenario, runs=1, faults=())
+    assert outcome.verdict == "inconclusive" and "ignored_writes" in str(outcome)
+
+
+def test_a_finding_says_which_writes_changed_nothing_and_which_price_is_a_guess(wrapped):
+    class Lenient(wrapped):
+        ignored_writes = ("POST /servers/{id}:resize",)
+
+    async def scenario(sim):
+        sim.vendor(Lenient)
+        httpx.post(f"{URL}/launch", json={"name": "a", "plans": ["big"]})
         assert httpx.post(f"{URL}/servers/1:resize").json()["state"] == "resized"
 
-    assert "changed nothing: POST /servers/{id}:resize" in fails(scenario).message
+    message = fails(scenario).message
+    assert "changed nothing: POST /servers/{id}:resize" in message and "price for big" in message
 
 
 @pytest.mark.parametrize(
