@@ -161,8 +161,8 @@ class Certificate(msgspec.Struct, frozen=True):
         return "; ".join(f"{kind} {', '.join(names)}" for kind, names in kinds.items() if names)
 
     def as_json(self) -> dict[str, Any]:
-        head = {"format": FORMAT, "verdict": self.verdict, "standing": self.standing}
-        head["level"] = self.level
+        grades = {"verdict": self.verdict, "standing": self.standing, "level": self.level}
+        head: dict[str, Any] = {"format": FORMAT, **grades}
         clauses = [clause.as_clause_json() for clause in self.clauses]
         data: dict[str, Any] = encodable(head | msgspec.structs.asdict(self) | {"clauses": clauses})
         return data

@@ -43,12 +43,14 @@ def test_the_version_1_sample_still_gives_its_report():
     report = json.loads(run_whatif(SAMPLE).to_json())
     first = json.loads((SAMPLES / "report-v1.json").read_text())
     # Each case then had a period of its own. Now it is the last arrival and a typical job.
+    # A runner was then billed as one GPU. Now it has the jobs' GPU-seconds over their seconds.
+    costs = ("cost_usd", "cost_busy_usd", "cost_idle_usd", "cost_per_month_usd")
     assert first.pop("warnings")[0] in report["warnings"]
     for old, new in zip(first["cases"], report["cases"], strict=True):
-        for name in ("span_s", "utilisation", "cost_usd", "cost_busy_usd", "cost_idle_usd"):
+        for name in ("span_s", "utilisation", *costs):
             assert old["metrics"].pop(name).keys() == new["metrics"][name].keys()
             old["differences"].pop(name, None)
-        cost_usd = old["params"]["pool.size"] * (1500.25 + 600) / 1000
+        cost_usd = old["params"]["pool.size"] * (1500.25 + 600) / 1000 * 12_991 / 4590.5
         assert new["metrics"]["cost_usd"]["value"] == pytest.approx(cost_usd)
     assert within(first, report)
     assert [case["metrics"]["wait_p95_s"]["value"] for case in report["cases"]] == [3000.25, 480, 0]

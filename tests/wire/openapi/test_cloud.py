@@ -158,10 +158,10 @@ def test_other_shapes_of_request_and_reply(wrapped):
 def test_a_write_that_nobody_named_is_a_gap(wrapped):
     async def scenario(sim):
         sim.vendor(wrapped)
-        assert httpx.post(f"{URL}/servers/1:resize").status_code == 501
+        httpx.post(f"{URL}/servers/1:resize")
 
-    outcome = simkit.explore(scenario, runs=1, faults=())
-    assert outcome.verdict == "inconclusive" and "ignored_writes" in str(outcome)
+    with pytest.raises(simkit.InputError, match=r"the write POST .*:resize.*ignored_writes"):
+        simkit.explore(scenario)
 
 
 def test_a_finding_says_which_writes_changed_nothing_and_which_price_is_a_guess(wrapped):
