@@ -441,14 +441,14 @@ async def test_a_job_is_found_and_finished_by_the_object_that_scheduled_it(sim):
     assert await controller.finish_job(KEY, job)
 
 
-@simulated
+@simulated(model={"pods": {"silence_s": 3600}})
 async def test_a_runner_that_stays_unknown_is_replaced_once_it_has_no_job(sim):
     controller = RunnerController(sim.port(PodPort), RunnerSettings(stuck_s=200))
     controller.apply_pool(POOL)
     loops = asyncio.create_task(controller.run())
     name = (await controller.schedule_job(KEY, "one", wait_s=60)).runner.name
     await asyncio.sleep(150)
-    sim.inject("device-error", seconds=3600)
+    sim.inject("device-error")
     await asyncio.sleep(250)
     assert [(pod.name, pod.phase) for pod in pods(sim)] == [(name, "Unknown")]
     await controller.finish_job(KEY, "one")
