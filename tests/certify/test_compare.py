@@ -84,6 +84,7 @@ def differences(*words):
 def test_a_recording_holds_no_secret_and_only_its_owner_can_read_it(recording):
     text = recording.read_text()
     assert "<secret-1>" in text and not [it for it in (TOKEN, NOTEBOOK, THEIRS) if it in text]
+    assert "production" not in text and '"boxes":[{' in text
     assert recording.stat().st_mode & 0o077 == 0
 
 

@@ -13,9 +13,18 @@ from urllib.parse import parse_qsl
 
 import httpx
 import msgspec
+from msgspec import structs
 
 from simkit.adapters import Adapter, HttpAdapter
-from simkit.certify.recording.file import MAX_BYTES, TOKEN, Exchange, Header, document
+from simkit.certify.recording.file import (
+    MAX_BYTES,
+    TOKEN,
+    Exchange,
+    Header,
+    document,
+    read_recording,
+)
+from simkit.certify.recording.replies import Replies
 from simkit.certify.tap import Overheard
 from simkit.errors import InputError
 from simkit.redaction import Redactor
@@ -51,6 +60,22 @@ class Recorder:
 
     def __exit__(self, *error: object) -> None:
         self._file.close()
+        with contextlib.suppress(InputError, OSError):
+            self._drop_strangers()
+
+    def _drop_strangers(self) -> None:
+        """Only at the end is it known which lists in the replies are of the account's resources."""
+        header, exchanges = read_recording(self.path)
+        replies = Replies(header.prefix)
+        for it in exchanges:
+            replies.note_listings(it.reply)
+        kept = (
+            structs.replace(it, reply=replies.without_strangers(it.reply))
+            if it.status < 400
+            else it
+            for it in exchanges
+        )
+        self.path.write_bytes(msgspec.json.Encoder().encode_lines([header, *kept]))
 
     def note(self, heard: Overheard) -> None:
         request, root = heard.request, self._root.raw_path.decode().rstrip("/")

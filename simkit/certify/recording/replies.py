@@ -63,6 +63,14 @@ class Replies:
         ):
             self._listings.add(place)
 
+    def without_strangers(self, reply: Any, place: str = "") -> Any:
+        """Less the rows that are not compared. If nothing of the run's was listed, less any row."""
+        if isinstance(reply, dict):
+            return {key: self.without_strangers(it, f"{place}.{key}") for key, it in reply.items()}
+        if isinstance(reply, list) and (place in self._listings or not self._listings):
+            return [it for it in reply if not isinstance(it, dict) or self._own_name(it)]
+        return reply
+
     def is_a_matter_of_time(self, mismatch: Mismatch) -> bool:
         """Each side has been in both states, so one was merely ahead."""
         states = {mismatch.service, mismatch.fake} if mismatch.kind == "state" else {""}
