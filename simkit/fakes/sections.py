@@ -111,6 +111,7 @@ class LambdaModel(Section, frozen=True):
     request_gap_s: Seconds
     launch_gap_s: Seconds
     burst_s: Seconds
+    terminating_s: Seconds
     filesystem_usd_per_hour: Price
 
 

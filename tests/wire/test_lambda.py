@@ -54,6 +54,10 @@ def test_an_instance_boots_is_renamed_restarts_and_goes(sim, api):
     assert data(operate(api, "terminate", id))["terminated_instances"][0]["status"] == "terminating"
     assert not sim.inventory()
     assert data(operate(api, "terminate", id)) == {"terminated_instances": []}
+    shown = [data(api.get(f"/instances/{id}")), *data(api.get("/instances"))]
+    assert [it["status"] for it in shown] == ["terminating"] * 2
+    time.sleep(30)
+    assert data(api.get("/instances")) == []
     assert refusal(api.get(f"/instances/{id}")) == (404, "global/object-does-not-exist")
 
 

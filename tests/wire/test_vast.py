@@ -113,7 +113,8 @@ def test_too_low_a_bid_fails_and_leaves_an_instance(sim, api):
         api.put(f"/v0/instances/bid_price/{id}/", json={"price": price}).raise_for_status()
         time.sleep(3600)
     assert states(api, id)[0] == "running"
-    assert sim.bill_usd() == pytest.approx(4 + 2 * DISK_USD_PER_HOUR, abs=0.01)
+    loading_usd = sim.truth(MachinePort).model.boot_s / 3600  # Of the first bid, and not billed.
+    assert sim.bill_usd() == pytest.approx(4 - loading_usd + 2 * DISK_USD_PER_HOUR, abs=0.01)
 
 
 @on_vast()

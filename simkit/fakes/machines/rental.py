@@ -132,6 +132,9 @@ class Rental:
         if self.terms.off_usd_per_hour is not None:
             moments_s = [min(moment_s, end_s) for moment_s in (*self.switched_s, end_s)]
             off_s = sum(on - off for off, on in zip(moments_s[::2], moments_s[1::2], strict=False))
+        if self.terms.boots_at_off_price:
+            boot_s = math.inf if self.trouble == "stuck" else self.model.boot_s
+            off_s += sum(min(off - on, boot_s) for on, off in self._spells(end_s))
         on_s = max(math.ceil(round(end_s - self.created_s - off_s, 6)), self.model.minimum_billed_s)
         usd = (on_s * self.usd_per_hour + off_s * (self.terms.off_usd_per_hour or 0)) / 3600
         return usd + self.adjustment_usd
@@ -140,8 +143,12 @@ class Rental:
         owed_usd, self.usd_per_hour = self.bill_usd(now_s), usd_per_hour
         self.adjustment_usd += owed_usd - self.bill_usd(now_s)
 
-    def _billed_per_start_s(self, end_s: float) -> float:
+    def _spells(self, end_s: float) -> list[tuple[float, float]]:
+        """Each time that it went on, with the time that it went off."""
         moments_s = [min(it, end_s) for it in (self.created_s, *self.switched_s, end_s)]
-        spells = zip(moments_s[::2], moments_s[1::2], strict=False)
+        return list(zip(moments_s[::2], moments_s[1::2], strict=False))
+
+    def _billed_per_start_s(self, end_s: float) -> float:
+        spells = self._spells(end_s)
         lengths_s = (math.ceil(round(off - on - self.model.boot_s, 6)) for on, off in spells)
         return sum(max(it, self.model.minimum_billed_s) for it in lengths_s if it > 0)

@@ -16,6 +16,7 @@ class Terms:
     is_preemptible: bool = True
     # If True, booting is free, and the model's minimum applies to each start.
     is_billed_per_start: bool = False
+    boots_at_off_price: bool = False
     any_name: bool = False  # The vendor has checked the name, which need not be a host name.
 
 

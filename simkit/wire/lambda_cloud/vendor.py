@@ -44,6 +44,7 @@ class Lambda(account.Account):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._pacing = Pacing()
+        self._asked_to_end: dict[int, Rental] = {}
 
     @classmethod
     def certify_setup(cls, adapter: str, model: Model) -> CertifySetup:
@@ -132,13 +133,19 @@ class Lambda(account.Account):
 
     @route("GET", "/api/v1/instances")
     async def list_instances(self, request: Request) -> Json:
-        machines = await self._machines.all()
+        listed = {it["id"]: it for it in map(self._instance, await self._machines.all())}
         # The API cannot make a 1-Click Cluster, so nothing is in one.
-        return {"data": [] if request.query.get("cluster_id") else [*map(self._instance, machines)]}
+        shown = {} if request.query.get("cluster_id") else listed | self._terminating()
+        return {"data": [*shown.values()]}
 
     @route("GET", "/api/v1/instances/{id}")
     async def get_instance(self, request: Request, id: str) -> Json:
-        return {"data": self._instance(await self._machines.get(_number(id)))}
+        try:
+            return {"data": self._instance(await self._machines.get(_number(id)))}
+        except NotFound:
+            if ending := self._terminating().get(id):
+                return {"data": ending}
+            raise
 
     @route("POST", "/api/v1/instances/{id}")
     async def rename(self, request: Request, id: str) -> Json:
@@ -163,11 +170,22 @@ class Lambda(account.Account):
     async def terminate(self, request: Request) -> Json:
         terminated = []
         for rental in self._named_in(request):
+            self._asked_to_end[rental.number] = rental
             # The reply may leave out some that were asked for.
             with contextlib.suppress(NotFound):
                 await self._machines.port.destroy(rental.id)
                 terminated.append(self._instance(rental.seen(self.now), "terminating"))
         return {"data": {"terminated_instances": terminated}}
+
+    def _terminating(self) -> dict[str, Json]:
+        """Those that are still shown, and no longer billed."""
+        since_s, asked = self.now - self.model.lambda_cloud.terminating_s, self._asked_to_end
+        self._asked_to_end = {key: it for key, it in asked.items() if it.destroyed_s > since_s}
+        return {
+            id_of(number): self._instance(rental.seen(self.now), "terminating")
+            for number, rental in self._asked_to_end.items()
+            if rental.destroyed_s <= self.now
+        }
 
     def _named_in(self, request: Request) -> list[Rental]:
         ids = dict.fromkeys(request.json(bodies.Instances).instance_ids)

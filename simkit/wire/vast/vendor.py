@@ -129,7 +129,8 @@ class Vast(account.Account):
         spec = MachineSpec(
             order.label or "", offer.size.name, image, offer.region, user_data=order.onstart or ""
         )
-        terms = Terms(contract.usd_per_hour, offer.storage_usd_per_hour(contract.disk_gb))
+        disk_usd_per_hour = offer.storage_usd_per_hour(contract.disk_gb)
+        terms = Terms(contract.usd_per_hour, disk_usd_per_hour, boots_at_off_price=True)
         self._being_rented.add(offer.id)
         try:
             rental = await self._machines.create(spec, terms, contract)

@@ -39,6 +39,7 @@ def test_an_instance_is_launched_listed_and_terminated():
         (listed,) = compute.api_client.list_instances()
         assert (listed["id"], listed["status"]) == (made.instance_id, "active")
         compute.terminate_instance(made.instance_id, made.region)
+        time.sleep(30)  # Until then it is listed as terminating.
         assert not sim.inventory() and compute.api_client.list_instances() == []
 
     passes(scenario, runs=1)
