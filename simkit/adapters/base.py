@@ -42,6 +42,8 @@ class Adapter:
     max_name_length: ClassVar[int] = 63
     # Fields of a create that the vendor has no use for. The certificate lists them as never met.
     ignores: ClassVar[frozenset[str]] = frozenset()
+    # The option that limits a machine's hourly price, where a size has no fixed one.
+    price_option: ClassVar[str | None] = None
     visibility_delay_s: float = 0.0  # Reads show every write that is older than this.
     # Where the token comes from if the settings have none.
     token_variable: ClassVar[str | None] = None

@@ -54,6 +54,7 @@ class VastAdapter(HttpAdapter):
     token_variable = "VAST_API_KEY"
     default_url = "https://console.vast.ai"
     reads_by_post = (_SEARCH,)
+    price_option = "max_usd_per_hour"
     ignores = frozenset({"ssh_keys"})
 
     def __init__(self, settings: AdapterSettings | None = None) -> None:

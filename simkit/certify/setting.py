@@ -103,6 +103,10 @@ def _live_target(adapter_class: type[Adapter], config: Config | None) -> Target:
         )
     if config is None:
         raise InputError("--live needs --config, which says where to run and what it may cost")
+    # The cap on cost is reckoned at the config's price, so nothing dearer may be rented.
+    if adapter_class.price_option and (price := config.resource.usd_per_hour):
+        options = {adapter_class.price_option: price, **config.target.options}
+        config = structs.replace(config, target=structs.replace(config.target, options=options))
     return Target(config, "", token_for(config))
 
 

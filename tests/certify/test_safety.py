@@ -12,11 +12,14 @@ from simkit.certify.clause import Clause
 from simkit.certify.config import Caps, Deadlines
 from simkit.certify.guard import Forbidden
 from simkit.certify.plan import Planned, worst_case_usd
+from simkit.certify.setting import CertifyRequest, prepared
+from simkit.fakes.model import load_model
 from simkit.ports import (
     EndpointConfig,
     EndpointPort,
     LeaderLease,
     MachineSpec,
+    NoCapacity,
     OutcomeUnknown,
     Page,
     Pod,
@@ -25,6 +28,7 @@ from simkit.ports import (
     Unauthorized,
     Unavailable,
 )
+from simkit.wire.server import Server
 from tests.certify.rig import SIZE, certify, clause, ended, in_memory, prepare, target_for
 
 
@@ -280,3 +284,19 @@ def test_a_create_whose_caller_is_cancelled_still_gives_its_id(tmp_path):
     run(Slow, tmp_path, impatient, deadlines=Deadlines(late_apply_s=86_400))
     assert Slow.service.fake.rentals and not Slow.service.fake.live()
     assert time.monotonic() - began_s < 86, "it waited as if the outcome were unknown"
+
+
+def test_a_live_run_on_a_marketplace_rents_nothing_above_the_configs_price(tmp_path, monkeypatch):
+    monkeypatch.setenv("VAST_API_KEY", "dummy-key-of-a-test")
+    with Server(load_model("vast")) as server:
+        (config := tmp_path / "c.toml").write_text(
+            f'format = 1\ntarget.url = "{server.url}/vast"\nresource.usd_per_hour = 0.001\n'
+        )
+
+        async def rent(adapter):
+            async with adapter:
+                await adapter.create(MachineSpec("a", "1x_RTX_4090", "image"))
+
+        with prepared(CertifyRequest("vast", config, live=True)) as setting:
+            with pytest.raises(NoCapacity):
+                asyncio.run(rent(setting.adapter()))
