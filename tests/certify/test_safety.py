@@ -297,6 +297,6 @@ def test_a_live_run_on_a_marketplace_rents_nothing_above_the_configs_price(tmp_p
             async with adapter:
                 await adapter.create(MachineSpec("a", "1x_RTX_4090", "image"))
 
-        with prepared(CertifyRequest("vast", config, live=True)) as setting:
-            with pytest.raises(NoCapacity):
-                asyncio.run(rent(setting.adapter()))
+        request = CertifyRequest("vast", config, live=True)
+        with prepared(request) as setting, pytest.raises(NoCapacity):
+            asyncio.run(rent(setting.adapter()))

@@ -45,6 +45,7 @@ def test_a_cluster_is_launched_listed_and_terminated():
         lambda_cloud.open_ports("c", ["8080"], {"region": REGION})
         assert lambda_utils.LambdaCloudClient().list_firewall_rules()[-1]["port_range"][0] == 8080
         lambda_cloud.terminate_instances("c")
+        await asyncio.sleep(30)  # Until then they are listed as terminating.
         assert not sim.inventory() and statuses() == []
 
     passes(scenario, runs=1)
