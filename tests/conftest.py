@@ -16,6 +16,9 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # So it is with a hang-up under nohup. A handler, unlike that, is not inherited.
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True, scope="session")

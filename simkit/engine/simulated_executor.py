@@ -148,6 +148,7 @@ class SimulatedExecutor(Executor[Case]):
             kernel.on_halt = halted
             kernel.offers_sigterm = job.faults.wants_any_sigterm
             injector = Injector(kernel, case.faults, job.model.model.bounds)
+            injector.asked_for = job.faults.candidates
             if self.covers and job is self.job and not traced and sharing is None:
                 branches.append(Branches(kernel, injector.points))
             if sharing is not None:

@@ -50,6 +50,7 @@ class Injector:
         self.kernel = kernel
         self.bounds = bounds
         self.points: list[Point] = []
+        self.asked_for: Sequence[Fault] = ()  # By the scenario.
         self.fired: list[Injection] = []
         # How often each fault aimed by hand has struck each operation.
         self.aimed_strikes: defaultdict[tuple[Fault, str], int] = defaultdict(int)

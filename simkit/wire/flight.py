@@ -107,7 +107,9 @@ class _RequestExchange(Exchange):
         self.call.possible = self.call.possible.difference(port_call.possible, spared)
 
     def note_point(self) -> None:
-        if self._point is not None and self.call.possible:
+        # A fault that some package defines, and nobody asked for, must not change the search.
+        is_open = any(it.is_builtin or it in self.injector.asked_for for it in self.call.possible)
+        if self._point is not None and is_open:
             self.injector.points.append(replace(self._point, possible=self.call.possible))
 
     def apply(self) -> None:

@@ -117,3 +117,16 @@ def test_a_fault_is_one_object_by_name_through_a_pickle_and_as_an_input():
 
     assert pickle.loads(pickle.dumps(Fault.KILL)) is Fault("kill") is Fault.KILL
     passes(scenario, runs=5)
+
+
+def test_a_fault_that_nobody_asks_for_adds_no_point_to_a_run():
+    async def scenario(sim):
+        def list_droplets():
+            httpx.get(
+                "https://api.digitalocean.com/v2/droplets", headers={"authorization": "Bearer a"}
+            )
+
+        await sim.spawn(list_droplets)
+        assert [it.operation for it in sim._injector.points] == ["machines.list"]
+
+    assert simkit.explore(scenario, runs=1)
