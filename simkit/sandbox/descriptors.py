@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import functools
 import gc
 import io
 import os
 import socket
 import stat
 import sys
+import weakref
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -80,20 +82,27 @@ def _name(descriptor: int, mode: int) -> str:
 
 def python_writers(inherited: Mapping[int, Inherited]) -> list[Any]:
     """The file objects on those descriptors that would keep a write to themselves."""
-    kinds = {io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
     # The look is slow, and simkit's own descriptors are all of these sorts.
     if all(it.name.endswith(_NAMELESS) for it in inherited.values()):
         return []
+    # A worker of pytest-xdist holds the same two pipes for all of its searches.
+    has_file = any(it.is_file for it in inherited.values())
+    return list((_writers.__wrapped__ if has_file else _writers)(frozenset(inherited.items())))
+
+
+@functools.lru_cache(maxsize=1)
+def _writers(held: frozenset[tuple[int, Inherited]]) -> weakref.WeakSet[Any]:
+    inherited, kinds = dict(held), {io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
     was_frozen = gc.get_freeze_count()
     gc.unfreeze()
     files = [it for it in gc.get_objects() if type(it) in kinds]
     if was_frozen:
         gc.freeze()
-    writers = []
+    writers: weakref.WeakSet[Any] = weakref.WeakSet()
     for file in files:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             if file.fileno() in inherited and file.writable():
-                writers.append(file)
+                writers.add(file)
     return writers
 
 
