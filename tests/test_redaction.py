@@ -207,3 +207,9 @@ def test_a_known_value_goes_from_any_surroundings(monkeypatch):
     parts = [KEY, KEY, "://", "@", ":", "?token=", "...", "'", "\\", " ", "\ud800", "Cookie: ", "a"]
     for _ in range(300):
         assert KEY[8:16] not in redact("".join(draw.choices(parts, k=8)))
+
+
+@pytest.mark.parametrize("secret", ["0x" + "f" * 8000, "Ab1" * 2500 + "Z"], ids=["run", "cycle"])
+def test_a_long_credential_that_repeats_itself_is_masked_without_a_hang(secret):
+    shown = redact(f"Authorization: Bearer {secret} was sent as {secret[3:99]}{secret} twice")
+    assert secret[-30:] not in shown.partition(" as ")[0] and shown.endswith("> twice")

@@ -12,6 +12,9 @@ from simkit.redaction.shapes import Span, is_mixed
 
 _GRAM = 3
 _SHORTEST_FRAGMENT = 12
+# These two bound the work on a credential that repeats itself, which matches at every offset.
+_MOST_OFFSETS_OF_A_GRAM = 64
+_LONG_STRETCH = 64
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{12,}={0,2}")
 
@@ -30,31 +33,45 @@ class Known:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = set(secrets)
         self._forms = {form for secret in self._secrets for form in _forms(secret)}
-        self._places: dict[str, list[tuple[str, int]]] = {}
+        self._places: dict[str, dict[str, list[int]]] = {}  # By gram, and then by form.
         for form in self._forms:
             for at in range(len(form) - _GRAM + 1):
-                self._places.setdefault(form[at : at + _GRAM], []).append((form, at))
+                offsets = self._places.setdefault(form[at : at + _GRAM], {}).setdefault(form, [])
+                if len(offsets) < _MOST_OFFSETS_OF_A_GRAM:
+                    offsets.append(at)
 
     def spans(self, text: str) -> Iterator[Span]:
         if self._secrets:
+            yield from self._long_and_whole(text)
             yield from self._shared(text)
             yield from self._abbreviated(text)
             yield from self._in_base64(text)
 
+    def _long_and_whole(self, text: str) -> Iterator[Span]:
+        """Whatever `_shared` passes over."""
+        for form in (it for it in self._forms if len(it) >= _LONG_STRETCH):
+            end = 0
+            while (start := text.find(form, end)) >= 0:
+                yield start, (end := start + len(form))
+
     def _shared(self, text: str) -> Iterator[Span]:
         """Any stretch of five characters or more holds one of the grams that are looked up."""
         reached: dict[tuple[str, int], int] = {}
+        passed: dict[str, int] = {}  # By form, where its latest long stretch ends.
         for at in range(0, len(text), _GRAM):
-            for form, offset in self._places.get(text[at : at + _GRAM], ()):
-                origin = at - offset
-                if reached.get((form, origin), 0) > at:
-                    continue
-                before = text[max(origin, 0) : at]
-                start = at - _alike(before[::-1], form[:offset][::-1])
-                end = at + _alike(text[at : origin + len(form)], form[offset:])
-                reached[form, origin] = end
-                if _gives_away(text, start, end, form):
-                    yield start, end
+            for form, offsets in self._places.get(text[at : at + _GRAM], {}).items():
+                for offset in offsets if passed.get(form, 0) < at + _GRAM else ():
+                    origin = at - offset
+                    if reached.get((form, origin), 0) > at:
+                        continue
+                    before = text[max(origin, 0) : at]
+                    start = at - _alike(before[::-1], form[:offset][::-1])
+                    end = at + _alike(text[at : origin + len(form)], form[offset:])
+                    reached[form, origin] = end
+                    if end - start >= _LONG_STRETCH:
+                        passed[form] = max(end, passed.get(form, 0))
+                    if _gives_away(text, start, end, form):
+                        yield start, end
 
     def _abbreviated(self, text: str) -> Iterator[Span]:
         """As in 'rpa_AB...xyz', where the two ends may be of different credentials."""
