@@ -8,6 +8,7 @@ import pytest
 
 from simkit.wire import Response, Vendor, route
 from simkit.wire.connection import Connection
+from simkit.wire.intercept.quick import QuickConnection
 from simkit.wire.server import Server
 
 
@@ -69,3 +70,19 @@ def test_a_client_that_does_not_read_is_neither_answered_nor_read_further():
     connection.resume()
     assert paths == [f"/a/number-{n}" for n in range(2000)]
     assert (throttled[-1], closed) == (False, [None])
+
+
+@pytest.mark.parametrize("kind", [Connection, QuickConnection])
+@pytest.mark.parametrize(("option", "count"), [("close", 1), ("te, Close", 1), ("closed", 2)])
+def test_no_request_is_served_after_one_that_closes(kind, option, count):
+    served, closes = [], []
+
+    def dispatch(asked, receiver):
+        served.append(asked.path)
+        receiver.head(Response(204))
+        receiver.end()
+
+    connection = kind("http://x", dispatch, len, closes.append)
+    connection.received(request("echo", 1, f"connection: {option}\r\n") + request("echo", 2))
+    connection.finish()
+    assert (len(served), closes) == (count, [None])

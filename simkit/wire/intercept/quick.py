@@ -20,7 +20,9 @@ class QuickConnection(Connection):
     _is_quick = True
     _unparsed = b""
     _request: Request | None = None  # While it is being answered.
-    _is_chunked = _is_last = False
+    _is_chunked = False
+    _is_last = False  # Either side has said "Connection: close".
+    _has_input_ended = False
 
     def received(self, data: bytes) -> None:
         if not self._is_quick:
@@ -31,7 +33,7 @@ class QuickConnection(Connection):
                 self._parse()
 
     def finish(self) -> None:
-        self._is_last = True
+        self._has_input_ended = True
         if self._request is None:
             self._leave_to_h11()
 
@@ -47,7 +49,7 @@ class QuickConnection(Connection):
         if status not in WITHOUT_A_BODY and "content-length" not in fields:
             length = f"content-length: {len(response.body)}\r\n"
             lines.append("transfer-encoding: chunked\r\n" if self._is_chunked else length)
-        if self._is_last and "connection" not in fields:
+        if self._is_closing and "connection" not in fields:
             lines.append("connection: close\r\n")
         text = "".join(lines)
         if not _ORDINARY_FIELDS.fullmatch(text) or text.count("\n") != len(lines):
@@ -68,11 +70,15 @@ class QuickConnection(Connection):
         self._request = self._flight = None
         if self._is_chunked and self._has_body:
             self._put(b"0\r\n\r\n")
-        if self._unparsed:
+        if self._unparsed and not self._is_last:
             self._leave_to_h11()
-        elif self._is_last and not self._closed:
+        elif self._is_closing and not self._closed:
             self._closed = True
             self._close(None)
+
+    @property
+    def _is_closing(self) -> bool:
+        return self._is_last or (self._has_input_ended and not self._unparsed)
 
     def _framed(self, data: bytes) -> bytes:
         if not (data and self._has_body):
@@ -99,12 +105,13 @@ class QuickConnection(Connection):
             path, _, query = head[2].decode().partition("?")
             request = Request(head[1].decode(), path, query, headers, body, self._origin + path)
             self._request = request
-            self._is_last = "close" in headers.get("connection", "").lower()
+            options = headers.get("connection", "").lower().split(",")
+            self._is_last = "close" in map(str.strip, options)
             flight = self._dispatch(request, self)
             self._flight = flight if self._request is request else self._flight
 
     def _leave_to_h11(self) -> None:
         self._is_quick, data, self._unparsed = False, self._unparsed, b""
         super().received(data)
-        if self._is_last:
+        if self._has_input_ended:
             super().finish()
