@@ -45,6 +45,7 @@ from simkit.ports import (
 from simkit.report.baseline import Baseline
 from simkit.report.certificate import failed_ids
 from simkit.whatif.loading import load_plan
+from simkit.whatif.settings import parse_setting
 from simkit.workers.saved import SavedFailures
 from tests.certify.test_files import read_ledger
 from tests.damage import damaged
@@ -254,3 +255,23 @@ def test_a_sample_of_a_format_of_ours_is_named_for_its_version():
     ours = r"([a-z]+/)?[a-z-]+-v\d+(\.[a-z]+|/.+)"
     names = [path.relative_to(SAMPLES).as_posix() for path in SAMPLES.rglob("*.*")]
     assert [name for name in names if not re.fullmatch(f"{ours}|{theirs}", name)] == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("workload.until=0x" + "f" * 5000, "workload.until: a number may have 100 digits"),
+        ("workload.until=1e308", "workload.until: .* thousands of years"),
+        ("workload.since=-1e308", "workload.since: .* thousands of years"),
+        ("workload.where.duration=" + "[" * 50_000, "1,000 characters at most"),
+        ("pool.size=" + "1.." * 3000 + "1", "pool.size"),
+    ],
+    ids=["digits", "late", "early", "pattern", "ranges"],
+)
+def test_a_setting_far_beyond_any_use_is_refused(setting, words):
+    settings = dict([parse_setting(setting)])
+    with pytest.raises(InputError, match=words):
+        load_plan(
+            SAMPLES / "whatif/whatif-v1.toml",
+            {"workload.trace": str(SAMPLES / "whatif/dated.csv")} | settings,
+        )

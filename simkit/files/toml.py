@@ -40,6 +40,12 @@ _ADVICE = {
 
 def read_toml(path: Path) -> dict[str, Any]:
     content = _parse(path)
+    require_usable(content, str(path))
+    return content
+
+
+def require_usable(content: dict[str, Any], origin: str) -> None:
+    """Refuses a value that could be neither shown nor opened."""
     unseen: list[tuple[str, Any]] = [*content.items()]
     while unseen:
         place, value = unseen.pop()
@@ -48,10 +54,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         elif isinstance(value, list):
             unseen += [(place, inner) for inner in value]
         elif isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
-            raise InputError(f"{path}: {place}: a number may have {MAX_DIGITS} digits at most")
+            raise InputError(f"{origin}: {place}: a number may have {MAX_DIGITS} digits at most")
         elif isinstance(value, str) and "\0" in value:
-            raise InputError(f"{path}: {place}: text cannot hold a null character")
-    return content
+            raise InputError(f"{origin}: {place}: text cannot hold a null character")
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -16,7 +16,15 @@ from simkit.errors import InputError, suggestion
 from simkit.fakes.model import Model, load_model
 from simkit.fakes.sections import Section
 from simkit.files.shipped import WHATIFS, names_in
-from simkit.files.toml import convert, key_of, merged, normalize_keys, read_toml, require_format
+from simkit.files.toml import (
+    convert,
+    key_of,
+    merged,
+    normalize_keys,
+    read_toml,
+    require_format,
+    require_usable,
+)
 from simkit.whatif import settings
 from simkit.whatif.goals import Goal, metric_named, parse_goal
 from simkit.whatif.kind import WhatIfKind
@@ -186,6 +194,7 @@ class _Loader:
         self._searched = self._searched | {key} if is_searched else self._searched - {key}
 
     def _override(self, written: str, value: Any) -> None:
+        require_usable({written: value}, "--set")
         table, _, name = written.partition(".")
         if (table := table.lower()) not in ("vary", *settings.OPTIMISE):
             table, name = "", written

@@ -58,7 +58,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"--set takes KEY=VALUE, such as pool.size=40, not {text!r}")
-    if ends := re.fullmatch(r"(\d[^/]*?) ?\.\. ?(\d[^/]*)", value):
+    if ends := value.count("..") == 1 and re.fullmatch(r"(\d[^/]*?) ?\.\. ?(\d[^/]*)", value):
         low, high = (parse_setting(f"{key}={end}")[1] for end in ends.groups())
         is_placed = key.lower().startswith(("vary.", *(f"{name}." for name in OPTIMISE)))
         return key if is_placed else f"optimise.{key}", {"from": low, "to": high}

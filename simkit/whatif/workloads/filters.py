@@ -20,6 +20,8 @@ from simkit.whatif.workloads.jobs import TYPE_SEPARATOR, Flags
 from simkit.whatif.workloads.notation import Ambiguous, Notation, epoch_unit_s
 from simkit.whatif.workloads.spec import Wanted, Workload
 
+_MAX_CHARACTERS = 1_000
+_MAX_EDGE_S = 2.5e11  # From 1970, nearly to the last year that a date can have.
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"(<=?|>=?|)\s*(-?\d+(?:\.\d+)?)")
 _WITH_A_UNIT = re.compile(r"(<=?|>=?)\s*(\d.*[^\W\d])")
@@ -78,7 +80,12 @@ def _reason(key: str, name: str) -> str:
 def _filters(workload: Workload) -> Iterator[tuple[str, str, Sequence[Wanted]]]:
     for key, table in (("where", workload.where), ("exclude", workload.exclude)):
         for name, wanted in table.items():
-            yield key, name, wanted if isinstance(wanted, list) else [wanted]
+            choices = wanted if isinstance(wanted, list) else [wanted]
+            if any(len(str(choice)) > _MAX_CHARACTERS for choice in choices):
+                raise ValueError(
+                    f"workload.{key}.{name}: it may have {_MAX_CHARACTERS:,} characters at most"
+                )
+            yield key, name, choices
 
 
 def _of_columns(
@@ -151,6 +158,8 @@ def window_s(workload: Workload, first_s: float) -> tuple[float, float]:
             raise ValueError(f"workload.{key}: the trace has no dates; give a time such as '14d'")
         if clock == "number" and is_dated:
             at_s = at_s * unit_s if (unit_s := epoch_unit_s(at_s)) else first_s + at_s
+        if clock == "number" and abs(at_s) > _MAX_EDGE_S:
+            raise ValueError(f"workload.{key}: {text!r} is thousands of years outside the trace")
         is_whole_day = key == "until" and clock != "number" and ":" not in text
         edges_s.append(at_s + DAY_S * is_whole_day)
     if edges_s[0] >= edges_s[1]:
