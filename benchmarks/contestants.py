@@ -15,7 +15,7 @@ class Entry(NamedTuple):
 
 # Every randomised setting that a tool documents. The tables show the best for each workload.
 SETTINGS = {
-    "simkit": ("watch", "plain"),
+    "simkit": ("plain",),
     "detangle": ("auto", "random", "pct:2", "pct:3", "pct:4"),
     "simloom": ("random", "pct:auto,d=2", "pct:auto,d=3", "pct:auto,d=4"),
     "simloop": ("random", "pct:2", "pct:3", "pct:4"),
@@ -26,7 +26,7 @@ _SEEDS_APART = 1_000_000
 
 def _simkit(tool: Any, setting: str, workload: Workload, runs: int, seed: int) -> int | None:
     async def scenario(sim: Any) -> None:
-        await workload(sim.watch(Fleet()) if setting == "watch" else Fleet())
+        await workload(Fleet())
 
     outcome = tool.explore(scenario, runs=runs, seed=seed, shrink=False)
     return outcome.runs if outcome.failures else None

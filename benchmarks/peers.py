@@ -18,7 +18,7 @@ from contestants import SETTINGS, Entry, search
 from workloads import BUGGY, CORRECT
 
 Search = Callable[[Entry, str, int, int], tuple[int | None, float]]
-SECONDS_PER_ROUND = 0.5
+SECONDS_PER_ROUND = 2.0  # A search's start-up is counted, and must not be most of it.
 MOST_RUNS = 1500
 # A tool stops being tried on a workload once the median is certain, or this much CPU has gone.
 MOST_SECONDS_PER_CELL = 20.0
@@ -27,9 +27,10 @@ MOST_SECONDS_PER_CELL = 20.0
 def rates(run: Search, entries: list[Entry], name: str, rounds: int) -> dict[Entry, float]:
     sizes = {}
     for entry in entries:
-        run(entry, name, 2, 0)
-        fixed_s, more_s = (run(entry, name, runs, 0)[1] for runs in (2, 12))
-        sizes[entry] = min(2000, math.ceil(SECONDS_PER_ROUND * 10 / max(more_s - fixed_s, 1e-3)))
+        run(entry, name, runs := 2, 0)
+        while (result := run(entry, name, runs, 0))[1] < SECONDS_PER_ROUND / 4 and not result[0]:
+            runs *= 4
+        sizes[entry] = math.ceil(runs * SECONDS_PER_ROUND / max(result[1], SECONDS_PER_ROUND / 4))
     measured: dict[Entry, list[float]] = {entry: [] for entry in entries}
     for seed in range(rounds):
         for entry, runs in sizes.items():
@@ -49,14 +50,10 @@ def median_runs_to_failure(run: Search, entry: Entry, name: str, seeds: int) -> 
     return statistics.median(found)
 
 
-def column_of(entry: Entry) -> str:
-    return "simkit with `sim.watch`" if entry.setting == "watch" else entry.tool
-
-
 def row(title: str, values: dict[Entry, float], best: Callable[..., Entry]) -> None:
     cells = []
-    for column in dict.fromkeys(map(column_of, values)):
-        entry = best([entry for entry in values if column_of(entry) == column], key=values.get)
+    for column in dict.fromkeys(entry.tool for entry in values):
+        entry = best([entry for entry in values if entry.tool == column], key=values.get)
         value = values[entry]
         setting = f" ({entry.setting})" * (entry.tool not in ("simkit", "seedloop"))
         cells.append(f"over {MOST_RUNS:,}" if value == math.inf else f"{value:,.0f}{setting}")
@@ -64,7 +61,7 @@ def row(title: str, values: dict[Entry, float], best: Callable[..., Entry]) -> N
 
 
 def compare(run: Search, entries: list[Entry], rounds: int, seeds: int) -> None:
-    columns = list(dict.fromkeys(map(column_of, entries)))
+    columns = list(dict.fromkeys(entry.tool for entry in entries))
     print(f"| | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in ("LONG", "SHORT"):
         row(f"{name}, runs a CPU second", rates(run, entries, name, rounds), max)
@@ -75,7 +72,7 @@ def compare(run: Search, entries: list[Entry], rounds: int, seeds: int) -> None:
     for entry in entries:
         for name in CORRECT:
             if run(entry, name, 5 if name == "LONG" else 100, 0)[0]:
-                alarms[column_of(entry)].add(name)
+                alarms[entry.tool].add(name)
     cells = (", ".join(sorted(names)) or "none" for names in alarms.values())
     print(f"| False alarms | {' | '.join(cells)} |")
 
