@@ -10,6 +10,7 @@ import yaml
 from simkit.fakes.pods.rules import Int32, check_shape, pruned
 from simkit.fakes.pods.server import DeleteOptions
 from simkit.ports.pod_documents import Document
+from simkit.wire.kubernetes import protobuf
 from simkit.wire.kubernetes.patches import media_type
 from simkit.wire.kubernetes.status import ApiError
 from simkit.wire.kubernetes.targets import Target
@@ -56,7 +57,9 @@ def document_in(request: Request) -> Document:
     kind = media_type(request)
     if kind.endswith("yaml") and not request.body.lstrip().startswith(b'{"'):
         request = replace(request, body=_yaml_as_json(request.body))
-    elif kind.endswith(("protobuf", "cbor")):
+    elif kind.endswith("protobuf"):
+        return protobuf.document_of(request.body)
+    elif kind.endswith("cbor"):
         raise Unsupported(f"bodies of the type {kind}; send application/json")
     elif kind not in ("", "application/json") and not kind.endswith("yaml"):
         raise ApiError(415, "415: Unsupported Media Type", {})

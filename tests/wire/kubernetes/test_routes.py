@@ -73,7 +73,7 @@ async def test_the_adapter_and_the_protocol_together_change_nothing(server):
         (Line(400, "GET", "/api/v1/componentstatuses"), "/api/v1/componentstatuses"),
         (Line(400, "GET", f"{PODS}/a/log"), "/pods/a/log"),
         (Line(400, "POST", PODS, pod("b", spec={"resourceClaims": [{}]})), "spec.resourceClaims"),
-        (Line(400, "POST", PODS, {}, "application/vnd.kubernetes.protobuf"), "protobuf"),
+        (Line(400, "POST", PODS, {}, "application/cbor"), "cbor"),
         (Line(400, "POST", JOBS, job("j", podFailurePolicy={})), "spec.podFailurePolicy"),
         (Line(400, "POST", JOBS, job("j", parallelism=10**9)), "spec.parallelism above"),
         (
