@@ -199,7 +199,11 @@ class InFlightRequest:
             # A route that calls no port takes time too, or a loop that polls it would never end.
             await Pause(2 * self._gateway.model.latency.typical_s)
             status = "no response" if call.result is None else call.result.status
-            text = f"{self._request.method} {self._request.path or '/'}: {status}"
+            path = self._request.path or "/"
+            # An API with one path for everything, such as EC2's, is told by its action.
+            is_action = path == "/" and "/" in call.operation
+            asked = call.operation if is_action else f"{self._request.method} {path}"
+            text = f"{asked}: {status}"
             self._kernel.record(self._caller.name, "request", text, None, self._caller.where)
         if is_applied and self._lost is None and not self._caller.dead:
             own.act("reply")

@@ -99,3 +99,12 @@ def test_a_gap_inside_a_launch_is_no_finding():
 
     told = complaint(scenario, runs=1)
     assert told.startswith("refused: ") and "does not support the Tenancy host" in told
+
+
+def test_the_story_names_each_action():
+    async def scenario(sim):
+        await sim.spawn(lambda: connect().describe_vpcs())
+        told = [it.text for it in sim.history if it.kind == "request"]
+        assert told == ["POST ec2/describeVpcs: 200"]
+
+    passes(scenario, runs=1)
