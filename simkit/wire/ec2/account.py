@@ -79,21 +79,23 @@ class Region:
         self._named: dict[tuple[Kind, str], Record] = {}
         self._buckets: dict[str, tuple[float, float]] = {}  # Tokens left, and when.
 
-    def add(self, kind: Kind, record: Record, tags: Iterable[Record] = ()) -> Record:
+    def add(
+        self, kind: Kind, record: Record, tags: Iterable[Record] = (), *, takes_name: bool = True
+    ) -> Record:
         if kind.id_field not in record:
             record[kind.id_field] = self.account.new_id(kind.prefix)
         if tags:
             record["Tags"] = list(tags)
         self.records[kind][record[kind.id_field]] = record
-        if kind.name_field:
+        if kind.name_field and takes_name:
             self._named[kind, record[kind.name_field]] = record
         return record
 
     def remove(self, kind: Kind, record: Record) -> None:
         del self.records[kind][record[kind.id_field]]
         self.deleted.add(record[kind.id_field])
-        if kind.name_field:
-            self._named.pop((kind, record[kind.name_field]), None)
+        if kind.name_field and self.named(kind, record[kind.name_field]) is record:
+            del self._named[kind, record[kind.name_field]]
             self.deleted.add(record[kind.name_field])
         self.account.vendor.inventory.remove(_INVENTORY_KINDS.get(kind, ""), record[kind.id_field])
 

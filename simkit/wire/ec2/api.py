@@ -33,7 +33,7 @@ from simkit.wire.steps import PortCall
 from simkit.wire.vendor import Vendor
 
 # Each registers its actions as it is imported.
-for _name in ("addresses", "fleets", "identity", "instances", "tags"):
+for _name in ("addresses", "fleets", "identity", "instances", "tags", "vpcs"):
     importlib.import_module(f"{__package__}.{_name}")
 
 # A signature's scope names the region and the service, wherever the request was sent.

@@ -53,6 +53,9 @@ def create(call: Call) -> Record:
         "AssumeRolePolicyDocument": quote(call.given.get("AssumeRolePolicyDocument", "")),
         "Roles": [],
     }
+    if arn := call.given.get("PermissionsBoundary"):
+        boundary = {"PermissionsBoundaryType": "Policy", "PermissionsBoundaryArn": arn}
+        table[name]["PermissionsBoundary"] = boundary
     return {kind: table[name]}
 
 

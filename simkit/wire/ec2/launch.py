@@ -87,12 +87,15 @@ class Order:
         else:
             self.subnet = network.default_subnet(region, zone or region.zones[0])
         self.zone: str = self.subnet["AvailabilityZone"]
+        vpc_id = self.subnet["VpcId"]
         if zone not in (None, self.zone):
             raise invalid(f"The subnet '{subnet_id}' is not in the availability zone {zone}")
         ids = first.get("Groups") or given.get("SecurityGroupIds", [])
-        names = given.get("SecurityGroups") or ([] if ids else ["default"])
+        names = given.get("SecurityGroups", [])
         self._groups = [network.by_id(region, GROUP, id) for id in ids]
         self._groups += [network.by_name(region, GROUP, name) for name in names]
+        if not self._groups and (usual := network.group_named(region, vpc_id, "default")):
+            self._groups = [usual]
         if given.get("KeyName"):
             network.by_name(region, KEY_PAIR, given["KeyName"])
         self._placement = {"GroupName": "", "Tenancy": "default", **placement}
@@ -101,7 +104,8 @@ class Order:
         }
         if name := placement.get("GroupName"):
             self._placement["GroupId"] = network.by_name(region, PLACEMENT, name)["GroupId"]
-        self._has_public_ip = first.get("AssociatePublicIpAddress", len(self._interfaces) == 1)
+        is_public = self.subnet["MapPublicIpOnLaunch"] and len(self._interfaces) == 1
+        self._has_public_ip = first.get("AssociatePublicIpAddress", is_public)
 
     def launch(self, least: int, most: int, has_capacity: bool = True) -> list[Instance]:
         """As many as fit, in one reservation, or none if that is fewer than `least`."""

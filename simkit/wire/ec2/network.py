@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from simkit.wire.ec2.account import ACCOUNT_ID, Region
 from simkit.wire.ec2.actions import Call, action
@@ -39,44 +39,68 @@ _RULE_FIELDS = ("IpProtocol", "FromPort", "ToPort")
 
 
 def add_default_vpc(region: Region) -> None:
-    vpc = _add_vpc(region, {"IsDefault": True})
+    _add_old_vpc(region, {"IsDefault": True})
     for zone in region.zones:
         default_subnet(region, zone)
-    _add_group(region, {"GroupName": "default", "VpcId": vpc["VpcId"]})
 
 
 def _default_vpc_id(region: Region) -> str:
     return next(iter(region.records[VPC]))
 
 
-def _add_vpc(region: Region, given: Record) -> Record:
-    owned, block = {"OwnerId": ACCOUNT_ID}, "10.0.0.0/16"
-    usual = {"State": "available", "CidrBlock": block, "InstanceTenancy": "default"}
-    vpc = region.add(VPC, {**owned, **usual, "IsDefault": False, **given})
-    attachment = {"VpcId": vpc["VpcId"], "State": "available"}
-    gateway = region.add(GATEWAY, {**owned, "Attachments": [attachment], "Tags": []})
-    routes = [
-        {"DestinationCidrBlock": to, "GatewayId": through, "State": "active"}
-        for to, through in ((block, "local"), (_EVERYWHERE, gateway["InternetGatewayId"]))
-    ]
-    table = region.add(ROUTE_TABLE, {**owned, "VpcId": vpc["VpcId"], "Routes": routes, "Tags": []})
+def add_vpc(region: Region, given: Record, routes: Iterable[Record] = ()) -> Record:
+    """With the main route table and the security group that each one has."""
+    usual = {"State": "available", "CidrBlock": "10.0.0.0/16", "InstanceTenancy": "default"}
+    vpc = region.add(VPC, {"OwnerId": ACCOUNT_ID, **usual, "IsDefault": False, **given})
+    table = add_route_table(region, vpc, [])
+    table["Routes"] += routes
+    associate(region, table, None)
+    _add_group(region, {"GroupName": "default", "VpcId": vpc["VpcId"]})
+    return vpc
+
+
+def _add_old_vpc(region: Region, given: Record) -> Record:
+    """One from before the run, which has a way to the internet."""
+    gateway = region.add(GATEWAY, {"OwnerId": ACCOUNT_ID, "Tags": []})
+    vpc = add_vpc(region, given, [_route(_EVERYWHERE, gateway["InternetGatewayId"])])
+    gateway["Attachments"] = [{"VpcId": vpc["VpcId"], "State": "available"}]
+    return vpc
+
+
+def _route(destination: str, gateway_id: str) -> Record:
+    return {"DestinationCidrBlock": destination, "GatewayId": gateway_id, "State": "active"}
+
+
+def add_route_table(region: Region, vpc: Record, tags: list[Record]) -> Record:
+    record = {"OwnerId": ACCOUNT_ID, "VpcId": vpc["VpcId"], "Associations": [], "Tags": tags}
+    return region.add(ROUTE_TABLE, record | {"Routes": [_route(vpc["CidrBlock"], "local")]})
+
+
+def associate(region: Region, table: Record, subnet_id: str | None) -> Record:
+    """With no subnet, the table becomes its VPC's main one."""
     association = {
-        "Main": True,
+        "Main": subnet_id is None,
+        "SubnetId": subnet_id,
         "RouteTableId": table["RouteTableId"],
         "RouteTableAssociationId": region.account.new_id("rtbassoc"),
         "AssociationState": {"State": "associated"},
     }
-    table["Associations"] = [association]
-    return vpc
+    table["Associations"].append(association)
+    return association
+
+
+def group_named(region: Region, vpc_id: str, name: str) -> Record | None:
+    groups = region.records[GROUP].values()
+    return next((it for it in groups if (it["VpcId"], it["GroupName"]) == (vpc_id, name)), None)
 
 
 def default_subnet(region: Region, zone: str) -> Record:
     subnets = region.records[SUBNET].values()
     found = (it for it in subnets if it["DefaultForAz"] and it["AvailabilityZone"] == zone)
-    return next(found, None) or _add_subnet(region, zone, {"DefaultForAz": True})
+    return next(found, None) or add_subnet(region, zone, {"DefaultForAz": True})
 
 
-def _add_subnet(region: Region, zone: str, given: Record) -> Record:
+def add_subnet(region: Region, zone: str, given: Record) -> Record:
     record = {
         "VpcId": _default_vpc_id(region),
         "OwnerId": ACCOUNT_ID,
@@ -101,7 +125,10 @@ def _add_group(region: Region, given: Record, tags: list[Record] | None = None) 
         "IpPermissions": [],
         "IpPermissionsEgress": [_rule({"IpProtocol": "-1"}, "IpRanges", {"CidrIp": _EVERYWHERE})],
     }
-    return region.add(GROUP, record | given, tags or ())
+    record |= given
+    # A bare name means the default VPC's group, if that has one.
+    is_shadowed = group_named(region, _default_vpc_id(region), given["GroupName"]) is not None
+    return region.add(GROUP, record, tags or (), takes_name=not is_shadowed)
 
 
 def by_id(region: Region, kind: Kind, id: str, zone: str | None = None) -> Record:
@@ -109,10 +136,10 @@ def by_id(region: Region, kind: Kind, id: str, zone: str | None = None) -> Recor
     if id in region.records[kind] or id in region.deleted or not id.startswith(f"{kind.prefix}-"):
         return region.get(kind, id)
     if kind is VPC:
-        return _add_vpc(region, {"VpcId": id})
+        return _add_old_vpc(region, {"VpcId": id})
     if kind is SUBNET:
         turn = len(region.records[SUBNET]) % len(region.zones)
-        return _add_subnet(region, zone or region.zones[turn], {"SubnetId": id})
+        return add_subnet(region, zone or region.zones[turn], {"SubnetId": id})
     return _add_group(region, {"GroupId": id, "GroupName": id})
 
 
@@ -139,8 +166,8 @@ describes(KEY_PAIR, "KeyPairs")
 def create_group(call: Call) -> Record:
     region, given, tags = call.region, call.given, tags_for(GROUP, call.given)
     vpc_id = by_id(region, VPC, given.get("VpcId") or _default_vpc_id(region))["VpcId"]
-    if (namesake := region.named(GROUP, given["GroupName"])) and namesake["VpcId"] == vpc_id:
-        region.check_is_new(GROUP, given["GroupName"], "InvalidGroup.Duplicate")
+    if group_named(region, vpc_id, name := given["GroupName"]):
+        raise AwsError("InvalidGroup.Duplicate", f"The {GROUP.name} '{name}' already exists")
     return _add_group(region, given | {"VpcId": vpc_id}, tags)
 
 

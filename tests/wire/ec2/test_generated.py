@@ -14,10 +14,13 @@ CALLS = 2200
 SUCCESSES = 1000
 # These need resources in the right states, and other tests see to that.
 SELDOM_VALID = {"AssociateAddress", "AttachVolume", "DetachVolume", "ModifyFleet"}
+SELDOM_VALID |= {"DeleteSubnet", "DetachInternetGateway"}
 USUAL = {
     "ImageId": ["ami-0abc"],
     "InstanceType": ["g5.xlarge", "t3.micro", "p5.48xlarge", "c7g.large"],
     "AvailabilityZone": ["us-east-1a"],
+    "CidrBlock": ["10.0.0.0/16", "10.0.200.0/24", "10.0.201.0/28"],
+    "DestinationCidrBlock": ["0.0.0.0/0"],
     "Key": ["Name", "team", "é <&>"],
     "Name": ["tag:Name", "tag-key"],
     "Version": ["$Latest", "1"],
@@ -35,6 +38,7 @@ USUAL = {
 # Given beside what the description requires, since EC2 requires them too.
 WANTED = re.compile(
     "ImageId|InstanceType|AvailabilityZone|Size|Key|Name|GroupName|IpProtocol|AllocationId|InstanceId"
+    "|CidrBlock|DestinationCidrBlock|SubnetId"
     "|AssociationId|KeyName|LaunchTemplateId|DefaultVersion|Launch(Template)?Specification"
 )
 

@@ -235,7 +235,7 @@ LAUNCH = "Action=RunInstances&ImageId=ami-1&MinCount=1&MaxCount=1"
         (f"{LAUNCH}&SecurityGroupId.x=sg-1", "InvalidParameterValue"),
         (f"{LAUNCH}&Placement.Tenancy=host", "simkit does not support the Tenancy"),
         (f"{LAUNCH}&Novelty=1", "simkit does not support RunInstances.Novelty"),
-        ("Action=CreateVpc", "simkit does not support the action CreateVpc"),
+        ("Action=CreateIpam", "simkit does not support the action CreateIpam"),
         ("Action=DescribeInstances&InstanceId.1=m-1", "InvalidInstanceID.Malformed"),
         ("Action=DescribeInstances&Filter.1.Name=colour", "The filter 'colour' is invalid"),
         ("Action=DescribeInstances&Filter.1.Name=host-id", "simkit does not support the filter"),
