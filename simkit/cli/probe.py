@@ -1,5 +1,9 @@
 """`simkit probe`."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -147,7 +151,7 @@ def run_probe(
                 prober.replay(found.case)
         else:
             try:
-                with _simulator(target, output, insists=True) as simulator:
+                with _simulator(target, output, insists=True, is_replay=True) as simulator:
                     simulator.replay(found.case)
             except simulated.CannotSimulate as why:
                 raise InputError(f"the token is for the simulator, and {why}") from None
@@ -173,5 +177,15 @@ def _search(target: Target, settings: ProbeSettings, output: Output) -> None:
         prober.probe(available_cores(), settings.jobs)
 
 
-def _simulator(target: Target, output: Output, *, insists: bool) -> simulated.SimulatedProber:
-    return simulated.SimulatedProber(target, output.add, output.progress, insists)
+@contextlib.contextmanager
+def _simulator(
+    target: Target, output: Output, *, insists: bool, is_replay: bool = False
+) -> Iterator[simulated.SimulatedProber]:
+    """What the program prints is shown only in a replay, and never among the JSON."""
+    with (
+        open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
+        contextlib.redirect_stdout(printed := sys.stderr if is_replay else nowhere),
+        contextlib.redirect_stderr(printed),
+        simulated.SimulatedProber(target, output.add, output.progress, insists) as simulator,
+    ):
+        yield simulator

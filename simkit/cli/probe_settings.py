@@ -9,7 +9,7 @@ import msgspec
 from simkit.cli.settings import FORMAT, PROJECT_FILE, project_table, resolve
 from simkit.errors import InputError
 from simkit.files.toml import convert, normalize_keys, read_toml, require_format
-from simkit.probe.invocation import MAX_SECONDS, Answer, Invocation, Seconds, StandIn
+from simkit.probe.invocation import MAX_SECONDS, Answer, HomeFile, Invocation, Seconds, StandIn
 from simkit.probe.pacing import MAX_JOBS
 
 _SHARED_WITH_CHECK = ("model", "baseline", "out")
@@ -24,6 +24,7 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     allow: list[str] = []
     answers: list[Answer] = []
     programs: list[StandIn] = []
+    files: list[HomeFile] = []
     simulate: bool | None = None
     until_quiet: bool = False
     quiet_for: Seconds | None = None
@@ -55,6 +56,7 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             shlex.join(self.down) if isinstance(self.down, list) else self.down,
             tuple(self.answers),
             tuple(self.programs),
+            tuple(self.files),
         )
 
 

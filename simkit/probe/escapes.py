@@ -37,6 +37,15 @@ def message(escapes: Sequence[Escape]) -> str:
     return "\n".join([*lines, *dict.fromkeys(_ADVICE[it.kind] for it in shown)])
 
 
+def as_gap(escape: Escape) -> str:
+    """For an attempt on a machine that the command has rented, which is no fault of its own."""
+    return (
+        f"{_name(escape.who)} tried to {escape.what}. That is a fake machine, on which nothing "
+        "runs. Stand in for the program under [[tool.simkit.probe.programs]], answer its URL under "
+        "[[tool.simkit.probe.answers]], or leave that step out"
+    )
+
+
 def _name(who: str) -> str:
     short = textwrap.shorten(who, _COMMAND_CHARACTERS, placeholder=" ...")
     return f"`{short}`" if who else "The command"

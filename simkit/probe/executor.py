@@ -12,11 +12,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from simkit.engine.executor import Executor
+from simkit.fakes.machines.reach import machine_at
 from simkit.invariants.inventory import OneLivePerName, Resources, surplus
 from simkit.probe import authority, sockets
 from simkit.probe.account import Account
 from simkit.probe.cases import ProbeCase
-from simkit.probe.escapes import Escape
+from simkit.probe.escapes import Escape, as_gap
 from simkit.probe.injector import CommandRun, ProbeInjector
 from simkit.probe.invocation import Action
 from simkit.probe.process import SupervisedProcess
@@ -117,6 +118,12 @@ class _Attempt:
     def _result(self, world: ServedWorld, seconds: float) -> CommandResult:
         assumed = (it.assumed(OneLivePerName.name) for it in world.gateway.in_use)
         redacted = self._target.redacted
+        escapes = [
+            it._replace(what=redacted(it.what), who=redacted(it.who)) for it in self._escapes()
+        ]
+        link = world.services.links.get("machines")
+        rentals = getattr(link and link.backend, "rentals", {})
+        inward = [it for it in escapes if it.host and machine_at(rentals, it.host)]
         return CommandResult(
             case=self._case,
             history=list(world.kernel.history),
@@ -125,10 +132,8 @@ class _Attempt:
             stages=self._director.stages,
             runs=self._runs,
             as_created=self._account.as_created,
-            escapes=[
-                it._replace(what=redacted(it.what), who=redacted(it.who)) for it in self._escapes()
-            ],
-            gaps="; ".join(world.gaps.lines()),
+            escapes=[it for it in escapes if it not in inward],
+            gaps="; ".join([*world.gaps.lines(), *map(as_gap, inward[:1])]),
             assumed=" ".join(filter(None, assumed)),
             serves_a_fixed_port=any(it.serves_a_fixed_port for it in self._processes),
             seconds=round(seconds, 3),

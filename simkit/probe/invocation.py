@@ -63,6 +63,18 @@ class StandIn(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     exit_code: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0
 
 
+class HomeFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A file in the command's HOME, such as a tool's settings."""
+
+    path: Text
+    text: str
+
+    def __post_init__(self) -> None:
+        first, *parts = self.path.split("/")
+        if first != "~" or not parts or not {"", ".", ".."}.isdisjoint(parts):
+            raise ValueError("path must name a file below ~, as in ~/.config/tool.toml")
+
+
 class Invocation(msgspec.Struct, frozen=True, omit_defaults=True):
     vendor: Text | None
     command: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
@@ -75,6 +87,7 @@ class Invocation(msgspec.Struct, frozen=True, omit_defaults=True):
     down: Text | None = None  # A line, as a shell takes it.
     answers: tuple[Answer, ...] = ()
     programs: tuple[StandIn, ...] = ()
+    files: tuple[HomeFile, ...] = ()
 
     def words(self, action: Action) -> tuple[str, ...]:
         if action == "up":

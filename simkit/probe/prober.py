@@ -33,6 +33,10 @@ _NOT_REPEATABLE = (
     "a second clean run, in a fresh world and a fresh copy of the folder, did not end like the "
     "first, so there is nothing to compare with. Does the command keep state somewhere else?"
 )
+_STARTS_BARE = (
+    "It has a new HOME and none of your variables. If it needs a file there, give that under "
+    "[[tool.simkit.probe.files]]."
+)
 Report = Callable[[ScenarioResult, int], object]  # It gets each result and its place.
 Progress = Callable[[str, int, None, int], object]  # It gets the runs and findings so far.
 
@@ -287,6 +291,8 @@ def _never_called(target: Target, stage: Stage) -> str:
         f"Have it use the real URL, or else $SIMKIT_URL/{name}: --env 'NAME={{url}}/{name}'.",
     ]
     if stage.ending == "exit":
+        if stage.exit_code:
+            lines.append(_STARTS_BARE)
         lines.append(f"It exited with {stage.exit_code}.")
     return "\n".join([*lines, *map(printable, _last_lines(stage))])
 

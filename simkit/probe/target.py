@@ -57,12 +57,20 @@ class Target:
         return variables
 
     def furnish(self, home: Path, authority: Path | str) -> None:
-        """Put dummy credentials where the vendors' tools look for them."""
-        for vendor in self.vendors:
-            for name, text in vendor.dummy_files.items():
+        """Put dummy credentials where the vendors' tools look for them, and the user's files."""
+        files = {
+            name: text.replace("{authority}", str(authority))
+            for vendor in self.vendors
+            for name, text in vendor.dummy_files.items()
+        }
+        files |= {it.path.removeprefix("~/"): it.text for it in self.invocation.files}
+        for name, text in files.items():
+            try:
                 (home / name).parent.mkdir(parents=True, exist_ok=True)
-                (home / name).write_text(text.replace("{authority}", str(authority)))
+                (home / name).write_text(text, encoding="utf-8")
                 (home / name).chmod(0o600)
+            except OSError as error:
+                raise InputError(f"cannot give the command ~/{name}: {error.strerror}") from None
 
     def redacted(self, text: str) -> str:
         """Without the values that --env NAME passed on, or any other credential."""

@@ -83,4 +83,5 @@ def _mark(invocation: Invocation) -> trust.Mark:
 
 def _settings(invocation: Invocation) -> list[str]:
     """The command may run what it is answered."""
-    return [msgspec.json.encode(it).decode() for it in (*invocation.answers, *invocation.programs)]
+    given = (*invocation.answers, *invocation.programs, *invocation.files)
+    return [msgspec.json.encode(it).decode() for it in given]

@@ -12,7 +12,8 @@ import struct
 from collections.abc import Mapping, Sequence
 
 _LOOPBACK = "127.0.0.1"
-_MADE_UP = ipaddress.IPv4Address("198.18.0.1")  # The range is set aside for tests.
+# The range is set aside for tests, and fake machines have the start of it.
+_MADE_UP = ipaddress.IPv4Address("198.19.128.1")
 _HEADER = struct.Struct("!6H")
 _VERSIONS = {1: 4, 28: 6}  # Of IP, for each type of question that asks for an address.
 _NOT_A_QUESTION, _ANSWER, _THE_NAME_ASKED = 0xF800, 0x8180, 0xC00C

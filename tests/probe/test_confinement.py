@@ -254,7 +254,7 @@ def test_a_look_up_is_answered_here_and_an_allowed_name_gets_its_address(
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     script = real.code + SOUND + "use_name_server(UDP)\nsocket.getfqdn()\n"
-    script += "assert socket.gethostbyname('other.test').startswith('198.18.')\n"
+    script += "assert socket.gethostbyname('other.test').startswith('198.19.128.')\n"
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         script += f"socket.create_connection(('db.test', {port}))\n"

@@ -310,3 +310,15 @@ def test_a_request_that_calls_no_port_meets_faults(project):
     assert project.probe(script, vendor="runpod") == 1
     for fault in ("lost-reply", "kill-after"):
         assert any(f"{fault}@POST runpod/v1/networkvolumes" in it for it in project.findings)
+
+
+@pytest.mark.parametrize(("address", "code"), [("198.18.0.2", 3), ("198.18.0.3", 1)])
+def test_reaching_for_a_rented_machine_is_a_gap_and_for_any_other_an_escape(project, address, code):
+    script = f"""
+        create("a"), create("b")
+        socket.gethostbyname("api.digitalocean.com")
+        socket.create_connection(("{address}", 22))
+    """
+    assert project.probe(script) == code
+    assert (f"{address}:22. That is a fake machine" in project.notes) == (code == 3)
+    assert set(project.findings) == ({"escape:clean:1p"} if code == 1 else set())

@@ -92,6 +92,8 @@ def test_settings_answer_a_host_stand_in_for_a_program_and_name_the_baseline(pro
         ("[[answers]]\nurl = 'http://localhost:5000'", "under allow"),
         ("[[answers]]\nurl = 'http://a.test'\njson = 2026-01-01", "date"),
         ("[[programs]]\nname = '../ssh'", r"programs\[0\].name"),
+        ("[[files]]\npath = '~/../a'\ntext = ''", "below ~"),
+        ("[[files]]\npath = '/a'\ntext = ''", "below ~"),
         ("format = 2", "has format 2"),
     ],
 )

@@ -130,3 +130,29 @@ def test_a_finding_names_the_line_that_decided_and_is_known_by_its_function(proj
     assert one["cause"].startswith("deploy() mishandles")
     assert [it["where"] for it in one["events"] if it["is_fault"]] == ["deploy.py:7"]
     assert one["fingerprint"] != other["fingerprint"]
+
+
+@pytest.mark.parametrize("mode", ["--simulate", "--real"])
+def test_a_tool_is_given_its_settings_in_the_new_home(project, mode):
+    (project.folder / "pyproject.toml").write_text(
+        '[[tool.simkit.probe.files]]\npath = "~/.tool/query"\ntext = "?name=é"'
+    )
+    script = """
+        assert open(os.path.expanduser("~/.tool/query"), encoding="utf-8").read() == "?name=é"
+        call("GET")
+    """
+    assert "made no resource" in probe(project, script, mode).said
+
+
+def test_what_the_program_prints_is_shown_only_in_a_replay(project):
+    script = """
+        print("chat" + "ter", flush=True), print("mut" + "ter", file=sys.stderr)
+        sys.stdout.buffer.write(b"clat" + b"ter"), sys.stdout.flush()
+        create()
+    """
+    probed = probe(project, script, "--schedules", "0")
+    found = probed.findings["one-live-per-name:no-faults:2p"]
+    replayed = simkit(project.folder, "replay", found["token"])
+    assert probed.was_simulated
+    for word in ("chatter", "mutter", "clatter"):
+        assert (word in probed.said, word in replayed.said) == (False, True)
