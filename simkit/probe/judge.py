@@ -24,8 +24,7 @@ from simkit.kernel.history import Event, Violation
 from simkit.probe import comparison
 from simkit.probe.stories import Stage, Story, runs_in
 from simkit.report.units import counted
-
-_NAMED_AT_MOST = 5
+from simkit.wording import listed
 
 
 class NoNeedlessWrites(Invariant):
@@ -168,7 +167,7 @@ class Judge:
 
     def _lacking(self, world: Resources) -> str | None:
         if missing := surplus(self.clean, world):
-            return f"there is nothing in place of a clean run's {_named(missing)}"
+            return f"there is nothing in place of a clean run's {listed(missing)}"
         lost = comparison.lost_updates(world, self.clean, self.as_created)
         return f"{lost[0]} was never changed as a clean run changes it" if lost else None
 
@@ -266,7 +265,7 @@ def _needless_writes(told: Telling) -> Verdict:
     ]
     if not (writes and comparison.are_alike(first.world, second.world)):
         return Verdict()
-    message = f"A second run ends where it began, yet makes needless writes: {_named(writes)}."
+    message = f"A second run ends where it began, yet makes needless writes: {listed(writes)}."
     return _broken(NoNeedlessWrites, message, [first, second])
 
 
@@ -275,15 +274,10 @@ def _changes_one_of(call: Call, ids: set[str]) -> bool:
     return call.writes and call.error is None and not ids.isdisjoint(named)
 
 
-def _named(things: Sequence[object]) -> str:
-    more = len(things) - _NAMED_AT_MOST
-    return ", ".join(map(str, things[:_NAMED_AT_MOST])) + (f" and {more} more" if more > 0 else "")
-
-
 def _are(found: Sequence[Resource], one: str, several: str) -> str:
     if not found:
         return ""
-    return f"{_named(found)} {f'is {one}' if len(found) == 1 else f'are {several}'}"
+    return f"{listed(found)} {f'is {one}' if len(found) == 1 else f'are {several}'}"
 
 
 def _inventory(world: Resources) -> str:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from simkit.engine.outcome import Finding
+from simkit.files.durations import HOURS_PER_MONTH
 from simkit.kernel.history import Harm
 from simkit.report.results import ScenarioResult
-from simkit.report.units import HOURS_PER_MONTH, duration
+from simkit.report.units import duration
 
 _DIGEST = re.compile(r" #[0-9a-f]{6}$")
 

@@ -1,5 +1,6 @@
 """What every subject has."""
 
+import math
 from abc import ABC
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -44,3 +45,7 @@ def environment_of(subject: Subject | type[Subject]) -> dict[str, str]:
         kind = subject if isinstance(subject, type) else type(subject)
         raise InputError(f"{kind.__name__}.environment must be set to a dict of names and values")
     return {name: str(value) for name, value in subject.environment.items() if value is not None}
+
+
+def is_duration(value: object) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf

@@ -8,6 +8,7 @@ from simkit.fakes.model import Model
 from simkit.faults.kinds import Fault
 from simkit.kernel.history import Event
 from simkit.ports import Page
+from simkit.wording import listed
 
 _REMOVING = ("destroy", "delete", "cancel")
 _HIDING = {"empty-list": "it is wrongly empty", "shifted-page": "a row slips between two pages"}
@@ -21,8 +22,7 @@ class Omission:
     why: str
 
     def __str__(self) -> str:
-        more = f" and {len(self.ids) - 3} more" if len(self.ids) > 3 else ""
-        return f"leaves out {', '.join(self.ids[:3])}{more}: {self.why}"
+        return f"leaves out {listed(self.ids, 3)}: {self.why}"
 
 
 def id_of(item: object) -> str:

@@ -22,6 +22,7 @@ from simkit.suites.autoscaler.neighbours import Neighbours
 from simkit.suites.autoscaler.subject import AutoscalerSubject
 from simkit.suites.autoscaler.takedowns import Takedowns
 from simkit.suites.long_faults import outlast_refusals
+from simkit.suites.subject import is_duration
 
 _QUIET_PERIODS = 2
 _SHORTEST_POLL_S = 20
@@ -213,13 +214,13 @@ def _checked(sim: Sim) -> type[AutoscalerSubject]:
         ("period_variable", isinstance(kind.period_variable, str | None), "a variable's name"),
         ("max_machines", isinstance(most, int) and most > 0, "a whole number above 0"),
         ("min_machines", isinstance(least, int) and least >= 0, "a whole number"),
-        ("period_s", _is_duration(period_s), "a number of seconds above 0"),
-        ("restart_s", _is_duration(kind.restart_s), "a number of seconds above 0"),
+        ("period_s", is_duration(period_s), "a number of seconds above 0"),
+        ("restart_s", is_duration(kind.restart_s), "a number of seconds above 0"),
         ("scales", kind.scales in ("machines", "pods"), "'machines' or 'pods'"),
-        ("job_s", kind.job_s is None or _is_duration(kind.job_s), "a number of seconds above 0"),
-        ("max_age_s", age_s == math.inf or _is_duration(age_s), "a number of seconds above 0"),
+        ("job_s", kind.job_s is None or is_duration(kind.job_s), "a number of seconds above 0"),
+        ("max_age_s", age_s == math.inf or is_duration(age_s), "a number of seconds above 0"),
         ("shared_tags", _is_tags(kind.shared_tags), "a tuple of tags, such as ('worker',)"),
-        ("settle_s", _is_duration(settle_s), "a number of seconds above 0"),
+        ("settle_s", is_duration(settle_s), "a number of seconds above 0"),
     ):
         if not is_valid:
             raise InputError(f"{kind.__name__}.{name} must be set to {wanted}")
@@ -231,7 +232,3 @@ def _checked(sim: Sim) -> type[AutoscalerSubject]:
 def _is_tags(value: object) -> bool:
     is_several = isinstance(value, tuple | list) and all(isinstance(tag, str) for tag in value)
     return value is None or is_several
-
-
-def _is_duration(value: object) -> bool:
-    return isinstance(value, int | float) and 0 < value < math.inf

@@ -1,12 +1,11 @@
 """The subject for `launch-teardown`."""
 
-import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
 from simkit.errors import InputError
 from simkit.suites.host import check_signature
-from simkit.suites.subject import Subject
+from simkit.suites.subject import Subject, is_duration
 from simkit.wire import Vendor
 
 
@@ -44,8 +43,8 @@ def checked(kind: type | None) -> type[LauncherSubject]:
         raise InputError("this scenario needs a subject that is a LauncherSubject")
     for name, is_valid, wanted in (
         ("machines", type(kind.machines) is int and kind.machines > 0, "a whole number above 0"),
-        ("timeout_s", _is_duration(kind.timeout_s), "a number of seconds above 0"),
-        ("settle_s", _is_duration(kind.settle_s), "a number of seconds above 0"),
+        ("timeout_s", is_duration(kind.timeout_s), "a number of seconds above 0"),
+        ("settle_s", is_duration(kind.settle_s), "a number of seconds above 0"),
         ("concurrent_processes", isinstance(kind.concurrent_processes, bool), "True or False"),
         ("neighbours", isinstance(kind.neighbours, bool), "True or False"),
     ):
@@ -54,7 +53,3 @@ def checked(kind: type | None) -> type[LauncherSubject]:
     for name in ("set_up", "start", "up", "down"):
         check_signature(getattr(kind, name), 0)
     return kind
-
-
-def _is_duration(value: object) -> bool:
-    return isinstance(value, int | float) and 0 < value < math.inf

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simkit.report.units import HOURS_PER_MONTH
+from simkit.files.durations import HOURS_PER_MONTH
 from simkit.whatif.kind import Sample
 from simkit.whatif.pool.fleet import Fleet
 from simkit.whatif.pool.outcome import Outcome
