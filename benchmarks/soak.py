@@ -1,7 +1,7 @@
 """Runs each stock suite on simkit's own core for many runs, and counts the faults that fired.
 
 --runs counts only scenarios that have every fault on. The others run in proportion, on top.
-Exits 1 unless every run passes, every mark is reached, and every kind of fault fires.
+Exits 1 unless every run passes, every mark is reached, and every fault that can strike fires.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from simkit.faults import ALL
 from simkit.report.terminal import finding_text
 
 RUNS_PER_CHUNK = 1000
+# No stock controller uses Redis or handles SIGTERM, so these have nothing to strike.
+OUT_OF_REACH = ("redis-restart", "sigterm")
 
 
 class Chunk(NamedTuple):
@@ -76,7 +78,8 @@ def main() -> int:
         print(f"| {row} | {' | '.join(cells)} |")
     problems += [f"never happened: {mark}" for mark, reached in marks.items() if not reached]
     if set(options.suites) == set(STOCK_SUITES):
-        problems += [f"never fired: {fault}" for fault in ALL if not counts[fault].total()]
+        unfired = (it for it in ALL if not counts[it].total() and it not in OUT_OF_REACH)
+        problems += [f"never fired: {fault}" for fault in unfired]
     print("", *problems or [f"No run failed, and all {len(marks)} marks were reached."], sep="\n")
     return bool(problems)
 
