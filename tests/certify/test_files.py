@@ -48,7 +48,8 @@ def test_version_1_of_each_format_still_opens():
     assert read_ledger(SAMPLES / "ledger-v1.jsonl") == states
     assert failed_ids(SAMPLES / "certificate-v1.json") == ["machines.list.every-page"]
     stored = json.loads((SAMPLES / "certificate-v1.json").read_text())
-    assert json.loads(json_bytes(sample_certificate().as_json())) == stored | {"met": {}}
+    added = {"met": {}, "level": "failed"}
+    assert json.loads(json_bytes(sample_certificate().as_json())) == stored | added
 
 
 @pytest.mark.parametrize(

@@ -103,14 +103,15 @@ def test_a_check_keeps_a_fingerprint_as_lines_move_and_leaves_out_what_is_accept
 
 def test_a_probe_has_a_result_for_each_cause_with_its_story_and_replay(project):
     (project / "deploy.py").write_text(DEPLOY)
-    done = command_in(project)("probe", "--json", "--schedules", "0", "--", "python", "deploy.py")
+    command = (sys.executable, "deploy.py")
+    done = command_in(project)("probe", "--json", "--schedules", "0", "--", *command)
     found = [it for each in json.loads(done.stdout)["scenarios"] for it in each["failures"]]
     run = run_in((project / "reports/latest/report.sarif").read_text())
     prints = {it["partialFingerprints"]["primaryLocationLineHash"] for it in run["results"]}
     assert len(run["results"]) == len(prints) == len({it["cause"] for it in found}) > 1
     assert {path for path, _ in places(run)} == {"my%20app/deploy.py"}
-    deciding = {it["code"][0] for it in found if it["code"]}
-    assert deciding and deciding <= {f"deploy.py:{line}" for _, line in places(run)}
+    assert [it["code"][0] for it in found] == ["deploy.py:12", "deploy.py:13"]
+    assert sorted(line for _, line in places(run)) == [12, 13]
     for result in run["results"]:
         text = result["message"]["text"]
         assert "create machine w" in text

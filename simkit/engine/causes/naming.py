@@ -276,7 +276,7 @@ def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
 
 def _last_create(evidence: Evidence) -> Stack:
     """If too much is billed at an audit, this made what was one too many."""
-    if evidence.violation.invariant != "no-billing-leak":
+    if evidence.violation.invariant not in ("no-billing-leak", "one-live-per-name"):
         return ()
     effects = (it for it in reversed(evidence.run.history) if it.kind == "effect")
     creates = (it for it in effects if it.data.operation.endswith(".create") and it.data.result)
