@@ -112,7 +112,7 @@ def test_a_launcher_gets_a_subject_that_finds_its_race(simkit):
 
 
 def test_a_script_that_makes_something_and_ends_gets_a_probe_that_runs(simkit, tmp_path):
-    assert simkit("init", "--", "python", "launch.py", "up").returncode == 0
+    assert simkit("init", "--", sys.executable, "launch.py", "up").returncode == 0
     assert not (tmp_path / "simkit_subject.py").exists()
     first, *_ = scenarios_of(simkit("probe", "--simulate", "--schedules", "0", "--json"))
     assert (first["name"], first["verdict"]) == ("probe/simulated/clean", "pass")
