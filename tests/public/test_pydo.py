@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -14,15 +13,13 @@ import pytest
 from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
 from azure.core.pipeline.policies import HeadersPolicy
 
+from tests.test_docs import blocks
+
 ROOT = Path(__file__).parent.parent.parent
 EXAMPLES = ROOT / "scenarios/examples/probe"
 BODY = {"name": "gpu-a", "region": "atl1", "size": "gpu-mi300x1-192gb", "image": "some-slug"}
 SIMKIT = [sys.executable, "-m", "simkit"]
 RESENT = "one-live-per-name:lost-reply@machines.create:1p"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture(scope="module")
