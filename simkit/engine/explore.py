@@ -204,32 +204,32 @@ class ShardSearch:
         results, failing = self._results, self._located(failing)
         if self._is_known(failing):
             return
+        known = results.seen | self._shard.known
         results.seen.add(failing.key)
         # A search that is killed as it shrinks still has this to show.
         results.unshrunk = findings.finding(self._job, failing)
         self._on_change(self, True)
-        self._shrink(example, failing)
+        self._shrink(example, failing, known)
         results.unshrunk = None
         self._on_change(self, True)
 
-    def _shrink(self, example: Example, failing: RunResult) -> None:
+    def _shrink(self, example: Example, failing: RunResult, known: set[str]) -> None:
         results = self._results
-        shrinker = Shrinker(self._trials, failing, self._deadline_s, results.findings)
+        shrinker = Shrinker(self._trials, failing, self._deadline_s, known)
         if self._shard.shrink:
-            shrinker.drop_faults()
-            if not is_same_bug(shrinker.best, failing):
-                # Another run may show it alone, and the plainer bug may be in a baseline.
-                results.seen.discard(failing.key)
-            if shrinker.best.key != failing.key and self._is_known(shrinker.best):
-                return
-            results.seen.add(shrinker.best.key)
             with contextlib.suppress(AlreadyKnown):
-                shrinker.shrink(example)
+                shrinker.find_plainer_bug()
+                if not is_same_bug(shrinker.best, failing):
+                    # Another run may show it alone, and the plainer bug may be in a baseline.
+                    results.seen.discard(failing.key)
+                if shrinker.best.key not in known:
+                    results.seen.add(shrinker.best.key)
+                    shrinker.shrink(example)
             if shrinker.is_late:
                 results.notes.append(NOT_SHRUNK)
         best = shrinker.best
         results.seen.add(best.key)
-        if best.key not in results.findings:
+        if best.key not in known:
             told = self._executor.run(best.case, traced=True)
             if told.violation is None or told.digest != best.digest:
                 what = f"{best.id} did not fail again in the same way, so its token may not replay"

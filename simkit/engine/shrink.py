@@ -24,6 +24,7 @@ _MAX_INPUT_RUNS = 200
 _MAX_CHOICE_RUNS = 40
 _OTHER_SCHEDULES = 3
 _FAILURES_KEPT = 32
+_MAX_BORROWED = 2
 
 
 def is_same_bug(one: RunResult, other: RunResult) -> bool:
@@ -40,6 +41,7 @@ class Trials:
         self.executor = executor
         self._passed: set[str] = set()
         self._failed: dict[str, RunResult] = {}
+        self.shrunk: list[RunResult] = []
 
     def failure_of(self, case: Case) -> RunResult | None:
         key = short_hash(repr(case))
@@ -67,13 +69,16 @@ class Shrinker:
         self._deadline_s = deadline_s
         self._executor = trials.executor
         self._runs = 0
+        self._reshuffled: set[str] = set()
 
     @property
     def is_late(self) -> bool:
         return Real.monotonic() >= self._deadline_s
 
-    def drop_faults(self) -> None:
+    def find_plainer_bug(self) -> None:
         """Any failure with fewer faults will do: it is a plainer bug, and it hides this one."""
+        # First, so that the failures of one input share their candidates.
+        self._accept(replace(self.best.case, choices=(), entropy=0, switches=()))
         index = len(self.best.case.faults)
         while (index := min(index, len(self.best.case.faults)) - 1) >= 0 and not self.is_late:
             faults = self.best.case.faults
@@ -83,6 +88,7 @@ class Shrinker:
     def shrink(self, example: Example) -> None:
         self._drop_switches()
         self._accept(replace(self.best.case, choices=(), entropy=0))
+        self._borrow_inputs()
         self._executor.job.space.shrink(example, self._fails_with)
         before = None
         while before != self.best.case and self._runs < _MAX_RUNS:
@@ -93,11 +99,29 @@ class Shrinker:
                 self._ungroup_steps()
             if self.best.case.choices:
                 self._accept(replace(self.best.case, choices=()))
-            self.drop_faults()
+            self._drop_faults()
             self._drop_faults_that_only_delay()
             for index in range(len(self.best.case.faults)):
                 self._simplify_fault(index)
         self._zero_choices()
+        self._trials.shrunk.append(self.best)
+
+    def _borrow_inputs(self) -> None:
+        """One bug fails under many faults, so the inputs of its shrunk failures may serve again."""
+        best, faults = self.best, self.best.case.faults
+        alike = [it.case for it in self._trials.shrunk if it.case.faults and is_same_bug(it, best)]
+        for case in alike[::-1][:_MAX_BORROWED] if faults and not best.case.choices else ():
+            shift = case.faults[0].step - faults[0].step
+            moved = tuple(edit(it, step=it.step + shift) for it in faults)
+            run = self._trials.failure_of(replace(best.case, inputs=case.inputs, faults=moved))
+            if run and (run.trigger, run.site.fingerprint) == (best.trigger, best.site.fingerprint):
+                self._accept(run.case)
+                return
+
+    def _drop_faults(self) -> None:
+        for fault in self.best.case.faults[::-1]:
+            others = tuple(it for it in self.best.case.faults if it != fault)
+            self._accept(replace(self.best.case, faults=others))
 
     @property
     def _schedules(self) -> int:
@@ -105,6 +129,10 @@ class Shrinker:
         return _OTHER_SCHEDULES if self.best.case.choices else 0
 
     def _accept(self, case: Case, *, schedules: int = 0) -> bool:
+        if schedules:
+            # A later pass offers the same candidate again.
+            schedules *= (name := repr((case.inputs, case.faults))) not in self._reshuffled
+            self._reshuffled.add(name)
         for seed in (None, *range(schedules)):
             self._runs += 1
             if self.is_late:
@@ -141,6 +169,9 @@ class Shrinker:
         return True
 
     def _drop_steps(self) -> None:
+        case, reached = self.best.case, max((it.step for it in self.best.points), default=0)
+        if reached < len(steps := case.inputs["steps"]):
+            self._accept(replace(case, inputs=case.inputs | {"steps": steps[:reached]}))
         index = len(self.best.case.inputs["steps"])
         while (index := index - 1) >= 0 and self._runs < _MAX_RUNS:
             case, step = self.best.case, index + 1

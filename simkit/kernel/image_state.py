@@ -10,6 +10,8 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from operator import is_not
 from typing import Any
 
 from simkit.kernel.module_state import is_own
@@ -189,14 +191,17 @@ class Subclasses:
 
     def show_only(self, classes: Sequence[type], seen: Sequence[dict[int, object]]) -> None:
         for kind in classes:
-            self._hidden.pop(id(kind), None)
-            for derived in self._real(kind):
+            self._hidden.pop(_address(kind), None)
+            # Hundreds may be hidden already, and wait for the collector.
+            for derived in self._shown(kind):
                 if not any(_address(derived) in it for it in seen):
-                    self._hidden[id(derived)] = weakref.ref(derived)
+                    self._hidden[_address(derived)] = weakref.ref(derived)
         if self._hidden and not self._is_installed:
             self._is_installed = True
             self._patches.set_on_builtin(type, "__subclasses__", lambda kind: self._shown(kind))
 
     def _shown(self, kind: type) -> list[type]:
-        hidden = self._hidden
-        return [it for it in self._real(kind) if id(it) not in hidden or hidden[id(it)]() is not it]
+        # A class has one plain reference, and a dead one's address may be another's by now.
+        hidden, derived = self._hidden.get, self._real(kind)
+        differ = map(is_not, map(hidden, map(_address, derived)), map(weakref.ref, derived))
+        return list(compress(derived, differ))

@@ -30,7 +30,10 @@ focus = _Focus()
 
 
 def is_users(frame: FrameType) -> bool:
-    return user_code.is_under_test(frame.f_code.co_filename) or _in_focus(frame)
+    # By its module if it can be: to read `f_code` calls every audit hook.
+    file = frame.f_globals.get("__file__")
+    file = file if type(file) is str else frame.f_code.co_filename
+    return user_code.is_under_test(file) or _in_focus(frame)
 
 
 def is_in_core(filename: str) -> bool:
@@ -59,10 +62,15 @@ def callers(frame: FrameType) -> Iterator[FrameType]:
     """As `outward`, for the calling thread. A library's own task leads to the one that began it."""
     inner: list[FrameType] = []
     for each in outward(frame):
-        if each.f_code.co_qualname == "SimLoop._run_once" and not any(map(is_users, inner)):
+        if _is_loop(each) and not any(map(is_users, inner)):
             yield from _creators(asyncio._get_running_loop() and asyncio.current_task())
         inner.append(each)
         yield each
+
+
+def _is_loop(frame: FrameType) -> bool:
+    is_near = frame.f_globals.get("__name__") == "simkit.kernel.loop"
+    return is_near and frame.f_code.co_qualname == "SimLoop._run_once"
 
 
 def _creators(task: Any) -> Iterator[FrameType]:

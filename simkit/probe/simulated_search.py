@@ -112,7 +112,7 @@ class StorySearch:
         results.seen.add(failing.key)
         shrinker = Shrinker(self._trials, failing, math.inf, ())
         if len(failing.case.faults) > 1:
-            shrinker.drop_faults()
+            shrinker.find_plainer_bug()
         if shrinker.best.case.choices:
             shrinker.shrink(Example({}))
         if shrinker.best.key not in results.findings:
