@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import json
 import math
 import os
@@ -17,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -72,7 +73,7 @@ def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[
     return {"found": found, "runs": runs, "cpu_s": time.process_time() - began_s}
 
 
-def work(name: str, seed: int, part: str | None, result: Path) -> None:
+def work(name: str, seed: int, part: str | None) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         if part is not None:
             mock.patch(f"simkit.engine.{PARTS[part][0]}", PARTS[part][1]).start()
@@ -83,12 +84,14 @@ def work(name: str, seed: int, part: str | None, result: Path) -> None:
             return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed)
         return search(subject, ["autoscaler"], seed, incidents()[name].rules)
 
-    sys.path.insert(0, str(result.parent))
-    subject = None if name in PACKAGES else incidents()[name].rebuilt(result.parent)
-    run: Callable[..., Any] = lambda work, who: work()  # noqa: E731
-    if importlib.util.find_spec("simkit.sandbox"):
+    if not importlib.util.find_spec("simkit.sandbox"):
+        return measure()
+    with tempfile.TemporaryDirectory() as folder, mock.patch("sys.path", [folder, *sys.path]):
+        subject = None if name in PACKAGES else incidents()[name].rebuilt(Path(folder))
         run = importlib.import_module("simkit.sandbox.child").run  # Searches then stay in it.
-    result.write_text(json.dumps(run(measure, "the search")))
+        told: dict[str, Any] = run(measure, "the search")
+    sys.modules.pop("rebuilt", None)
+    return told
 
 
 def incidents() -> dict[str, Any]:
@@ -106,21 +109,25 @@ def defects(name: str) -> list[tuple[str, str]]:
     return list(rows)
 
 
-def measured(name: str, seed: int, column: str, old: Path | None) -> dict[str, float]:
+def searched(name: str, seed: int, column: str, old: Path | None, result: Path) -> None:
+    part = column if column in PARTS else None
+    if name not in PACKAGES:  # To start Python would take longer than most of these searches.
+        result.write_text(json.dumps(work(name, seed, part)))
+        return
     tree = old if column == "old" and old else ROOT
-    with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "result.json")
-        part = ["--without", column] * (column in PARTS)
-        subprocess.run(
-            [sys.executable, __file__, name, *part, "--work", str(seed), str(result)],
-            cwd=tree,
-            env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,  # A package's own log runs to thousands of lines.
-            check=True,
-        )
-        told = json.loads(result.read_text())
-    patterns = defects(name)
+    without = ["--without", part] if part else []
+    subprocess.run(
+        [sys.executable, __file__, name, *without, "--work", str(seed), str(result)],
+        cwd=tree,
+        env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,  # A package's own log runs to thousands of lines.
+        check=True,
+    )
+
+
+def times_in(name: str, result: Path) -> dict[str, float]:
+    told, patterns = json.loads(result.read_text()), defects(name)
     times = dict.fromkeys((defect for defect, _ in patterns), math.inf)
     for text, at_s in told["found"]:
         with contextlib.suppress(StopIteration):
@@ -129,8 +136,33 @@ def measured(name: str, seed: int, column: str, old: Path | None) -> dict[str, f
     if name in PACKAGES:
         times[f"{name}: all that were found"] = max(filter(math.isfinite, times.values()))
         times[f"{name}: ms for a run, with shrinking"] = 1000 * told["cpu_s"] / told["runs"]
-    print(name, column, seed, json.dumps(times), file=sys.stderr, flush=True)
     return times
+
+
+def print_row(title: str, cells: Iterable[float], form: str = ".1f") -> None:
+    texts = ["missed" if it == math.inf else format(it, form) for it in cells]
+    print(f"| {title} | {' | '.join(texts)} |", flush=True)
+
+
+def compare(options: argparse.Namespace, folder: Path) -> None:
+    columns = ["now", *["old"] * bool(options.old), *options.without]
+    titles = [f"no {column}" if column in PARTS else column for column in columns]
+    print(f"| Median CPU s | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
+    # For each column, the first column's time and its own, by defect and seed.
+    pairs: list[list[tuple[float, float]]] = [[] for _ in columns]
+    for name in options.names or incidents():
+        times: list[list[dict[str, float]]] = [[] for _ in columns]
+        for seed, (at, column) in itertools.product(range(options.seeds), enumerate(columns)):
+            if not (result := folder / f"{name}.{column}.{seed}.json").exists():
+                searched(name, seed, column, options.old, result)
+            times[at].append(times_in(name, result))
+            pairs[at] += [(times[0][-1][it], times[at][-1][it]) for it in dict(defects(name))]
+        for row in times[0][0]:
+            print_row(row, (statistics.median(it[row] for it in seeds) for seeds in times))
+    misses = (sum(own == math.inf for _, own in each) for each in pairs)
+    print_row(f"Misses in {len(pairs[0])}", misses, "d")
+    ratios = ([own / first for first, own in each if first + own < math.inf] for each in pairs)
+    print_row("Geometric mean of the ratios", map(statistics.geometric_mean, ratios), ".2f")
 
 
 def main() -> None:
@@ -139,27 +171,16 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--old", type=Path, help="a checkout to compare with, for the packages")
     parser.add_argument("--without", nargs="+", choices=PARTS, default=[])
+    parser.add_argument("--keep", type=Path, help="a folder of results, to go on from")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
-        part = next(iter(options.without), None)
-        return work(options.names[0], int(options.work[0]), part, Path(options.work[1]))
+        told = work(options.names[0], int(options.work[0]), next(iter(options.without), None))
+        Path(options.work[1]).write_text(json.dumps(told))
+        return
     sys.path.insert(0, str(ROOT))
-    columns = ["now", *["old"] * bool(options.old), *options.without]
-    titles = [f"no {column}" if column in PARTS else column for column in columns]
-    print(f"| Median CPU s | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
-    for name in options.names or incidents():
-        seeds = [
-            [measured(name, seed, column, options.old) for column in columns]
-            for seed in range(options.seeds)
-        ]
-        for row in seeds[0][0]:
-            medians = [
-                statistics.median(it[row] for it in cells) for cells in zip(*seeds, strict=True)
-            ]
-            cells = ["missed" if it == math.inf else f"{it:.1f}" for it in medians]
-            print(f"| {row} | {' | '.join(cells)} |", flush=True)
-    return None
+    with tempfile.TemporaryDirectory() as folder:
+        compare(options, (options.keep or Path(folder)).resolve())
 
 
 if __name__ == "__main__":
