@@ -2,13 +2,13 @@
 
 Run it with an interpreter that has the package. Each seed is one search in a process of its own,
 through the scenarios in order, so a time includes the shrinking of all that was found before.
+A package's columns run side by side on one core, so that other load slows them alike.
 """
 
 import argparse
 import contextlib
 import importlib
 import importlib.util
-import itertools
 import json
 import math
 import os
@@ -45,29 +45,39 @@ PARTS: dict[str, tuple[str, object]] = {
     "lockstep": ("schedules._LOCKSTEP_CHANCE", 0),
     "watching": ("schedules.Schedules._is_worth_watching", lambda self, run: False),
 }
-Found = list[tuple[str, float]]  # Each finding's id and message, with the time that it took.
+Cost = dict[str, float]  # In "s" and in "runs", which include those of shrinking.
 
 
 def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[str, Any]:
     """It ends at the first finding for one of `rules`. It must work with the first release too."""
     import simkit
 
-    home = "simkit.engine.suites" if importlib.util.find_spec("simkit.engine") else "simkit.suites"
-    scenarios, make = importlib.import_module(home).scenarios, simkit.Finding.__init__
-    made_s: dict[str, float] = {}
+    is_first = importlib.util.find_spec("simkit.engine") is None
+    scenarios = importlib.import_module("simkit.suites" if is_first else "simkit.engine.suites")
+    kernel = importlib.import_module("simkit.kernel.run")
+    simulator = kernel.Machine if is_first else kernel.Simulator
+    make, run, made = simkit.Finding.__init__, simulator.run, []
+    costs: dict[str, Cost] = {}
+
+    def counted(*arguments: Any, **options: Any) -> Any:
+        made.append(True)
+        return run(*arguments, **options)
 
     def timed(finding: Any, *arguments: Any, **options: Any) -> None:
         make(finding, *arguments, **options)
-        made_s.setdefault(finding.token, time.process_time())
+        costs.setdefault(finding.token, {"s": time.process_time() - began_s, "runs": len(made)})
 
-    found: Found = []
+    found: list[tuple[str, Cost]] = []
     began_s, runs = time.process_time(), 0
-    with mock.patch.object(simkit.Finding, "__init__", timed):
-        for scenario in (it for suite in suites for it in scenarios(suite).values()):
+    with (
+        mock.patch.object(simkit.Finding, "__init__", timed),
+        mock.patch.object(simulator, "run", counted),
+    ):
+        for scenario in (it for suite in suites for it in scenarios.scenarios(suite).values()):
             most = 1 if rules else None
             outcome = simkit.explore(scenario, subject=subject, seed=seed, max_failures=most)
             runs += outcome.runs
-            found += [(f"{f.id} {f.message}", made_s[f.token] - began_s) for f in outcome.failures]
+            found += [(f"{it.id} {it.message}", costs[it.token]) for it in outcome.failures]
             if any(finding.invariant in rules.split() for finding in outcome.failures):
                 break
     return {"found": found, "runs": runs, "cpu_s": time.process_time() - began_s}
@@ -109,34 +119,41 @@ def defects(name: str) -> list[tuple[str, str]]:
     return list(rows)
 
 
-def searched(name: str, seed: int, column: str, old: Path | None, result: Path) -> None:
-    part = column if column in PARTS else None
-    if name not in PACKAGES:  # To start Python would take longer than most of these searches.
-        result.write_text(json.dumps(work(name, seed, part)))
-        return
-    tree = old if column == "old" and old else ROOT
-    without = ["--without", part] if part else []
-    subprocess.run(
-        [sys.executable, __file__, name, *without, "--work", str(seed), str(result)],
-        cwd=tree,
-        env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,  # A package's own log runs to thousands of lines.
-        check=True,
-    )
+def search_each(name: str, seed: int, results: dict[str, Path], old: Path | None) -> None:
+    """`results` has a file to write for each column."""
+    with contextlib.ExitStack() as searches:
+        for column, result in results.items():
+            part = column if column in PARTS else None
+            if name not in PACKAGES:  # To start Python would take longer than most of these.
+                result.write_text(json.dumps(work(name, seed, part)))
+                continue
+            tree = old if column == "old" and old else ROOT
+            without = ["--without", part] if part else []
+            search = subprocess.Popen(
+                [sys.executable, __file__, name, *without, "--work", str(seed), str(result)],
+                cwd=tree,
+                env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # A package's own log runs to thousands of lines.
+            )
+            os.sched_setaffinity(search.pid, [min(os.sched_getaffinity(0))])
+            searches.enter_context(search)
 
 
-def times_in(name: str, result: Path) -> dict[str, float]:
+def costs_in(name: str, result: Path, unit: str) -> dict[str, float]:
+    if not result.exists():
+        sys.exit(f"The search for {result.stem} failed. For its error, give --work SEED FILE.")
     told, patterns = json.loads(result.read_text()), defects(name)
-    times = dict.fromkeys((defect for defect, _ in patterns), math.inf)
-    for text, at_s in told["found"]:
+    costs = dict.fromkeys((defect for defect, _ in patterns), math.inf)
+    for text, cost in told["found"]:
         with contextlib.suppress(StopIteration):
             defect = next(defect for defect, pattern in patterns if re.match(pattern, text))
-            times[defect] = min(times[defect], at_s)
-    if name in PACKAGES:
-        times[f"{name}: all that were found"] = max(filter(math.isfinite, times.values()))
-        times[f"{name}: ms for a run, with shrinking"] = 1000 * told["cpu_s"] / told["runs"]
-    return times
+            costs[defect] = min(costs[defect], cost[unit])
+    if name in PACKAGES and unit == "s":
+        found = filter(math.isfinite, costs.values())
+        costs[f"{name}: all that were found"] = max(found, default=math.inf)
+        costs[f"{name}: ms for a run, with shrinking"] = 1000 * told["cpu_s"] / told["runs"]
+    return costs
 
 
 def print_row(title: str, cells: Iterable[float], form: str = ".1f") -> None:
@@ -147,18 +164,20 @@ def print_row(title: str, cells: Iterable[float], form: str = ".1f") -> None:
 def compare(options: argparse.Namespace, folder: Path) -> None:
     columns = ["now", *["old"] * bool(options.old), *options.without]
     titles = [f"no {column}" if column in PARTS else column for column in columns]
-    print(f"| Median CPU s | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
-    # For each column, the first column's time and its own, by defect and seed.
+    print(f"| Median, in {options.unit} | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
+    # For each column, the first column's cost and its own, by defect and seed.
     pairs: list[list[tuple[float, float]]] = [[] for _ in columns]
     for name in options.names or incidents():
-        times: list[list[dict[str, float]]] = [[] for _ in columns]
-        for seed, (at, column) in itertools.product(range(options.seeds), enumerate(columns)):
-            if not (result := folder / f"{name}.{column}.{seed}.json").exists():
-                searched(name, seed, column, options.old, result)
-            times[at].append(times_in(name, result))
-            pairs[at] += [(times[0][-1][it], times[at][-1][it]) for it in dict(defects(name))]
-        for row in times[0][0]:
-            print_row(row, (statistics.median(it[row] for it in seeds) for seeds in times))
+        costs: list[list[dict[str, float]]] = [[] for _ in columns]
+        for seed in range(options.seeds):
+            results = {column: folder / f"{name}.{column}.{seed}.json" for column in columns}
+            missing = {column: it for column, it in results.items() if not it.exists()}
+            search_each(name, seed, missing, options.old)
+            for at, result in enumerate(results.values()):
+                costs[at].append(costs_in(name, result, options.unit))
+                pairs[at] += [(costs[0][-1][it], costs[at][-1][it]) for it in dict(defects(name))]
+        for row in costs[0][0]:
+            print_row(row, (statistics.median(it[row] for it in seeds) for seeds in costs))
     misses = (sum(own == math.inf for _, own in each) for each in pairs)
     print_row(f"Misses in {len(pairs[0])}", misses, "d")
     ratios = ([own / first for first, own in each if first + own < math.inf] for each in pairs)
@@ -171,6 +190,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--old", type=Path, help="a checkout to compare with, for the packages")
     parser.add_argument("--without", nargs="+", choices=PARTS, default=[])
+    parser.add_argument("--unit", choices=("s", "runs"), default="s", help="runs repeat exactly")
     parser.add_argument("--keep", type=Path, help="a folder of results, to go on from")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
@@ -120,7 +121,8 @@ class ShardSearch:
             yield made
 
     def _has_enough(self) -> bool:
-        return len(self._results.findings.keys() | self._shard.found) == self._shard.max_failures
+        found = self._results.findings.keys() | self._shard.found
+        return len(found) >= (self._shard.max_failures or math.inf)
 
     def _try_saved(self, text: str) -> None:
         try:

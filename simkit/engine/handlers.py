@@ -1,7 +1,6 @@
 """Which `except` clauses of the user's code the runs reached."""
 
 import ast
-import linecache
 from collections.abc import Iterable
 
 from simkit.engine.sites import is_kits
@@ -12,12 +11,8 @@ from simkit.kernel.branches import Branch
 @source_text.cache
 def _handlers(file: str) -> list[tuple[str, range]]:
     """Those in functions, each with the lines of its body."""
-    try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
     found = {}
-    for function in nodes:
+    for function in ast.walk(source_text.tree(file)):
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
             for node in ast.walk(function):
                 if isinstance(node, ast.ExceptHandler):

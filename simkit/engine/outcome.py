@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simkit.kernel.history import KERNEL_RULES, Harm
+from simkit.kernel.history import ENDS_SEARCH, KERNEL_RULES, Harm
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -74,8 +74,7 @@ class Finding:
 
     @property
     def ends_search(self) -> bool:
-        """Each further run would cost real seconds, or would fail in the same place."""
-        return self.invariant in ("hang", "crash", "escape")
+        return self.invariant in ENDS_SEARCH
 
 
 @dataclass(frozen=True)

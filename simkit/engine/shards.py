@@ -169,7 +169,7 @@ class Tally:
     def is_spent(self) -> bool:
         """No further shard will be handed out."""
         runs, total = self._budget.runs, self.total
-        if total.ends_search or len(total.findings) == self._budget.max_failures:
+        if total.ends_search or len(total.findings) >= (self._budget.max_failures or math.inf):
             return True
         return runs is not None and self._issued * RUNS_PER_SHARD >= runs
 

@@ -6,9 +6,9 @@ import asyncio
 import functools
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import simpy
 
@@ -28,7 +28,7 @@ from simkit.invariants.base import Invariant
 from simkit.kernel import commands, environment, sources
 from simkit.kernel.context import running
 from simkit.kernel.disk import disk_of
-from simkit.kernel.history import Event, Violation, broken
+from simkit.kernel.history import Event, Violation, broken, error_behind
 from simkit.kernel.modules import PrivateModules
 from simkit.kernel.net.cuts import How
 from simkit.kernel.net.disconnecting import disconnect
@@ -47,7 +47,6 @@ V = TypeVar("V", bound=Vendor)
 _FIRST_POLL_S = 0.01
 _POLLS_PER_DEADLINE = 600
 _SUBJECT_USED = "any use of the subject"
-_STEPS_USED = "a loop over `steps`"
 
 
 class Sim:
@@ -81,10 +80,7 @@ class Sim:
         """What else a reader of the finding should know."""
         dropped = [line for line in self._expectations.unawaited() if line != violation.message]
         hints = environment.hints(violation.__cause__)
-        # A suite's rule can be about an error that its subject raised.
-        ended = [event.data for event in self._kernel.history[-1:] if event.kind == "end"]
-        error = violation.__cause__ or getattr(next(iter(ended), None), "error", None)
-        hints += sources.installed_traceback(error)
+        hints += sources.installed_traceback(error_behind(violation, self._kernel.history))
         return dropped + hints + self._network.assumptions(violation.invariant)
 
     @property
@@ -333,37 +329,3 @@ class Sim:
                 return False
             await asyncio.sleep(min(poll_s, deadline_s - self.now))
             poll_s = min(2 * poll_s, max(within_s / _POLLS_PER_DEADLINE, _FIRST_POLL_S))
-
-
-class Steps(list[T], Generic[T]):
-    """A scenario's steps. Looping over them tells the run which step it has reached.
-
-    Faults and choices are addressed within a step, so they stay put when the shrinker removes
-    another.
-    """
-
-    def __init__(self, steps: Sequence[T], injector: Injector, expectations: Expectations) -> None:
-        super().__init__(steps)
-        self._injector = injector
-        self._expectations = expectations
-        if steps:
-            expectations.expect(_STEPS_USED)
-
-    def __iter__(self) -> Iterator[T]:
-        for index in range(len(self)):
-            self._injector.begin_step(index + 1)
-            yield self[index]
-        self._injector.begin_step(len(self) + 1)
-
-
-def _noting_use(name: str) -> Callable[..., Any]:
-    def method(steps: Steps[Any], *args: Any) -> Any:
-        steps._expectations.meet(_STEPS_USED)
-        return getattr(list, name)(steps, *args) if hasattr(list, name) else NotImplemented
-
-    return method
-
-
-# Every way to take a step out. A loop uses the first.
-for _name in ("__getitem__", "__reversed__", "__contains__", "__add__", "__radd__", "pop", "copy"):
-    setattr(Steps, _name, _noting_use(_name))

@@ -17,7 +17,8 @@ from simkit.engine.executor import Case, Executor, RunResult
 from simkit.engine.job import Job
 from simkit.engine.misuse import pointing_at_the_user
 from simkit.engine.reuse_check import ReuseCheck
-from simkit.engine.sim import Sim, Steps
+from simkit.engine.sim import Sim
+from simkit.engine.steps import Steps
 from simkit.errors import InputError
 from simkit.faults.injector import Injector
 from simkit.kernel.branches import Branches

@@ -16,7 +16,14 @@ from simkit.engine.job import Job
 from simkit.engine.statements import Statement, file_name, statement_at
 from simkit.files.shipped import SUITE_SCENARIOS
 from simkit.kernel import sources
-from simkit.kernel.history import KERNEL_RULES, Event, Violation, short_hash
+from simkit.kernel.history import (
+    ENDS_SEARCH,
+    KERNEL_RULES,
+    Event,
+    Violation,
+    error_behind,
+    short_hash,
+)
 from simkit.kernel.objects import Kernel
 
 # Files and lines, innermost first.
@@ -27,8 +34,6 @@ _PLACE = re.compile(r"\(([^()\n]+\.py):(\d+)\)")
 _RESOURCE_ID = re.compile(r"\b[a-z][\w-]*\d[\w-]*")
 # These are noticed at whichever line the code has reached by then.
 _AT_ANY_LINE = ("hang", "livelock")
-# These end a search, so their run is not made again to see where its faults fired.
-_NOT_LOCATED = ("hang", "escape", "crash")
 _MAX_CAUSES = 10
 
 
@@ -70,15 +75,14 @@ def site_of(
 ) -> BugSite:
     """`packages` are the installed ones that are under test."""
     assert violation is not None
-    rule, last = violation.invariant, history[-1] if history else None
-    # A suite's rule can be about an error that its subject raised.
-    error = violation.__cause__ or getattr(last and last.kind == "end" and last.data, "error", None)
+    rule, error = violation.invariant, error_behind(violation, history)
     raised = list(_errors(error)) if isinstance(error, BaseException) else []
     thrown = [_traceback(it, packages) for it in raised]
     broke = [] if violation.__cause__ else _named_in(violation)
     if rule not in KERNEL_RULES and not raised and (call := _offending_call(violation, history)):
         broke.insert(0, _stack(call))
-    faults = [_stack(it) for it in history if it.kind == "fault" and rule not in _NOT_LOCATED]
+    # A run that ends the search is not made again to see where its faults fired.
+    faults = [_stack(it) for it in history if it.kind == "fault" and rule not in ENDS_SEARCH]
     # The line that calls a helper such as `expect(...)` says as much as the helper's own.
     depth = 0 if rule in _AT_ANY_LINE else 2 if rule == "assertion" else 1
     paths = [path for path in map(_path, (*thrown, *broke)) if path]

@@ -158,15 +158,11 @@ def _draw(
     """None if the strategies have nothing to give."""
     if not rule.arguments:
         return {}, ()
-    kernel = machine.sim._kernel
-    kernel.observing += 1
     try:
-        with real_world(), without_local_constants():
+        with machine.sim._kernel.observed(), real_world(), without_local_constants():
             data = ConjectureData(random=random, prefix=choices)
             data.hypothesis_runner = machine
             with BuildContext(data, wrapped_test=rule.function):
                 return {key: data.draw(it) for key, it in rule.arguments.items()}, data.choices
     except (StopTest, UnsatisfiedAssumption):
         return None
-    finally:
-        kernel.observing -= 1

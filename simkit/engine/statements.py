@@ -3,7 +3,6 @@
 import ast
 import copy
 import functools
-import linecache
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -63,8 +62,8 @@ def _statements(filename: str) -> dict[int, Statement]:
             visit(node, (*scope, node.name) if isinstance(node, _SCOPES) else scope)
 
     try:
-        visit(ast.parse("".join(linecache.getlines(filename))), ())
-    except (SyntaxError, ValueError, RecursionError):
+        visit(source_text.tree(filename), ())
+    except RecursionError:
         return {}
     return by_line
 

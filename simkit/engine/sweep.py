@@ -17,17 +17,15 @@ def injections_at(point: Point, selection: Selection, bounds: Bounds) -> list[In
     ]
 
 
-def single_faults(
-    points: Iterable[Point], selection: Selection, bounds: Bounds, limit: float = MAX_SWEPT
-) -> list[Injection]:
-    """Each pairing of fault and operation has a turn before any has a second. None past `limit`."""
+def single_faults(points: Iterable[Point], selection: Selection, bounds: Bounds) -> list[Injection]:
+    """Each pair of fault and operation has a turn before any has a second. None, if too many."""
     pairings: dict[tuple[Fault, str], list[Injection]] = {}
     count = 0
     for point in points if selection else ():
         for single in injections_at(point, selection, bounds):
             pairings.setdefault((single.fault, point.operation), []).append(single)
             count += 1
-        if count > limit:
+        if count > MAX_SWEPT:
             return []
     turns = itertools.zip_longest(*pairings.values())
     return [single for turn in turns for single in turn if single is not None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from typing import Any
 
 from simkit.kernel.objects import SimThread
 
@@ -40,3 +41,9 @@ class real_world:
 
     def __exit__(self, *error: object) -> None:
         local.sim_thread = self._thread
+
+
+def in_the_real_world(thread: SimThread, real: Any, *args: Any, **options: Any) -> Any:
+    """A seam for a function whose own calls must meet no seam."""
+    with real_world():
+        return real(*args, **options)

@@ -56,8 +56,7 @@ def _attempt(process: SimProcess, step: Callable[[], object]) -> None:
     except BaseException as error:
         if isinstance(error, InputError) or is_failed_check(error):
             kernel.fail_with(error, f"an exit function of {process.name}")
-        headline = kernel.describe(error).partition("\n")[0]
-        kernel.record(process.name, "process", f"ignores, as it exits, {headline}")
+        kernel.record(process.name, "process", f"ignores, as it exits, {kernel.headline(error)}")
     living()
 
 
@@ -78,7 +77,7 @@ def _call(function: Any, args: Any, kwargs: Any) -> None:
 
 def _unregister(thread: SimThread, real: Any, function: Any) -> None:
     functions = exit_functions_of(thread.process)
-    functions.after_threads = [it for it in functions.after_threads if it.args[0] != function]
+    functions.after_threads = [it for it in functions.after_threads if it.args[:1] != (function,)]
 
 
 def _register_first(thread: SimThread, real: Any, function: Any, *args: Any, **kwargs: Any) -> None:

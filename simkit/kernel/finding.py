@@ -13,11 +13,9 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from types import CodeType
-from typing import Any
 
 from simkit.kernel import source_text
-from simkit.kernel.context import real_world, running
-from simkit.kernel.objects import SimThread
+from simkit.kernel.context import in_the_real_world, real_world, running
 from simkit.kernel.patching import Patches
 
 _specs: dict[tuple[str, ...], ModuleSpec | None] = {}
@@ -76,15 +74,10 @@ def _compiled(source: bytes, file: str) -> CodeType:
     return compile(source, file, "exec", dont_inherit=True)
 
 
-def _outside_the_run(thread: SimThread, real: Any, *args: Any, **options: Any) -> Any:
-    with real_world():
-        return real(*args, **options)
-
-
 def install(patches: Patches) -> None:
     # These list a folder only when their caches are cold, which no history may depend on.
-    patches.seam(FileFinder, "find_spec", _outside_the_run)
-    patches.seam(vars(importlib.metadata)["FastPath"], "search", _outside_the_run)
+    patches.seam(FileFinder, "find_spec", in_the_real_world)
+    patches.seam(vars(importlib.metadata)["FastPath"], "search", in_the_real_world)
     patches.set(sys, "dont_write_bytecode", True)
     # Entries such as "" would otherwise follow each process's working directory.
     shared_path[:] = map(os.path.abspath, sys.path)

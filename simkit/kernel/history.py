@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -66,9 +66,19 @@ KERNEL_RULES = {
 }
 
 
+# Each further run would cost real seconds, or would fail in the same place.
+ENDS_SEARCH = ("hang", "crash", "escape")
+
+
 def broken(invariant: str, message: str) -> Violation:
     """A violation of one of the kernel's own rules."""
     return Violation(invariant, message, meaning=KERNEL_RULES[invariant])
+
+
+def error_behind(violation: Violation, events: Sequence[Event]) -> BaseException | None:
+    """A suite's rule can be about an error that its subject raised."""
+    ended = events[-1].data if events and events[-1].kind == "end" else None
+    return violation.__cause__ or getattr(ended, "error", None)
 
 
 def is_failed_check(error: BaseException | None) -> bool:

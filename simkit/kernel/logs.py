@@ -32,11 +32,10 @@ def _basic_config(thread: SimThread, real: Any, **options: Any) -> None:
     with logging._lock:  # type: ignore[attr-defined]
         theirs = [h for h in root.handlers if vars(h).get("_simkit_process") is not thread.process]
         root.handlers = [handler for handler in root.handlers if handler not in theirs]
-        thread.kernel.observing += 1
         try:
-            real(**options)
+            with thread.kernel.observed():
+                real(**options)
         finally:
-            thread.kernel.observing -= 1
             root.handlers = theirs + root.handlers
 
 

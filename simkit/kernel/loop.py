@@ -363,13 +363,9 @@ def _replace_uvloop(patches: Patches) -> None:
 def _call_behind(thread: SimThread, awaitable: object) -> str:
     """What tells apart the coroutines in a set, other than their addresses."""
     frame = getattr(awaitable, "cr_frame", None)
-    thread.kernel.observing += 1
-    try:
+    with thread.kernel.observed(), contextlib.suppress(Exception):
         return thread.kernel.portable(f"{awaitable} {frame.f_locals}") if frame else ""
-    except Exception:
-        return ""
-    finally:
-        thread.kernel.observing -= 1
+    return ""
 
 
 def install(patches: Patches) -> None:

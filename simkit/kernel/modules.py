@@ -92,7 +92,8 @@ class _SharedModules:
 
     def aliases_of(self, name: str) -> list[Alias]:
         if name not in self.aliases:
-            self.aliases[name] = self._find_aliases(name) if name in self.shared else []
+            with images.paid_once():
+                self.aliases[name] = self._find_aliases(name) if name in self.shared else []
         return self.aliases[name]
 
     def _find_aliases(self, name: str) -> list[Alias]:
@@ -362,11 +363,9 @@ def _load(patches: Patches, thread: SimThread, real: Any, name: str, import_: An
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
     if spec is not None and private.owns(name, spec):
         return private.execute(name, spec)
-    kernel = thread.kernel
     # A library is loaded once, by whichever run needs it first, so that must leave no trace in
     # the run. The user's own modules are loaded in each run, and are watched for escapes.
-    kernel.observing += 1
-    try:
+    with thread.kernel.observed():
         if spec and has_source(spec) and module_state.is_own(name, origin(spec)):
             return _execute_for_one_run(name, spec)
         drawn = random.getstate()
@@ -376,8 +375,6 @@ def _load(patches: Patches, thread: SimThread, real: Any, name: str, import_: An
             patches.catch_up()
         random.setstate(drawn)
         return module
-    finally:
-        kernel.observing -= 1
 
 
 def install(patches: Patches) -> None:

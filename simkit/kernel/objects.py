@@ -239,6 +239,9 @@ class Kernel(Scheduler[SimThread]):
         text = self.portable(str(error)).strip()
         return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
+    def headline(self, error: BaseException) -> str:
+        return self.describe(error).partition("\n")[0]
+
     def fail(self, violation: Violation) -> None:
         if not self.ending:
             self.violation = violation

@@ -229,8 +229,7 @@ class Process:
             self._crashes += 1
             self._error = error
             self._longest_crashed_s = max(self._longest_crashed_s, self._age_s())
-            headline = self._kernel.describe(error).partition("\n")[0]
-            self._kernel.record(self.name, "process", f"exits with {headline}")
+            self._kernel.record(self.name, "process", f"exits with {self._kernel.headline(error)}")
             if tracer := tracer_of(self._kernel):
                 tracer.surfaced(error)
             if is_failed_check(error) and self._restart:

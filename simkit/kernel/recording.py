@@ -124,7 +124,7 @@ class Recording:
                 self.depends_on_streams()
             if caller.f_code.co_name != "basicConfig":
                 self._do(seam, *args, **kwargs)
-        elif name in ("getpid", "__init__") and seam.__module__ in ("posix", "weakref"):
+        elif name in ("getpid", "__init__") and seam.__module__ in ("os", "weakref"):
             # A library gets the real process id, and its finalizers are not the process's.
             if sources.is_users(caller):
                 self.spoil(f"calls {seam.__qualname__}")

@@ -7,9 +7,10 @@ over only if another thread is picked, so a run with one thread never switches t
 from __future__ import annotations
 
 import _thread
+import contextlib
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from itertools import islice
 from typing import Any, Generic, NoReturn, TypeVar
@@ -117,6 +118,15 @@ class Scheduler(Generic[Thread]):
 
     def _stuck(self, invariant: str, why: str) -> None:
         raise NotImplementedError
+
+    @contextlib.contextmanager
+    def observed(self) -> Iterator[None]:
+        """What runs in here lets no other thread run, and meets no fault."""
+        self.observing += 1
+        try:
+            yield
+        finally:
+            self.observing -= 1
 
     def wake(self, thread: Thread) -> None:
         if thread.queued or thread.process.dead or thread.finished:

@@ -1,5 +1,6 @@
 """Keeps the text of programs on a run's disk, since findings are told after it has been wiped."""
 
+import ast
 import functools
 import importlib.util
 import io
@@ -28,3 +29,12 @@ def cache(read: _Reader) -> _Reader:
         return cached(_latest.get(file), file, *arguments)
 
     return cast(_Reader, read_once)
+
+
+@cache
+def tree(file: str) -> ast.Module:
+    """Empty if the file cannot be parsed."""
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])

@@ -1,4 +1,4 @@
-"""Finds the user's own file and line, and the exceptions that the user's code swallowed."""
+"""Finds the user's own file and line, in a stack or a traceback."""
 
 from __future__ import annotations
 

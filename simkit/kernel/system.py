@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from simkit.kernel import alarms, exits, files, pids, signals, sources
-from simkit.kernel.context import local, real_world
+from simkit.kernel.context import in_the_real_world, local
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches
 from simkit.sandbox import libraries
@@ -70,7 +70,7 @@ def _add_audit_hook() -> None:
     sys.addaudithook(_audit)
 
 
-def _urandom(thread: SimThread, real: Any, size: int) -> bytes:
+def _urandom(thread: SimThread, real: Any, size: int, flags: int = 0) -> bytes:
     return thread.kernel.entropy.randbytes(size)
 
 
@@ -102,11 +102,6 @@ def _start_raw_thread(thread: SimThread, real: Any, *args: Any) -> None:
     thread.kernel.escape(thread, "thread", "start a thread without the threading module")
 
 
-def _in_the_real_world(thread: SimThread, real: Any, *args: Any, **kwargs: Any) -> Any:
-    with real_world():
-        return real(*args, **kwargs)
-
-
 def _ignore(thread: SimThread, real: Any, *args: Any, **kwargs: Any) -> None:
     pass
 
@@ -115,6 +110,8 @@ def install(patches: Patches) -> None:
     _add_audit_hook()
     patches.seam(os, "urandom", _urandom)
     patches.seam(random, "_urandom", _urandom)
+    if hasattr(os, "getrandom"):
+        patches.seam(os, "getrandom", _urandom)
     patches.seam(random.Random, "seed", _seed)
     patches.seam(random, "seed", _seed_module)
     patches.seam(tempfile, "_get_candidate_names", _temporary_names)
@@ -127,5 +124,5 @@ def install(patches: Patches) -> None:
     for seams in (signals, pids, alarms, exits):
         seams.install(patches)
     for owner, name in libraries.LOOK_UPS:
-        patches.seam(owner, name, _in_the_real_world)
+        patches.seam(owner, name, in_the_real_world)
     patches.seam(uuid, "getnode", lambda thread, real: 0x020000000001)

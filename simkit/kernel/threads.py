@@ -203,6 +203,8 @@ class SimThreadPool:
     def _work(self) -> None:
         if initializer := getattr(self._executor, "_initializer", None):
             initializer(*self._executor._initargs)
+        elif make_context := getattr(self._executor, "_create_worker_context", None):
+            make_context().initialize()  # From Python 3.14.
         sim_thread = running()
         while True:
             sim_thread.kernel.wait(

@@ -103,8 +103,8 @@ class Tracer:
     def print(self, *values: object, **options: Any) -> None:
         """Stands in for the built-in function."""
         if options.get("file") in (None, sys.stdout, sys.stderr):
-            separator = options.get("sep")
-            self._capture("print", (separator or " ").join(["%s"] * len(values)), values)
+            separator = " " if options.get("sep") is None else str(options["sep"])
+            self._capture("print", separator.replace("%", "%%").join(["%s"] * len(values)), values)
         self._print(*values, **options)
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameTrace | None:
@@ -127,7 +127,7 @@ class Tracer:
         ):
             return
         if isinstance(error, Exception) and not isinstance(error, _ENDS_OF_LOOPS):
-            headline = kernel.describe(error).partition("\n")[0]
+            headline = kernel.headline(error)
             place = (frame.f_code.co_filename, frame.f_lineno)
             self.throws.append(Throw(error, headline, len(kernel.history), serial, *place))
 
@@ -145,15 +145,13 @@ class Tracer:
         if thread is None or thread.process.dead or len(self.logs) >= MAX_LOG_LINES:
             return
         # Turning a value into text runs the user's code, which must not move the schedule.
-        kernel.observing += 1
-        try:
-            if len(values) == 1 and isinstance(values[0], dict) and "%(" in str(template):
-                values = values[0]
-            text = str(template) % values if values else str(template)
-        except Exception:
-            text = f"{template!r}, which cannot be formatted"
-        finally:
-            kernel.observing -= 1
+        with kernel.observed():
+            try:
+                if len(values) == 1 and isinstance(values[0], dict) and "%(" in str(template):
+                    values = values[0]
+                text = str(template) % values if values else str(template)
+            except Exception:
+                text = f"{template!r}, which cannot be formatted"
         text = f"{label}: {kernel.portable(text)[:MAX_LOG_CHARACTERS]}"
         event = Event(kernel.clock.now, thread.process.name, "log", text, None, self.where())
         self.logs.append((len(kernel.history), event))

@@ -140,5 +140,6 @@ def install(patches: Patches) -> None:
     patches.on_undo(functools.partial(_stop, freezer))
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]
     patches.seam(time, "clock_gettime", _clock_gettime)
+    patches.seam(time, "clock_gettime_ns", lambda *call: round(_clock_gettime(*call) * 1e9))
     for name, real_clock in real_clocks.items():
         patches.captured[real_clock] = getattr(time, name)

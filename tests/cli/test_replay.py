@@ -17,7 +17,7 @@ async def deploy(cloud):
         try:
             return await cloud.create(EndpointConfig(name="llm", image="vllm"))
         except OutcomeUnknown:
-            print("timed", "out")
+            print("timed ", "out", sep="")
             await asyncio.sleep(90)
 
 @simkit.scenario(runs=4, faults="lost-reply")

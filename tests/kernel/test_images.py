@@ -286,3 +286,15 @@ def test_few_runs_of_a_large_program_are_traced(write, monkeypatch):
     passes(scenario, runs=8, faults=["kill"])
     monkeypatch.setattr(modules, "_MANY_MODULES", 0)
     assert simkit.explore(scenario, runs=8, faults=["kill"]).verdict == "inconclusive"
+
+
+def test_an_import_in_which_a_library_asks_for_the_process_id_is_reused(write, tmp_path):
+    (tmp_path / "site-packages/asks.py").write_text("import os\ndef pid(): return os.getpid()")
+    write("app.py", "import asks\nasks.pid()\ndef main(): pass")
+
+    async def scenario(sim):
+        for _ in range(2):
+            await sim.spawn("app:main")
+        assert loads("app") == 1
+
+    passes(scenario, runs=2)

@@ -226,7 +226,7 @@ def test_entropy_comes_from_the_seed():
     async def scenario(sim):
         with tempfile.NamedTemporaryFile() as file:
             drawn = random.random(), random.Random().random(), uuid.uuid4(), os.urandom(4)
-            sim.note(f"{drawn} {secrets.token_hex()} {file.name}")
+            sim.note(f"{drawn} {secrets.token_hex()} {file.name} {os.getrandom(4)}")
 
     state = random.getstate()
     digests = [passes(scenario, seed=seed).digest for seed in (1, 1, 2)]

@@ -119,3 +119,13 @@ def test_the_real_primitives_are_back_after_a_search():
 
     passes(scenario)
     assert (threading.Lock, threading.Thread.start, time.sleep, time.time, open, Lock) == before
+
+
+def test_a_pools_initializer_runs_in_each_worker():
+    async def scenario(sim):
+        own = threading.local()
+        start = {"initializer": setattr, "initargs": (own, "session", "open")}
+        with concurrent.futures.ThreadPoolExecutor(2, **start) as pool:
+            assert list(pool.map(lambda _: own.session, range(3))) == ["open"] * 3
+
+    passes(scenario, runs=5)

@@ -6,7 +6,7 @@ import freezegun.api
 
 import simkit
 from simkit.kernel.wallclock import Real
-from tests.outcomes import in_one_process
+from tests.outcomes import in_one_process, passes
 
 
 @in_one_process
@@ -38,3 +38,13 @@ def test_other_threads_keep_real_time_while_the_seams_go_in_and_come_out(monkeyp
     simkit.explore(scenario, runs=1)
     assert len(errors_s) == 6
     assert max(map(abs, errors_s)) < 60
+
+
+def test_clocks_in_nanoseconds_are_virtual():
+    async def scenario(sim):
+        for clock in (time.CLOCK_REALTIME, time.CLOCK_MONOTONIC):
+            before_ns = time.clock_gettime_ns(clock)
+            time.sleep(60)
+            assert time.clock_gettime_ns(clock) - before_ns == 60 * 10**9
+
+    passes(scenario, runs=1)

@@ -1,7 +1,6 @@
 """What the source says of a line: whether it only passes a call on, and what it catches."""
 
 import ast
-import linecache
 import re
 from collections.abc import Iterator
 
@@ -18,17 +17,9 @@ _NO_ROUTE = re.compile(r"\w+://[^/]*|(?<![\w/])(application|text|multipart)/[\w.
 _BROAD = ("Exception", "BaseException")
 
 
-@source_text.cache
-def _tree(filename: str) -> ast.AST:
-    try:
-        return ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
-
-
 def _around(filename: str, line: int) -> Iterator[ast.stmt | ast.ExceptHandler]:
     """The statements that enclose the line, outermost first."""
-    parent: ast.AST | None = _tree(filename)
+    parent: ast.AST | None = source_text.tree(filename)
     while parent is not None:
         cases = [it for case in getattr(parent, "cases", ()) for it in case.body]
         children, parent = [*ast.iter_child_nodes(parent), *cases], None

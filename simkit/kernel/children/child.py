@@ -141,8 +141,7 @@ class Child(Process):
             if isinstance(error, InputError) or not self.program.is_under_test:
                 kernel.fail_with(error, self.name)
             living()
-            headline = kernel.describe(error).partition("\n")[0]
-            kernel.record(self.name, "process", f"exits with {headline}")
+            kernel.record(self.name, "process", f"exits with {kernel.headline(error)}")
             if tracer := tracer_of(kernel):
                 tracer.surfaced(error)
             self._complain(_traceback(error))
@@ -200,8 +199,5 @@ def _traceback(error: BaseException) -> str:
         frames = frames.tb_next
     thread = running()
     # Python reads source files the first time only, so that must be no step of the run.
-    thread.kernel.observing += 1
-    try:
+    with thread.kernel.observed():
         return "".join(traceback.format_exception(type(error), error, frames))
-    finally:
-        thread.kernel.observing -= 1

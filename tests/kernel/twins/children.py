@@ -140,6 +140,21 @@ def case_the_order_of_an_exit():
     return child.stdout.read(), child.wait()
 
 
+def case_an_exit_function_is_taken_back_after_multiprocessing_added_its_own():
+    return run(
+        python(
+            """
+            import atexit, multiprocessing
+            worker = multiprocessing.get_context("fork").Process(target=int)
+            worker.start()
+            worker.join()
+            atexit.register(print, "never")
+            atexit.unregister(print)
+            """
+        )
+    )
+
+
 def case_a_hard_exit_skips_all_that():
     return run(python("import atexit, os; atexit.register(print, 1); os._exit(7)"))
 
