@@ -48,7 +48,9 @@ PARTS: dict[str, tuple[str, object]] = {
 Cost = dict[str, float]  # In "s" and in "runs", which include those of shrinking.
 
 
-def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[str, Any]:
+def search(
+    subject: Any, suites: list[str], seed: int, only: str, rules: str = ""
+) -> dict[str, Any]:
     """It ends at the first finding for one of `rules`. It must work with the first release too."""
     import simkit
 
@@ -73,7 +75,8 @@ def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[
         mock.patch.object(simkit.Finding, "__init__", timed),
         mock.patch.object(simulator, "run", counted),
     ):
-        for scenario in (it for suite in suites for it in scenarios.scenarios(suite).values()):
+        named = (it for suite in suites for it in scenarios.scenarios(suite).items())
+        for scenario in (it for name, it in named if only in name):
             most = 1 if rules else None
             outcome = simkit.explore(scenario, subject=subject, seed=seed, max_failures=most)
             runs += outcome.runs
@@ -83,7 +86,7 @@ def search(subject: Any, suites: list[str], seed: int, rules: str = "") -> dict[
     return {"found": found, "runs": runs, "cpu_s": time.process_time() - began_s}
 
 
-def work(name: str, seed: int, part: str | None) -> dict[str, Any]:
+def work(name: str, seed: int, part: str | None, only: str) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         if part is not None:
             mock.patch(f"simkit.engine.{PARTS[part][0]}", PARTS[part][1]).start()
@@ -91,8 +94,8 @@ def work(name: str, seed: int, part: str | None) -> dict[str, Any]:
             suites = (
                 ["lease-cleanup"] if name == "modelexpress" else ["lock-safety", "drift-redeploy"]
             )
-            return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed)
-        return search(subject, ["autoscaler"], seed, incidents()[name].rules)
+            return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed, only)
+        return search(subject, ["autoscaler"], seed, only, incidents()[name].rules)
 
     if not importlib.util.find_spec("simkit.sandbox"):
         return measure()
@@ -119,18 +122,20 @@ def defects(name: str) -> list[tuple[str, str]]:
     return list(rows)
 
 
-def search_each(name: str, seed: int, results: dict[str, Path], old: Path | None) -> None:
+def search_each(
+    name: str, seed: int, results: dict[str, Path], options: argparse.Namespace
+) -> None:
     """`results` has a file to write for each column."""
     with contextlib.ExitStack() as searches:
         for column, result in results.items():
             part = column if column in PARTS else None
             if name not in PACKAGES:  # To start Python would take longer than most of these.
-                result.write_text(json.dumps(work(name, seed, part)))
+                result.write_text(json.dumps(work(name, seed, part, options.only)))
                 continue
-            tree = old if column == "old" and old else ROOT
-            without = ["--without", part] if part else []
+            tree = options.old if column == "old" else ROOT
+            flags = [f"--only={options.only}", *(["--without", part] if part else [])]
             search = subprocess.Popen(
-                [sys.executable, __file__, name, *without, "--work", str(seed), str(result)],
+                [sys.executable, __file__, name, *flags, "--work", str(seed), str(result)],
                 cwd=tree,
                 env=os.environ | {"PYTHONPATH": str(tree), "PYTHONHASHSEED": "0"},
                 stdout=subprocess.DEVNULL,
@@ -170,9 +175,11 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     for name in options.names or incidents():
         costs: list[list[dict[str, float]]] = [[] for _ in columns]
         for seed in range(options.seeds):
-            results = {column: folder / f"{name}.{column}.{seed}.json" for column in columns}
+            results = {
+                column: folder / f"{name}.{options.only}.{column}.{seed}.json" for column in columns
+            }
             missing = {column: it for column, it in results.items() if not it.exists()}
-            search_each(name, seed, missing, options.old)
+            search_each(name, seed, missing, options)
             for at, result in enumerate(results.values()):
                 costs[at].append(costs_in(name, result, options.unit))
                 pairs[at] += [(costs[0][-1][it], costs[at][-1][it]) for it in dict(defects(name))]
@@ -190,12 +197,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--old", type=Path, help="a checkout to compare with, for the packages")
     parser.add_argument("--without", nargs="+", choices=PARTS, default=[])
+    parser.add_argument("--only", default="", help="the scenarios with this in their names")
     parser.add_argument("--unit", choices=("s", "runs"), default="s", help="runs repeat exactly")
     parser.add_argument("--keep", type=Path, help="a folder of results, to go on from")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
-        told = work(options.names[0], int(options.work[0]), next(iter(options.without), None))
+        part = next(iter(options.without), None)
+        told = work(options.names[0], int(options.work[0]), part, options.only)
         Path(options.work[1]).write_text(json.dumps(told))
         return
     sys.path.insert(0, str(ROOT))
