@@ -163,3 +163,49 @@ def test_a_machine_that_never_answers_shows_through_ssh():
         assert not set_up(cloud, machine.id, False)
 
     passes(scenario, runs=2)
+
+
+def test_what_the_real_ssh_refuses_fails():
+    async def scenario(sim):
+        address = booted(sim)[1].public_ip
+        Path("loop").write_text(f"Include {sim.dir}/loop\n" * 3)
+        refusals = {
+            f"ssh -p None {address}": "Bad port",
+            f"ssh {address}:22": "Could not resolve",
+            f"ssh -o ConnectTimeout=1.5 {address}": "invalid time",
+            f"ssh -L 70000:localhost:80 {address}": "Bad local forwarding",
+            f"ssh -F {sim.dir}/loop {address}": "recursive",
+            f"scp {address}:file": "usage",
+        }
+        for command, cause in refusals.items():
+            status, said = sh(command)
+            assert status == 255 and cause in said, command
+        assert sh("ssh -E log \udcff")[0] == 255 and b"\xff" in Path("log").read_bytes()
+        assert sh(f"ssh -o ConnectTimeout=1m30s ssh://root@{address}:22") == (0, "")
+
+    passes(scenario, runs=1)
+
+
+def test_a_configuration_with_comments_quotes_and_matches():
+    async def scenario(sim):
+        address = booted(sim)[1].public_ip
+        os.mkdir("in")
+        Path("in/config").write_text(
+            f'Host "a" # b\n HostName {address} # the head\nMatch host x,c\n HostName {address}\n'
+            f"Match all\n User{' ' * 50_000}x{' ' * 50_000}y\n"
+        )
+        assert [sh(f"ssh -F config {it}", cwd="in")[0] for it in "abc"] == [0, 255, 0]
+
+    passes(scenario, runs=1)
+
+
+def test_each_host_has_its_own_master_and_another_file_at_its_path_stays():
+    async def scenario(sim):
+        first, second = (booted(sim)[1].public_ip for _ in range(2))
+        Path("taken").write_text("kept")
+        assert sh(f"ssh -MNf -S %h {first} && ssh -S %h -O check {first}")[0] == 0
+        assert sh(f"ssh -S %h -O check {second}")[0] == 255
+        assert sh(f"ssh -MNf -S taken {first} && ssh -S taken -O exit {first}")[0] == 0
+        assert Path("taken").read_text() == "kept"
+
+    passes(scenario, runs=1)

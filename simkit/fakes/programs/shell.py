@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import glob
+import operator
 import os
 import re
 import sys
@@ -62,6 +63,7 @@ class Shell:
         self._options: set[str] = set()
         self._status = 0
         self._statuses = [0]
+        self._is_tested = False  # By `&&`, `||` or `!`, so that `set -e` does not apply.
         self._jobs: list[Child] = []
 
     def main(self, script: Script) -> None:
@@ -76,11 +78,18 @@ class Shell:
                 continue
             for pipeline in job.pipelines:
                 if pipeline.condition != ("&&" if self._status else "||"):
-                    self._status = self._pipeline(pipeline, fds)
-                    is_tested = pipeline is not job.pipelines[-1] or pipeline.is_negated
-                    if self._status and "e" in self._options and not is_tested:
-                        sys.exit(self._status)
+                    self._step(pipeline, fds, is_last=pipeline is job.pipelines[-1])
         return self._status
+
+    def _step(self, pipeline: Pipeline, fds: Fds, *, is_last: bool) -> None:
+        was_tested, (first, *others) = self._is_tested, pipeline.commands
+        self._is_tested |= pipeline.is_negated or not is_last
+        self._status = self._pipeline(pipeline, fds)
+        # Within braces, each command has had its own chance to end the shell.
+        is_in_braces = not (first.group is None or first.is_subshell or others)
+        if self._status and "e" in self._options and not (self._is_tested or is_in_braces):
+            sys.exit(self._status)
+        self._is_tested = was_tested
 
     def _fork(self, script: Script, fds: Fds) -> Child:
         if argv := lone_program(script):
@@ -110,19 +119,21 @@ class Shell:
     def _command(self, command: Command, fds: Fds) -> int:
         with contextlib.ExitStack() as opened:
             own = list(fds)
-            for number, operator, word in command.redirections:
+            for number, sign, word in command.redirections:
                 target = self._text(word, fds)
-                if operator in (">&", "<&") and target in ("0", "1", "2"):
+                if sign in (">&", "<&") and target in ("0", "1", "2"):
                     own[number] = own[int(target)]
                 elif target in ("/dev/stdout", "/dev/stderr"):
                     own[number] = own[1 if target == "/dev/stdout" else 2]
                 else:
-                    path = os.devnull if operator[-1] == "&" and target == "-" else target
-                    flags = _OPEN_FLAGS.get(operator, _WRITING | os.O_TRUNC)
+                    path = os.devnull if sign[-1] == "&" and target == "-" else target
+                    flags = _OPEN_FLAGS.get(sign, _WRITING | os.O_TRUNC)
                     try:
                         own[number] = opened.enter_context(_opened(path, flags))
                     except OSError as error:
                         return _complain(own, f"cannot open {path}: {error.strerror}", 2)
+            if command.words == [[Part("exec", False)]]:
+                fds[:] = [fd if fd in fds else os.dup(fd) for fd in own]
             if command.group is None:
                 return self._simple(command.words, own)
             if command.is_subshell:
@@ -132,13 +143,17 @@ class Shell:
     def _simple(self, words: list[Word], fds: Fds) -> int:
         assigned, words = {}, list(words)
         self._substituted_status = 0
-        while words and not words[0][0].is_quoted and _ASSIGNMENT.match(words[0][0].text):
+        only_assigns = all(map(_is_assignment, words))
+        while words and _is_assignment(words[0]):
             name, _, value = self._text(words.pop(0), fds).partition("=")
             assigned[name] = value
-        argv = [field for word in words for field in self._fields(word, fds)]
-        if not argv:
-            for name, value in assigned.items():
+            if only_assigns:
                 (os.environ if name in os.environ else self._variables)[name] = value
+        if words[:1] == [[Part("export", False)]]:
+            argv = [self._text(word, fds) for word in words]
+        else:
+            argv = [field for word in words for field in self._fields(word, fds)]
+        if not argv:
             return self._substituted_status
         return self._execute(argv, fds, assigned)
 
@@ -165,26 +180,29 @@ class Shell:
             **{str(place): it for place, it in enumerate(self.arguments)},
             **{f"PIPESTATUS[{place}]": str(it) for place, it in enumerate(self._statuses)},
             **dict.fromkeys("@*", " ".join(self.arguments[1:])),
+            "PWD": os.getcwd(),
             "?": str(self._status),
             "$": str(running().process.pid),
             "#": str(len(self.arguments[1:])),
         }
         return (known | self._variables).get(name) or os.environ.get(name) or part.text
 
-    def _text(self, word: Word, fds: Fds) -> str:
-        text = "".join(self._value(part, fds) for part in word)
+    def _text(self, word: Word, fds: Fds, *, splits: bool = False) -> str:
+        """With `splits`, a null character stands between its fields."""
+        text = ""
+        for part in word:
+            value = self._value(part, fds)
+            text += re.sub(r"[ \t\n]", "\0", value) if splits and not part.is_quoted else value
         has_tilde = word[0].text.startswith("~") and not word[0].is_quoted
         return os.path.expanduser(text) if has_tilde else text
 
     def _fields(self, word: Word, fds: Fds) -> list[str]:
         if word == [Part("", True, "@")]:
             return self.arguments[1:]
-        bare = [part for part in word if not part.is_quoted]
-        text = self._text(word, fds)
-        if len(bare) == len(word) and any(it.variable or it.script is not None for it in bare):
-            return text.split()
-        is_pattern = any(glob.has_magic(part.text) for part in bare)
-        return (sorted(glob.glob(text)) if is_pattern else []) or [text]
+        fields = list(filter(None, self._text(word, fds, splits=True).split("\0")))
+        if any(glob.has_magic(part.text) for part in word if not part.is_quoted):
+            return [path for it in fields for path in sorted(glob.glob(it)) or [it]]
+        return fields or [""] * any(part.is_quoted for part in word)
 
     def echo(self, fds: Fds, words: list[str]) -> int:
         ending, words = ("", words[1:]) if words[:1] == ["-n"] else ("\n", words)
@@ -215,8 +233,13 @@ class Shell:
         return 0
 
     def set(self, fds: Fds | None, words: list[str]) -> int:
-        named = {*words[0][1:], *words[1:]} if words else set()
-        self._options = self._options - named if words[:1] < ["-"] else self._options | named
+        rest = list(words)
+        while rest and rest[0].startswith(("-", "+")) and (word := rest.pop(0)) != "--":
+            named = {rest.pop(0) if it == "o" and rest else it for it in word[1:]}
+            named = {"e" if it == "errexit" else it for it in named}
+            self._options = self._options - named if word[0] == "+" else self._options | named
+        if rest or "--" in words:
+            self.arguments = [*self.arguments[:1], *rest]
         return 0
 
     def command(self, fds: Fds, words: list[str]) -> int:
@@ -235,10 +258,15 @@ class Shell:
                 return int(not self.test(fds, rest))
             case [] | [_]:
                 return int(not any(words))
-            case [operator, operand] if operator in _TESTS:
-                return int(not _TESTS[operator](operand))
-            case [left, "=" | "==" | "-eq" | "!=" | "-ne" as operator, right]:
-                return int((left == right) == (operator in ("!=", "-ne")))
+            case [sign, operand] if sign in _TESTS:
+                return int(not _TESTS[sign](operand))
+            case [left, "=" | "==" | "!=" as sign, right]:
+                return int((left == right) == (sign == "!="))
+            case [left, "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge" as sign, right]:
+                try:
+                    return int(not getattr(operator, sign[1:])(int(left), int(right)))
+                except ValueError:
+                    return _complain(fds, "test: Illegal number", 2)
         raise unsupported(f"`test {' '.join(words)}`", running().process.place)
 
 
@@ -265,6 +293,10 @@ def unsupported(what: str, place: str) -> InputError:
         f"a shell command{place} has {what}, which the simulated shell lacks. Answer for the "
         'shell itself: sim.program("sh", ANSWER), or "bash"'
     )
+
+
+def _is_assignment(word: Word) -> bool:
+    return not word[0].is_quoted and _ASSIGNMENT.match(word[0].text) is not None
 
 
 def _alone(command: Command) -> Script:

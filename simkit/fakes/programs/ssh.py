@@ -97,7 +97,7 @@ class Ssh:
         if "G" in command.flags:
             shown = {"port": "22", **command.options, "hostname": command.host}
             return Result(0, "".join(f"{key} {it}\n" for key, it in shown.items()).encode())
-        path = os.path.abspath(os.path.expanduser(command.options.get("controlpath", "none")))
+        path = command.control_path
         if "O" in command.flags and command.flags["O"] != "forward":
             return self._control(command.flags["O"], path)
         machine = self._connect(command)
@@ -111,15 +111,16 @@ class Ssh:
             holder = running().process
         self._tunnels.update((tunnel.port, (tunnel, holder)) for tunnel in tunnels)
         may_lead = command.options.get("controlmaster", "no") != "no" or "M" in command.flags
-        if may_lead and "N" in command.flags and "controlpath" in command.options:
+        if may_lead and "N" in command.flags and path:
             self._masters[path] = holder
             with contextlib.suppress(OSError):
-                Path(path).touch()
-            holder.on_death.append(functools.partial(_remove, path))
+                # What was there before is not the run's to remove.
+                Path(path).touch(exist_ok=False)
+                holder.on_death.append(functools.partial(_remove, path))
         return session() if holder is running().process else Result()
 
-    def _control(self, request: str, path: str) -> Result:
-        master = self._masters.get(path)
+    def _control(self, request: str, path: str | None) -> Result:
+        master = self._masters.get(path or "")
         if master is None or master.dead:
             raise _Failure(f"Control socket connect({path}): No such file or directory")
         if request == "exit":
@@ -147,7 +148,7 @@ class Ssh:
         if hop := command.previous_hop():
             hop.read_configuration()
             before = self._connect(hop, hops + 1)
-        port, model = int(command.number("port", 22)), self._services.model
+        port, model = command.port, self._services.model
         link, state = self._services.links.get("machines"), None
         if host == "localhost" or names.is_local(host):
             tunnel, holder = self._tunnels.get(port, (None, None))
@@ -158,7 +159,7 @@ class Ssh:
         if machine is not None:
             cut = network_of(self._kernel).cuts.in_the_way(machine.public_ip, port)
             state = cut or reach(machine, self._kernel.clock.now)
-        elif state is None and not re.fullmatch(r"[\d.]+|.*:.*", host):
+        elif state is None and not names.numeric(host):
             raise _Failure(f"ssh: Could not resolve hostname {host}: Name or service not known")
         if machine is not None and state == "open":
             time.sleep(_HANDSHAKE_TRIPS * 2 * model.latency.typical_s)
@@ -166,7 +167,7 @@ class Ssh:
         if state == "refused":
             time.sleep(2 * model.latency.typical_s)
             raise _Failure(f"ssh: connect to host {host} port {port}: Connection refused")
-        time.sleep(command.number("connecttimeout", 0) or model.commands.connect_timeout_s)
+        time.sleep(command.connect_timeout_s or model.commands.connect_timeout_s)
         raise _Failure(f"ssh: connect to host {host} port {port}: Connection timed out")
 
     def _listen(self, command: SshCommand, machine: Rental) -> list[Tunnel]:
@@ -293,8 +294,8 @@ def _reporting(command: SshCommand, work: Callable[[], Result]) -> Result:
     except (_Failure, getopt.GetoptError, ValueError) as failure:
         if "E" not in command.flags:
             return Result.failure(CONNECTION_FAILED, str(failure))
-        with contextlib.suppress(OSError), open(command.flags["E"], "a") as log:
-            print(failure, file=log)
+        with contextlib.suppress(OSError), open(command.flags["E"], "ab") as log:
+            log.write(os.fsencode(f"{failure}\n"))
         return Result(CONNECTION_FAILED)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import fnmatch
 import getopt
 import glob
+import itertools
 import os
 import re
 import shlex
 from dataclasses import dataclass, field
 
+from simkit.files.numbers import whole_number
 from simkit.kernel.context import real_world
 
 _SSH_FLAGS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
@@ -18,9 +20,14 @@ _SCP_FLAGS = "12346ABCOpqRrsTvc:D:F:i:J:l:o:P:S:X:"
 _RSYNC_VALUED = (
     *("-e", "--rsh", "-f", "--filter", "--exclude", "--include", "--exclude-from", "--timeout"),
     *("--include-from", "--files-from", "--rsync-path", "--chmod", "--chown", "--bwlimit"),
+    *("--log-file", "--partial-dir", "--temp-dir", "--backup-dir", "--link-dest", "--info"),
+    *("--max-size", "--min-size", "--out-format", "--compress-level", "--suffix", "-T", "-B"),
 )
 _AS_OPTION = {"-p": "port", "-J": "proxyjump", "-S": "controlpath", "-L": "localforward"}
-_SETTING = re.compile(r"\s*(\w+)\s*=?\s*(.*?)\s*")
+_SETTING = re.compile(r"(\w+)\s*=?\s*(.*)", re.DOTALL)
+_WORD = re.compile(r'(?:"[^"]*"|\S)+')
+_DURATION = re.compile(r"([0-9]{1,9}+)([smhdw]?)")
+_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _REMOTE_PATH = re.compile(r"((?:[^/:@]+@)?(?:\[[^]]+\]|[^/:]+)):(.*)", re.DOTALL)
 _MAX_INCLUDES = 16
 
@@ -41,13 +48,33 @@ class SshCommand:
     def _alias(self) -> str:
         return self.destination.rpartition("@")[2].strip("[]")
 
-    def number(self, option: str, default: float) -> float:
-        found = re.fullmatch(r"(\d+)([sm]?)", self.options.get(option, ""))
-        return int(found[1]) * (60 if found[2] == "m" else 1) if found else default
+    @property
+    def port(self) -> int:
+        return int(self.options.get("port", 22))
+
+    @property
+    def connect_timeout_s(self) -> int:
+        """Zero if there is none."""
+        parts = _DURATION.findall(self.options.get("connecttimeout", "").lower())
+        return sum(int(count) * _UNITS_S[unit] for count, unit in parts)
+
+    @property
+    def control_path(self) -> str | None:
+        if (path := self.options.get("controlpath", "none")) == "none":
+            return None
+        user = self.destination.rpartition("@")[0] or self.options.get("user", "")
+        tokens = {"h": self.host, "n": self._alias, "p": str(self.port), "r": user, "%": "%"}
+        tokens["C"] = f"{user}@{self.host}:{self.port}"
+        path = re.sub(r"%(.)", lambda it: tokens.get(it[1], it[0]), path)
+        return os.path.abspath(os.path.expanduser(path))
 
     def set(self, name: str, value: str) -> None:
         if name == "localforward":
             self.forwards.append(":".join(value.split()))
+        elif name == "port" and not is_port(value):
+            raise ValueError(f"Bad port '{value}'")
+        elif name == "connecttimeout" and _DURATION.sub("", value.lower()) not in ("", "none"):
+            raise ValueError(f"invalid time value '{value}'")
         else:
             self.options.setdefault(name, value)
 
@@ -56,8 +83,8 @@ class SshCommand:
             self.flags[flag[1]] = value
             if flag in _AS_OPTION:
                 self.set(_AS_OPTION[flag], value)
-            elif flag == "-o" and (found := _SETTING.fullmatch(value)):
-                self.set(found[1].lower(), found[2])
+            elif flag == "-o" and (setting := _setting(value)):
+                self.set(setting[0], " ".join(setting[1]))
 
     def aim(self, destination: str) -> None:
         """A URL, or [user@]host[:port] as in ProxyJump."""
@@ -73,23 +100,33 @@ class SshCommand:
                 self._read(os.path.expanduser(path), 0)
 
     def _read(self, path: str, depth: int) -> None:
-        if depth > _MAX_INCLUDES or not os.path.isfile(path):
+        if depth > _MAX_INCLUDES:
+            raise ValueError("Too many recursive configuration includes")
+        if not os.path.isfile(path):
             return
         with open(path, errors="replace") as file:
-            settings = [found for line in file if (found := _SETTING.fullmatch(line))]
+            settings = list(filter(None, map(_setting, file)))
         applies = True
-        for name, value in ((it[1].lower(), it[2]) for it in settings):
-            if name in ("host", "match"):
-                met = [it for it in value.split() if fnmatch.fnmatch(self._alias, it.lstrip("!"))]
-                applies = name == "host" and bool(met) and not any(it[0] == "!" for it in met)
+        for name, words in settings:
+            if name == "host":
+                applies = _matches(self._alias, words)
+            elif name == "match":
+                applies = self._meets(words)
             elif applies and name == "include":
-                for pattern in map(os.path.expanduser, value.replace('"', "").split()):
-                    for other in sorted(
-                        glob.glob(os.path.join(os.path.expanduser("~/.ssh"), pattern))
-                    ):
+                for word in words:
+                    pattern = os.path.join(os.path.expanduser("~/.ssh"), os.path.expanduser(word))
+                    for other in sorted(glob.glob(pattern)):
                         self._read(other, depth + 1)
             elif applies:
-                self.set(name, value if name == "proxycommand" else value.strip('"'))
+                self.set(name, " ".join(words))
+
+    def _meets(self, criteria: list[str]) -> bool:
+        """Those of a `Match`. Only the ones about the host can be met."""
+        names = {"host": self.host, "originalhost": self._alias}
+        return criteria == ["all"] or all(
+            kind.lower() in names and _matches(names[kind.lower()], patterns.split(","))
+            for kind, patterns in itertools.zip_longest(criteria[::2], criteria[1::2], fillvalue="")
+        )
 
     def previous_hop(self) -> SshCommand | None:
         if (jumps := self.options.get("proxyjump", "none")) != "none":
@@ -110,7 +147,10 @@ def parse_ssh(words: list[str]) -> SshCommand:
     pairs, rest = getopt.getopt(words, _SSH_FLAGS)
     command.take(pairs)
     if rest:
-        command.aim(rest[0])
+        # Only a URL can have a port. ssh takes "host:22" for a name.
+        command.destination = rest[0]
+        if rest[0].startswith("ssh://"):
+            command.aim(rest[0])
         pairs, command.words = getopt.getopt(rest[1:], _SSH_FLAGS)
         command.take(pairs)
     return command
@@ -120,6 +160,8 @@ def parse_copy(name: str, words: list[str]) -> tuple[SshCommand, list[str]]:
     """How it would connect, and its paths."""
     if name == "scp":
         pairs, paths = getopt.gnu_getopt(words, _SCP_FLAGS)
+        if len(paths) < 2:
+            raise ValueError("usage: scp [options] source ... target")
         command = SshCommand()
         kept = [(flag.replace("P", "p"), it) for flag, it in pairs if flag[1] in "FJoP"]
         command.take(kept)
@@ -141,3 +183,22 @@ def split_remote(path: str) -> tuple[str, str]:
     """The destination, which is "" for a local path, and the path there."""
     found = _REMOTE_PATH.fullmatch(path)
     return (found[1], found[2]) if found else ("", path)
+
+
+def is_port(text: str) -> bool:
+    return 0 < (whole_number(text) or 0) < 2**16
+
+
+def _setting(line: str) -> tuple[str, list[str]] | None:
+    """Its name in lower case, and its words up to any comment. A command is one word."""
+    if (found := _SETTING.fullmatch(line.strip())) is None:
+        return None
+    if (name := found[1].lower()) == "proxycommand":
+        return name, [found[2]]
+    words = itertools.takewhile(lambda word: word[0] != "#", _WORD.findall(found[2]))
+    return name, [word.replace('"', "") for word in words]
+
+
+def _matches(host: str, patterns: list[str]) -> bool:
+    met = [it for it in patterns if fnmatch.fnmatch(host, it.lstrip("!"))]
+    return bool(met) and not any(it.startswith("!") for it in met)

@@ -9,6 +9,7 @@ import socket
 import threading
 
 from simkit.fakes.machines.rental import Rental
+from simkit.fakes.programs.ssh_options import is_port
 from simkit.kernel.net.names import is_local
 
 _FORWARD = re.compile(
@@ -21,7 +22,8 @@ class Tunnel:
     """It listens from the start. Raises ValueError for a bad `forward`, and OSError."""
 
     def __init__(self, forward: str, machine: Rental, *, replaces_file: bool) -> None:
-        if (found := _FORWARD.fullmatch(forward)) is None:
+        found = _FORWARD.fullmatch(forward)
+        if found is None or not all(map(is_port, filter(None, found.group("port", "to")))):
             raise ValueError(f"Bad local forwarding specification '{forward}'")
         self.machine = machine
         self.port = int(found["port"] or 0)

@@ -263,6 +263,13 @@ SHELL_COMMANDS = [
     "echo > a.txt; echo > b.txt; echo *.txt '*.txt' *.none",
     "not-installed 2> /dev/null; echo $?; command -v not-installed",
     "cd nowhere 2> /dev/null || exit 9",
+    "set -u -e; false; echo never",
+    "set -o errexit; { false; echo on; } || true; { false && true; }; echo on; false; echo never",
+    'set -- a "b c"; echo $# $2; export A=$2; echo "$A"',
+    "[ 01 -eq 1 ] && [ 9 -lt 10 ] && echo numbers; [ '' -ne 0 ] 2> /dev/null; echo $?",
+    "(exec > k 2>&1; echo a; echo b >&2); PYTHON -c 'print(input(), input())' < k",
+    '[ "$PWD" = "$(pwd)" ]',
+    "A='u  v' B=$A; echo \"a\"$B; echo > c.log; D=.; echo $D/*.log",
     "echo late > h & wait; test -f h",
     "PYTHON -c 'import os; os.kill(os.getpid(), 2)' 2> /dev/null | true; exec echo replaced",
 ]
