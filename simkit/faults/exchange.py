@@ -18,10 +18,6 @@ from simkit.faults.link import Link
 from simkit.kernel.history import Event
 from simkit.ports import OutcomeUnknown, PortError, Unavailable
 
-# The keyword for a function that takes the place of the fake's method in one call. A route whose
-# request holds more than the port's arguments can thus still be that call, with its faults.
-EFFECT = "the effect"
-
 
 @dataclass(frozen=True)
 class OnArrival:
@@ -100,7 +96,6 @@ class PortExchange(Exchange):
         self, link: Link, caller: Caller, method: str, args: Any, kwargs: Mapping[str, Any]
     ) -> None:
         self._operation, signature = link.operations[method]
-        effect = (kwargs := dict(kwargs)).pop(EFFECT, None)
         bound = signature.bind(None, *args, **kwargs)
         bound.apply_defaults()
         arguments = bound.arguments
@@ -117,8 +112,6 @@ class PortExchange(Exchange):
         self.kinds = (self._operation.effect,)
         self._method_name = method
         self.effect: Callable[..., object] = getattr(link.backend, method)
-        if effect is not None:
-            self.effect = lambda **_: effect()
         self.on_late_effect: Callable[[], object] = self.apply
 
     def send(self, deliver: Callable[[], object]) -> None:

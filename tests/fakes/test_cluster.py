@@ -5,19 +5,23 @@ from msgspec.structs import replace as edit
 
 from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
-from simkit.fakes.pods.kinds import JOB, NAMESPACE, NODE, POD, REPLICA_SET, VOLUME_CLAIM
+from simkit.fakes.pods.kinds import JOB, NAMESPACE, NODE, POD, QUOTA, REPLICA_SET, VOLUME_CLAIM
+from simkit.fakes.pods.rules import NotModelled
 from simkit.fakes.pods.server import DeleteOptions
 from simkit.faults import Fault
 from simkit.faults.backend import current_caller
-from simkit.ports import NotFound, Rejected
+from simkit.ports import InvalidRequest, NotFound, QuotaExceeded, Rejected
 from tests.wire.kubernetes.conversation import (
     DEFINITION,
     config_map,
     deployment,
     job,
+    pod,
     template,
     training,
 )
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class Cluster(FakePods):
@@ -29,6 +33,14 @@ class Cluster(FakePods):
         kind = self.server.kind_of(document)
         metadata |= {"namespace": "ns"} if kind.is_namespaced else {}
         return self.server.create(kind, document | {"metadata": document["metadata"] | metadata})
+
+    def add_pod(self, name, resources=(), **spec):
+        document = pod(name, {"resources": dict(resources)}, spec, namespace="ns")
+        return self.server.create(POD, document)
+
+    def add_quota(self, **spec):
+        metadata = {"name": "q", "namespace": "ns"}
+        return self.server.create(QUOTA, {"metadata": metadata, "spec": spec})
 
     def latest(self, stored):
         return self.server.store.latest(stored)
@@ -152,10 +164,80 @@ def test_a_node_selector_counts_only_for_labels_that_some_node_has():
     cluster = Cluster(nodes=2)
     cluster.edit(cluster.read(NODE, "", "node-2"), {"labels": {"gpu": "h100"}})
     for name, selector in {"a": {"gpu": "h100"}, "b": {"gpu": "a10"}, "c": {"zone": "1"}}.items():
-        spec = template("Never")["spec"] | {"nodeSelector": selector}
-        cluster.server.create(POD, {"metadata": {"name": name, "namespace": "ns"}, "spec": spec})
+        cluster.add_pod(name, nodeSelector=selector)
     cluster.at(1)
     assert [pod.node for pod in cluster.live()] == ["node-2", None, "node-1"]
+
+
+@pytest.mark.parametrize(
+    ("key", "operator", "values", "node"),
+    [
+        ("kubernetes.io/hostname", "NotIn", ["node-1"], "node-2"),
+        ("metadata.name", "In", ["node-2"], "node-2"),
+        ("memory", "Exists", [], "node-2"),
+        ("memory", "DoesNotExist", [], "node-1"),
+        ("memory", "Gt", ["9"], "node-2"),
+        ("memory", "Lt", ["9"], None),
+        ("zone", "In", ["a"], "node-1"),
+    ],
+)
+def test_a_required_node_affinity_holds(key, operator, values, node):
+    cluster = Cluster(nodes=2)
+    cluster.edit(cluster.read(NODE, "", "node-2"), {"labels": {"memory": "80"}})
+    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]
+    cluster.add_pod("a", affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}})
+    cluster.at(1)
+    assert cluster.live()[0].node == node
+
+
+def test_a_rule_between_pods_is_a_gap_once_there_are_several_nodes():
+    apart = deployment("d")
+    apart["spec"]["template"]["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: [{}]}}
+    Cluster().add(apart)
+    with pytest.raises(NotModelled, match="podAntiAffinity"):
+        Cluster(nodes=2).add(apart)
+
+
+def test_a_taint_evicts_each_pod_when_its_toleration_ends():
+    cluster = Cluster()
+    for name, limit in {"a": {}, "b": {"tolerationSeconds": 100}}.items():
+        cluster.add_pod(name, tolerations=[{"key": "k", "operator": "Exists", **limit}])
+    cluster.add_pod("c")
+    cluster.at(30)
+    cluster.edit(cluster.read(NODE, "", "node-1"), taints=[{"key": "k", "effect": "NoExecute"}])
+    assert cluster.at(31) == ["Running", "Running", "Terminating"]
+    assert cluster.at(131) == ["Running", "Terminating"]
+
+
+@pytest.mark.parametrize("name", ["pods", "count/pods", "requests.nvidia.com/gpu"])
+def test_a_resource_quota_holds_pods_back_until_there_is_room(name):
+    cluster = Cluster()
+    quota = cluster.add_quota(hard={name: 2})
+    cluster.add(deployment("d", replicas=3))
+    assert cluster.at(30) == ["Running"] * 2
+    assert cluster.latest(quota).status == {"hard": {name: "2"}, "used": {name: "2"}}
+    with pytest.raises(QuotaExceeded, match=f"exceeded quota: q, requested: {name}=1"):
+        cluster.add_pod("a", {"limits": {"nvidia.com/gpu": 1}})
+    cluster.edit(quota, hard={name: 3})
+    assert cluster.at(60) == ["Running"] * 3
+
+
+def test_a_quota_on_cpu_needs_a_request_and_one_with_scopes_is_a_gap():
+    cluster = Cluster()
+    with pytest.raises(NotModelled, match="scopes"):
+        cluster.add_quota(scopes=["BestEffort"])
+    cluster.add_quota(hard={"cpu": 1})
+    cluster.add_pod("a", {"requests": {"cpu": "600m"}})
+    with pytest.raises(QuotaExceeded, match="used: cpu=600m"):
+        cluster.add_pod("b", {"requests": {"cpu": "600m"}})
+    with pytest.raises(Rejected, match="must specify cpu"):
+        cluster.add_pod("b")
+
+
+def test_a_quantity_that_could_not_be_read_back_is_not_stored():
+    node = {"metadata": {"name": "n"}, "status": {"capacity": {"nvidia.com/gpu": "1e83"}}}
+    with pytest.raises(InvalidRequest, match="not a quantity"):
+        Cluster().server.create(NODE, node)
 
 
 def test_owners_in_a_cycle_are_still_deleted():

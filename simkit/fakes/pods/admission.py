@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypedDict
 
-from simkit.fakes.pods import rules, workload_specs
+from simkit.fakes.pods import quotas, rules, workload_specs
 from simkit.fakes.pods.kinds import DEFINITION, POD, Kind
 from simkit.fakes.pods.pod_specs import Quantities, Taint, prepare_pod
 from simkit.fakes.pods.quantities import canonical
@@ -153,6 +153,8 @@ _PREPARE: dict[str, Callable[[Document, Document | None], None]] = {
     "nodes": _prepare_node,
     "namespaces": _prepare_namespace,
     "configmaps": _prepare_config_map,
+    "resourcequotas": quotas.prepare_quota,
+    "persistentvolumeclaims": quotas.prepare_claim,
     "secrets": _prepare_secret,
     "leases.coordination.k8s.io": _prepare_lease,
     "poddisruptionbudgets.policy": _prepare_budget,

@@ -1,4 +1,4 @@
-"""The pod port's methods without `async`, the cluster's faults, and the truth for invariants."""
+"""The pod port's methods without `async`, and the truth for invariants."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from datetime import datetime
 from simkit.fakes.indexes import GroupsOf, Members
 from simkit.fakes.inventory import Resource, ResourceSource
 from simkit.fakes.pods.collector import Collector
+from simkit.fakes.pods.faults import ClusterFaults
 from simkit.fakes.pods.jobs import Jobs
 from simkit.fakes.pods.kinds import LEASE, POD, Kind
 from simkit.fakes.pods.nodes import Nodes
-from simkit.fakes.pods.owning import Owners, is_active
+from simkit.fakes.pods.owning import Owners
 from simkit.fakes.pods.quantities import value_of
+from simkit.fakes.pods.quotas import QuotaController
 from simkit.fakes.pods.replicas import Deployments, NamedPods
 from simkit.fakes.pods.selectors import parse_selector
 from simkit.fakes.pods.server import PERMANENT_NAMESPACES, ApiServer, DeleteOptions
@@ -38,11 +40,7 @@ from simkit.ports.pods import (
 )
 
 Selects = Callable[[Stored], bool]
-_ON_A_POD = (Fault.PREEMPTION, Fault.SERVER_DELETE, Fault.SERVER_DEFAULTS, Fault.DEVICE_ERROR)
-_ON_THE_CLUSTER = (Fault.STALE_READ, Fault.SERVER_CHANGE, Fault.BOOT_FAILURE, Fault.LEASE_EXPIRY)
 _INSTANT = PodCapabilities(visibility_delay_s=0, late_apply_s=0)
-# Long enough for a rival that looks only now and then to notice.
-_CUT_OFF_DURATIONS = 2
 
 
 class FakePods(Backend, ResourceSource):
@@ -54,20 +52,20 @@ class FakePods(Backend, ResourceSource):
         self, model: PodsModel, now: Callable[[], float], capabilities: PodCapabilities = _INSTANT
     ) -> None:
         self.capabilities = capabilities
-        optional = [Fault.BAD_REPLY] * model.reorder_events
-        self.server_faults = frozenset([*_ON_A_POD, *_ON_THE_CLUSTER, *optional])
         self.consistent_reads = frozenset() if model.weak_reads else CONSISTENT_READS
         # The pod before and after the latest create, patch or delete that was accepted.
         self.last_write: tuple[Pod | None, Pod] | None = None
         self._model = model
         self._server = ApiServer(model, now)
         self.nodes = Nodes(self._server)
+        self._faults = ClusterFaults(self._server, self.nodes)
+        self.server_faults = self._faults.possible
         if model.has_controllers:
             Collector(self._server)
+            QuotaController(self._server.store, self._server.agenda)
             owners = Owners(self._server)
-            Jobs(owners), Deployments(owners), NamedPods(owners, self.nodes)
+            Jobs(owners), Deployments(owners), NamedPods(owners)
         self._is_new = True
-        self._reorders = False
 
     @property
     def server(self) -> ApiServer:
@@ -93,10 +91,8 @@ class FakePods(Backend, ResourceSource):
         return tuple(map(pod_of, self.server.store.all(POD)))
 
     def resources(self) -> Sequence[Resource]:
-        price, pods = (
-            self._model.usd_per_gpu_hour,
-            () if self._is_new else self.server.store.all(POD),
-        )
+        price = self._model.usd_per_gpu_hour
+        pods = () if self._is_new else self.server.store.all(POD)
         return [
             as_resource(pod_of(it), it.life.gpus * price, it.life.created_s, it.life.created_by)
             for it in pods
@@ -164,8 +160,8 @@ class FakePods(Backend, ResourceSource):
         events = store.events(
             kind, lambda it: namespace in ("", it.namespace) and selects(it), since, until
         )
-        if self._reorders and any(event[0] == "DELETED" for event in events[1:]):
-            self._reorders = False
+        if self._faults.reorders and any(event[0] == "DELETED" for event in events[1:]):
+            self._faults.reorders = False
             events.sort(key=lambda event: event[0] != "DELETED")
         return events, max(since, until)
 
@@ -257,56 +253,8 @@ class FakePods(Backend, ResourceSource):
     def apply_server_fault(
         self, fault: Fault, choose: Choose, target: str | None
     ) -> tuple[str, object] | None:
-        store = self.server.store
-        if fault is Fault.SERVER_CHANGE:
-            store.compact()
-            return "compacts its history, so watches and listings must start again", None
-        if fault is Fault.BAD_REPLY:
-            self._reorders = True
-            return "will report a removal before the changes that led to it", None
-        if fault is Fault.BOOT_FAILURE:
-            count = self._model.boot_failures - choose(self._model.boot_failures)
-            self.nodes.boots_to_fail = count
-            return f"will fail the next {count} pod starts", None
-        if fault is Fault.LEASE_EXPIRY:
-            return self._cut_off_a_leader(choose)
-        pods = [pod for pod in store.all(POD) if is_active(pod) and target in (None, pod.name)]
-        if fault in (Fault.PREEMPTION, Fault.DEVICE_ERROR):
-            pods = [pod for pod in pods if pod.phase == "Running"]
-        if not pods:
-            return None
-        pod = pods[choose(len(pods))]
-        return f"{pod.path} {self._strike(pod, fault, choose)}", pod.name
-
-    def _cut_off_a_leader(self, choose: Choose) -> tuple[str, object] | None:
-        """Fail its renewals until a rival has had time to take over."""
-        if not (
-            held := [it for it in self._server.store.all(LEASE) if it.spec.get("holderIdentity")]
-        ):
-            return None
-        lease = held[choose(len(held))]
-        seconds = _CUT_OFF_DURATIONS * lease.spec.get("leaseDurationSeconds", 1)
-        until_s = self._server.agenda.now_s + seconds
-        self._server.cut_off_until_s[lease.spec["holderIdentity"]] = until_s
-        return f"loses the renewals of lease {lease.name} for {seconds:g} s", lease.name
-
-    def _strike(self, pod: Stored, fault: Fault, choose: Choose) -> str:
-        if fault is Fault.SERVER_DELETE:
-            self._server.remove(pod, grace_s=0)
-            return "is removed by someone else"
-        if fault is Fault.DEVICE_ERROR:
-            self.nodes.silence(pod)
-            return f"works on, but its node is silent for {self._model.silence_s:g} s"
-        if fault is Fault.SERVER_DEFAULTS:
-            note = {"example.com/seen-at": pod.metadata["resourceVersion"]}
-            notes = pod.metadata.get("annotations", {}) | note
-            self._server.commit(pod, pod.changed({"annotations": notes}))
-            return "is annotated by another controller"
-        if choose(2):
-            self._server.remove(pod)
-            return "is preempted, and given its grace period"
-        self.nodes.set_phase(pod, "Failed")
-        return "is preempted"
+        self.server.agenda.advance()
+        return self._faults.apply(fault, choose, target)
 
     def _visible(self, kind: Kind, named_version: str | None = None) -> int:
         """Only a read that names a version may be answered from a cache."""

@@ -6,6 +6,8 @@ from collections import Counter, OrderedDict
 
 from simkit.fakes.pods.agenda import Action, Turn
 from simkit.fakes.pods.kinds import NAMESPACE, NODE, POD
+from simkit.fakes.pods.placement import suitable, tolerated_s
+from simkit.fakes.pods.pod_specs import PLACEMENT
 from simkit.fakes.pods.quantities import value_of
 from simkit.fakes.pods.server import ApiServer
 from simkit.fakes.pods.store import Stored
@@ -75,14 +77,6 @@ class Nodes:
     def silence(self, pod: Stored) -> None:
         self._after(self._model.silence_s, self.set_phase(pod, "Unknown"), self._be_heard)
 
-    def allowing(self, spec: Document) -> list[Stored]:
-        """The nodes whose labels and taints suit a pod. A label that no node has is ignored."""
-        nodes = self._server.store.all(NODE)
-        for key, value in spec.get("nodeSelector", {}).items():
-            if any(key in node.labels for node in self._server.store.all(NODE)):
-                nodes = [node for node in nodes if node.labels.get(key) == value]
-        return [n for n in nodes if all(_tolerates(spec, it) for it in n.spec.get("taints", ()))]
-
     def _on_change(self, before: Stored | None, after: Stored | None) -> None:
         stored = after or before
         assert stored is not None
@@ -92,9 +86,13 @@ class Nodes:
                 self._follow(before, after)
         elif stored.kind is NODE and self._model.has_nodes:
             self._serve_queues()
-            for pod in self._server.store.all(POD) if after is None else ():
-                if pod.spec.get("nodeName") == stored.name:
+            for pod in self._server.store.all(POD) if after is None or stored.spec else ():
+                if pod.spec.get("nodeName") != stored.name:
+                    continue
+                if after is None:
                     self._after(0, pod, self._stop)
+                elif (left_s := tolerated_s(after, pod.spec)) < math.inf:
+                    self._after(left_s, pod, self._evict)
 
     def _account(self, pod: Stored, is_gone: bool) -> None:
         node = pod.spec.get("nodeName", "")
@@ -143,7 +141,7 @@ class Nodes:
         self._server.commit(pod, pod.changed(status=pod.status | {"conditions": conditions}))
 
     def _room_for(self, pod: Stored) -> str | None:
-        for node in self.allowing(pod.spec):
+        for node in suitable(self._server.store.all(NODE), pod.spec):
             gpus = value_of(node.status.get("allocatable", {}).get(GPU, "0"))
             is_open = not node.spec.get("unschedulable")
             if is_open and self._used_gpus[node.name] + pod.life.gpus <= gpus:
@@ -192,6 +190,12 @@ class Nodes:
         if pod.phase == "Unknown":
             self.set_phase(pod, "Running")
 
+    def _evict(self, pod: Stored) -> None:
+        """Unless the taint has gone meanwhile."""
+        node = self._server.store.get(NODE, "", pod.spec["nodeName"])
+        if node and tolerated_s(node, pod.spec) < math.inf:
+            self._server.remove(pod)
+
     def _stop(self, pod: Stored) -> None:
         self._server.remove(pod, grace_s=0)
 
@@ -205,16 +209,7 @@ def _is_waiting(pod: Stored) -> bool:
 
 
 def _needs(pod: Stored) -> str:
-    return repr((pod.life.gpus, pod.spec.get("nodeSelector"), pod.spec["tolerations"]))
-
-
-def _tolerates(spec: Document, taint: Document) -> bool:
-    return taint.get("effect") == "PreferNoSchedule" or any(
-        it.get("key", "") in ("", taint.get("key"))
-        and it.get("effect", "") in ("", taint.get("effect"))
-        and (it.get("operator") == "Exists" or it.get("value", "") == taint.get("value", ""))
-        for it in spec.get("tolerations", ())
-    )
+    return repr((pod.life.gpus, *map(pod.spec.get, PLACEMENT)))
 
 
 def _node(name: str, gpus: int) -> Document:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from simkit.fakes.indexes import Groups
-from simkit.fakes.pods.kinds import POD, Kind
+from simkit.fakes.pods.kinds import POD, QUOTA, Kind
 from simkit.fakes.pods.selectors import parse_selector, selector_text
 from simkit.fakes.pods.server import ApiServer
 from simkit.fakes.pods.store import Stored
@@ -52,7 +52,7 @@ class Owners:
         return children
 
     def make(self, owner: Stored, kind: Kind, metadata: Document, spec: Document) -> bool:
-        """Whether it was made. One that the quota stops is tried again when GPUs come free."""
+        """Whether it was made. One that the quota stops is tried again when there may be room."""
         metadata = metadata | {"namespace": owner.namespace, "ownerReferences": [_reference(owner)]}
         if "name" not in metadata:
             metadata["name"] = self.server.generated_name(metadata["generateName"])
@@ -103,7 +103,8 @@ class Owners:
                 self.wake(owner)
                 if above := self.controller_of(owner):
                     self.wake(above)
-        if before and before.life.gpus and (after is None or after.finished):
+        has_ended = after is None or after.finished
+        if before and (before.kind is QUOTA or (before.life.gpus and has_ended)):
             for owner in self._over_quota.pop(before.namespace, {}).values():
                 self.wake(owner)
 

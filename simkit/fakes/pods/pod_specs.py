@@ -1,13 +1,15 @@
 """A pod and a pod template: the defaults that the server fills in, and what it refuses."""
 
 import re
+from fractions import Fraction
 from typing import Required, TypedDict
 
+from simkit.fakes.pods.placement import Affinity
 from simkit.fakes.pods.quantities import canonical, value_of
 from simkit.fakes.pods.rules import Condition, Int32, NotModelled, check_shape, is_key, require
 from simkit.ports import InvalidRequest, Rejected
 from simkit.ports.pod_documents import Document
-from simkit.ports.pods import GPU, is_dns_label, is_dns_name
+from simkit.ports.pods import is_dns_label, is_dns_name
 
 Quantities = dict[str, str | int | float]
 _TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -81,6 +83,7 @@ class Taint(TypedDict, total=False):
     operator: str
     value: str
     effect: str
+    tolerationSeconds: Int32
 
 
 class PodSpecShape(TypedDict, total=False):
@@ -88,6 +91,8 @@ class PodSpecShape(TypedDict, total=False):
     initContainers: list[_Container]
     volumes: list[_Volume]
     tolerations: list[Taint]
+    affinity: Affinity
+    topologySpreadConstraints: list[Document]
     nodeName: str
     nodeSelector: dict[str, str]
     restartPolicy: str
@@ -166,13 +171,13 @@ def with_defaults(spec: Document, place: str) -> Document:
     return spec
 
 
-def gpus_in(spec: Document) -> int:
-    """Init containers run one by one, before the others."""
+def requested(spec: Document, kind: str, name: str) -> Fraction:
+    """`kind` is "limits" or "requests". Init containers run one by one, before the others."""
     main, init = (
-        [int(value_of(it["resources"].get("limits", {}).get(GPU, "0"))) for it in spec.get(key, ())]
+        [value_of(it["resources"].get(kind, {}).get(name, "0")) for it in spec.get(key, ())]
         for key in ("containers", "initContainers")
     )
-    return max([sum(main), *init])
+    return Fraction(max([sum(main), *init]))
 
 
 def _containers(spec: Document) -> list[Document]:

@@ -34,11 +34,12 @@ def canonical(text: str) -> str:
         return match[0]
     if unit.endswith("i") and abs(value) >= 1024 and value.denominator == 1:
         place = max(p for p in range(len(_BINARY_UNITS)) if value % 1024**p == 0)
-        return f"{value / 1024**place}{_BINARY_UNITS[place]}"
+        return _parsed(f"{value / 1024**place}{_BINARY_UNITS[place]}")[0]
     power = max(p for p in _DECIMAL_UNITS if value % Fraction(10) ** p == 0)
     is_exponent = unit not in _POWERS_OF_TEN and unit not in _BINARY_UNITS
     suffix = f"e{power}" if is_exponent and power else _DECIMAL_UNITS[power]
-    return f"{value / Fraction(10) ** power}{suffix}"
+    # One that has too many digits to be read back is refused here, before it is stored.
+    return _parsed(f"{value / Fraction(10) ** power}{suffix}")[0]
 
 
 def _parsed(text: str) -> re.Match[str]:

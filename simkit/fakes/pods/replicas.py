@@ -12,8 +12,8 @@ from simkit.fakes.pods.kinds import (
     STATEFUL_SET,
     VOLUME_CLAIM,
 )
-from simkit.fakes.pods.nodes import Nodes
 from simkit.fakes.pods.owning import Owners, cheapest_first, is_active, is_ready, without_zeros
+from simkit.fakes.pods.placement import suitable
 from simkit.fakes.pods.store import Stored
 from simkit.fakes.pods.workload_specs import share_of
 from simkit.files.numbers import whole_number
@@ -114,10 +114,8 @@ class Deployments:
 
     def _report(self, deployment: Stored, new: Stored | None, sets: list[Stored]) -> None:
         wanted, ready = _size(deployment), sum(map(_ready_in, sets))
-        pods, updated = (
-            sum(it.status["replicas"] for it in sets),
-            new.status["replicas"] if new else 0,
-        )
+        pods = sum(it.status["replicas"] for it in sets)
+        updated = new.status["replicas"] if new else 0
         is_available = ready >= wanted - _margins(deployment)[1]
         reason = "MinimumReplicasAvailable" if is_available else "MinimumReplicasUnavailable"
         is_done = wanted == pods == updated == ready
@@ -138,10 +136,9 @@ class Deployments:
 class NamedPods:
     """A StatefulSet has a pod for each number, and a DaemonSet one for each node."""
 
-    def __init__(self, owners: Owners, nodes: Nodes) -> None:
+    def __init__(self, owners: Owners) -> None:
         self._owners = owners
         self._server = owners.server
-        self._nodes = nodes
         owners.controllers |= {STATEFUL_SET: self._sync_numbers, DAEMON_SET: self._sync_nodes}
         self._server.store.observers.append(self._on_change)
 
@@ -177,7 +174,7 @@ class NamedPods:
         }
 
     def _sync_nodes(self, owner: Stored) -> None:
-        nodes = self._nodes.allowing(owner.spec["template"]["spec"])
+        nodes = suitable(self._server.store.all(NODE), owner.spec["template"]["spec"])
         wanted = {f"{owner.name}-{node.name}": {"nodeName": node.name} for node in nodes}
         count, ready, updated = self._keep(owner, wanted, is_ordered=False)
         status = without_zeros(numberAvailable=ready, updatedNumberScheduled=updated)

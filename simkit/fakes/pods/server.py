@@ -10,6 +10,7 @@ from simkit.fakes.pods.admission import admitted
 from simkit.fakes.pods.agenda import Agenda
 from simkit.fakes.pods.kinds import (
     BUILT_IN,
+    DAEMON_SET,
     DEFINITION,
     DEPLOYMENT,
     JOB,
@@ -17,10 +18,14 @@ from simkit.fakes.pods.kinds import (
     NAMESPACE,
     NODE,
     POD,
+    REPLICA_SET,
+    STATEFUL_SET,
     Kind,
     kinds_defined_by,
 )
-from simkit.fakes.pods.pod_specs import gpus_in
+from simkit.fakes.pods.placement import refuse_rules_between_pods
+from simkit.fakes.pods.pod_specs import requested
+from simkit.fakes.pods.quotas import check_quotas
 from simkit.fakes.pods.rules import require
 from simkit.fakes.pods.store import Life, Store, Stored
 from simkit.fakes.sections import PodsModel
@@ -36,6 +41,7 @@ POLICIES = {"Orphan": [ORPHAN], "Foreground": [FOREGROUND], "Background": []}
 PERMANENT_NAMESPACES = ("default", "kube-system")
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_STEM = 58
+_WITH_PODS = (POD, JOB, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET)
 
 
 @dataclass(frozen=True)
@@ -96,10 +102,8 @@ class ApiServer:
     ) -> Stored:
         if (stored := self.find(kind, namespace, name)) is None:
             raise NotFound(f"{kind.singular} {name} was not found")
-        if uid not in (None, stored.uid) or version not in (
-            None,
-            stored.metadata["resourceVersion"],
-        ):
+        latest = stored.metadata["resourceVersion"]
+        if uid not in (None, stored.uid) or version not in (None, latest):
             raise VersionConflict(f"{kind.singular} {name} has been modified")
         return stored
 
@@ -141,7 +145,9 @@ class ApiServer:
             sent = {key: value for key, value in sent.items() if key != "status"}
         life = Life(self.agenda.now_s, by.created_by if by else current_caller.get())
         new = Stored(kind, admitted(kind, sent, own, None, options.is_strict), life)
-        life.gpus = gpus_in(new.spec) if kind is POD else 0
+        life.gpus = int(requested(new.spec, "limits", GPU)) if kind is POD else 0
+        self._check_is_modelled(new)
+        check_quotas(self.store, new)
         if self._gpus_asked[namespace] + life.gpus > self.model.gpu_quota:
             raise QuotaExceeded(f"exceeded quota: requests.{GPU} is {self.model.gpu_quota}")
         # After the quota, so a repeated create may hear that it is full, and not of the first one.
@@ -175,6 +181,7 @@ class ApiServer:
             sent |= {"status": source["status"]} if "status" in source else {}
         document = admitted(kind, sent, old.metadata, old.document, options.is_strict)
         new = Stored(kind, document | {"apiVersion": old.document["apiVersion"]}, old.life)
+        self._check_is_modelled(new)
         is_allowed = not old.terminating or set(new.finalizers) <= set(old.finalizers)
         require(is_allowed, "metadata.finalizers", "none may be added during deletion")
         if kind.has_generation and _desired(kind, new) != _desired(kind, old):
@@ -223,6 +230,10 @@ class ApiServer:
     def drop_owners(self, stored: Stored, uids: list[str]) -> None:
         rest = [owner for owner in stored.owners if owner["uid"] not in uids]
         self.commit(stored, stored.changed({"ownerReferences": rest}))
+
+    def _check_is_modelled(self, new: Stored) -> None:
+        if self.model.has_nodes and self.model.nodes > 1 and new.kind in _WITH_PODS:
+            refuse_rules_between_pods(new.spec if new.kind is POD else new.spec["template"]["spec"])
 
     def _grace_s(self, old: Stored, asked_s: int | None) -> int | None:
         """None if nothing changes: a later delete of a pod can only shorten its grace period."""

@@ -103,10 +103,8 @@ class _Watch:
         self._version = 0  # The client has every event up to this one.
 
     async def begin(self) -> Response:
-        since, sends_all = (
-            self._query.get("resourceVersion"),
-            flag(self._query, "sendInitialEvents"),
-        )
+        since = self._query.get("resourceVersion")
+        sends_all = flag(self._query, "sendInitialEvents")
         headers = {"content-type": "application/json"}
         try:
             body = await self._batch(None if since == "0" or sends_all else since)

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from simkit.fakes.pods.kinds import DISRUPTION_BUDGET, POD
-from simkit.fakes.pods.owning import is_ready
+from simkit.fakes.pods.owning import is_active, is_ready
 from simkit.fakes.pods.rules import Int32, check_shape, require
 from simkit.fakes.pods.selectors import parse_selector, selector_text
 from simkit.fakes.pods.server import ApiServer
@@ -92,7 +92,7 @@ def _check_budgets(server: ApiServer, pod: Stored) -> None:
         if not (is_ready(pod) and "selector" in budget.spec and selects(pod.labels)):
             continue
         pods = [it for it in store.listing(POD, pod.namespace, store.version) if selects(it.labels)]
-        expected = sum(not (it.terminating or it.finished) for it in pods)
+        expected = _expected(server, pods)
         needed = share_of(expected, budget.spec.get("minAvailable", 0), rounds_up=True)
         if "maxUnavailable" in budget.spec:
             needed = expected - share_of(expected, budget.spec["maxUnavailable"], rounds_up=True)
@@ -102,3 +102,16 @@ def _check_budgets(server: ApiServer, pod: Stored) -> None:
             raise ApiError(
                 429, message, {"causes": [{"reason": "DisruptionBudget", "message": why}]}
             )
+
+
+def _expected(server: ApiServer, pods: list[Stored]) -> int:
+    """What their workloads ask for, so that a pod still counts while it has no successor."""
+    counts = {}
+    for pod in pods:
+        top, count = pod, int(is_active(pod))
+        for _ in range(2):  # A ReplicaSet, and then its Deployment.
+            owner = server.owner(top, top.controller) if top.controller else None
+            if owner and owner.kind.has_scale:
+                top, count = owner, owner.spec["replicas"]
+        counts[top.uid] = count
+    return sum(counts.values())

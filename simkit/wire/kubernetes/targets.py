@@ -7,12 +7,11 @@ from urllib.parse import unquote
 
 from simkit.fakes.pods import FakePods
 from simkit.fakes.pods.kinds import BUILT_IN, LEASE, POD, Kind
-from simkit.faults.exchange import EFFECT
 from simkit.ports import NotFound
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodPort
 from simkit.wire.kubernetes.status import no_such_path
-from simkit.wire.messages import Request, unknown_route
+from simkit.wire.messages import Request, Unsupported, unknown_route
 from simkit.wire.steps import PortCall
 from simkit.wire.vendor import Vendor
 
@@ -22,6 +21,8 @@ _PORT_METHODS = {
     POD: {verb: verb for verb in ("create", "get", "list", "watch", "patch", "delete")},
     LEASE: {verb: f"{verb}_lease" for verb in ("create", "get", "update", "delete")},
 }
+_IN_EVERY_CLUSTER = {api_version for api_version, _ in BUILT_IN}
+_IN_EVERY_CLUSTER |= {"authentication.k8s.io/v1", "authorization.k8s.io/v1", "autoscaling/v1"}
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ class ClusterVendor(Vendor):
         api_version, namespace, (plural, *rest) = split_path(request.path)
         name, subresource = "".join(rest[:1]), "/".join(rest[1:])
         gap = unknown_route(request, self.name)
+        if "impersonate-user" in request.headers:
+            raise Unsupported("impersonation, since every client may do everything")
         if (kind := self.cluster.server.kinds.get((api_version, plural))) is None:
             # Any other group is a custom resource's, whose definition is not installed.
-            raise gap if any(api_version == known for known, _ in BUILT_IN) else no_such_path()
+            raise gap if api_version in _IN_EVERY_CLUSTER else no_such_path()
         if subresource not in ("", *subresources_of(kind)):
             is_real = not kind.custom or subresource in (kind.custom.get("subresources") or ())
             raise gap if is_real else no_such_path()
@@ -91,7 +94,7 @@ class ClusterVendor(Vendor):
             results.append(work())
             return for_port(results[-1])
 
-        seen = await PortCall(PodPort, _PORT_METHODS[kind][verb], args, {EFFECT: effect})
+        seen = await PortCall(PodPort, _PORT_METHODS[kind][verb], args, {}, effect)
         if not results:
             # The route of a late request is run again around its first call. Nobody is listening.
             raise NotFound("the request has been carried out already")

@@ -2,6 +2,7 @@ import gc
 import json
 import math
 import random
+import time
 
 import httpx
 import pytest
@@ -24,6 +25,7 @@ from tests.wire.kubernetes.conversation import (
     STEPS,
     TRAININGS,
     Line,
+    deployment,
     job,
     pod,
     send,
@@ -71,6 +73,7 @@ async def test_the_adapter_and_the_protocol_together_change_nothing(server):
     ("line", "named"),
     [
         (Line(400, "GET", "/api/v1/componentstatuses"), "/api/v1/componentstatuses"),
+        (Line(400, "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {}), "reviews"),
         (Line(400, "GET", f"{PODS}/a/log"), "/pods/a/log"),
         (Line(400, "POST", PODS, pod("b", spec={"resourceClaims": [{}]})), "spec.resourceClaims"),
         (Line(400, "POST", PODS, {}, "application/cbor"), "cbor"),
@@ -248,3 +251,25 @@ def test_a_watch_that_its_client_leaves_ends_quietly(server, client, caplog):
         server.run(lambda world: (world.skip(5), gc.collect()))
     assert server.run(lambda world: world.kernel.clock.next_due_s()) == math.inf
     assert caplog.records == []
+
+
+def test_impersonation_is_a_gap(client):
+    refused = client.get(P, headers={"impersonate-user": "guest"})
+    assert "does not support impersonation" in refused.json()["message"]
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_a_budget_counts_an_evicted_pod_that_has_no_successor_yet(kind):
+    async def scenario(sim):
+        spec = {"selector": {"matchLabels": {"app": "always"}}, "maxUnavailable": 1}
+        with httpx.Client(base_url=IN_CLUSTER) as api:
+            workload = deployment("d", kind=kind, replicas=3)
+            api.post(f"/apis/apps/v1/namespaces/ns/{kind.lower()}s", json=workload)
+            budget = {"metadata": {"name": "b"}, "spec": spec}
+            api.post("/apis/policy/v1/namespaces/ns/poddisruptionbudgets", json=budget)
+            time.sleep(100)
+            names = [it["metadata"]["name"] for it in api.get(P).json()["items"]]
+            statuses = [api.post(f"{P}/{it}/eviction", json={}).status_code for it in names]
+        assert statuses == [201, 429, 429]
+
+    passes(scenario, runs=1)
