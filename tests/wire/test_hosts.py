@@ -203,3 +203,13 @@ def test_the_short_cut_answers_as_h11_does(pieces):
         return requests, b"".join(written).lower(), closes
 
     assert transcript(QuickConnection) == transcript(Connection)
+
+
+def test_a_tunnel_to_a_name_that_is_not_text_is_a_bad_request():
+    async def scenario(sim):
+        sim.stub("GET", "http://proxy.example/", "ok")
+        with socket.create_connection(("proxy.example", 80)) as connection:
+            connection.sendall(b"CONNECT \xffh:443 HTTP/1.1\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 400"
+
+    passes(scenario, runs=1)

@@ -146,8 +146,7 @@ class Connection:
             self._arrived.append(batch)
             self.work()
         else:
-            self._stream.reset()
-            self.close()
+            self._reset()
 
     def work(self) -> None:
         """Carry out what has come, until a command blocks."""

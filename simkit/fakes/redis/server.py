@@ -56,7 +56,8 @@ class RedisServer:
         if self._address in _addresses(self._kernel):
             raise InputError(f"sim.redis{sources.called_at()} has been given that address before")
         _addresses(self._kernel).add(self._address)
-        self.name = f"redis{len(_addresses(self._kernel))}".replace("redis1", "redis", 1)
+        number = len(_addresses(self._kernel))
+        self.name = "redis" if number == 1 else f"redis{number}"
         self._is_persistent = persistent
         self._connections: list[Connection] = []
         self._expiry: Timer | None = None

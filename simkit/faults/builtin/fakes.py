@@ -76,25 +76,24 @@ def repeated_row(exchange: PortExchange) -> None:
         exchange.call.result = replace(page, items=(*page.items[: place + 1], *page.items[place:]))
 
 
-@define_fault(
+def _leave_to_the_fake(exchange: PortExchange) -> None:
+    assert exchange.injection is not None
+    exchange.link.apply_server_fault(exchange.injection)
+
+
+define_fault(
     "partial-batch",
     "For a while there is room for one more machine only, so a batch partly succeeds.",
     at="create",
     needs="fake",
     simpler="error",
-)
-def partial_batch(exchange: PortExchange) -> None:
-    assert exchange.injection is not None
-    exchange.link.apply_server_fault(exchange.injection)
+)(_leave_to_the_fake)
 
 
 def _define_server_fault(name: str, meaning: str, bound: str | float = 0) -> None:
-    @define_fault(
+    define_fault(
         name, meaning, at=CALLS, needs="fake", bound=bound, moves="first", has_place=False
-    )
-    def apply(exchange: PortExchange) -> None:
-        assert exchange.injection is not None
-        exchange.link.apply_server_fault(exchange.injection)
+    )(_leave_to_the_fake)
 
 
 _define_server_fault("server-defaults", "Replies gain fields that were never set.")

@@ -10,13 +10,7 @@ from select import POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI
 from typing import Any, Self
 
 from simkit.kernel.context import running
-from simkit.kernel.net.descriptors import (
-    FIRST_FD,
-    READABLE,
-    STALE_FD,
-    table_of,
-    wait_until,
-)
+from simkit.kernel.net.descriptors import FIRST_FD, READABLE, STALE_FD, table_of, wait_until
 from simkit.kernel.net.streams import Descriptor, error
 from simkit.kernel.objects import SimThread
 from simkit.kernel.patching import Patches

@@ -125,15 +125,10 @@ class Volumes(State):
         if size_gb < volume.fields.get("size_gigabytes", 0):
             raise HttpError(422, "size_gigabytes can only grow")
         volume.fields["size_gigabytes"] = size_gb
+        price = size_gb * self.model.digitalocean.volume_usd_per_gb_month / BILLED_HOURS_PER_MONTH
+        name, settings = volume.fields["name"], {"size": size_gb}
         self.inventory.put(
-            "volume",
-            volume.id,
-            volume.fields["name"],
-            usd_per_hour=size_gb
-            * self.model.digitalocean.volume_usd_per_gb_month
-            / BILLED_HOURS_PER_MONTH,
-            scope=volume.region,
-            settings={"size": size_gb},
+            "volume", volume.id, name, usd_per_hour=price, scope=volume.region, settings=settings
         )
 
     def _volume(self, volume: Attachable) -> Json:

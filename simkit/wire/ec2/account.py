@@ -8,18 +8,9 @@ from collections.abc import Iterable
 
 from simkit.fakes.machines import FakeMachines
 from simkit.ports import MachinePort
-from simkit.wire.ec2.kinds import (
-    ADDRESS,
-    FLEET,
-    SPOT_REQUEST,
-    VOLUME,
-    Kind,
-    missing,
-)
+from simkit.wire.ec2.kinds import ADDRESS, FLEET, SPOT_REQUEST, VOLUME, Kind, missing
 from simkit.wire.ec2.protocol import AwsError, Record, Reply, invalid
-from simkit.wire.ec2.tag_lists import (
-    tags_of,
-)
+from simkit.wire.ec2.tag_lists import tags_of
 from simkit.wire.messages import timestamp
 from simkit.wire.vendor import Vendor
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from simkit.wire.ec2.kinds import (
-    Kind,
-)
+from simkit.wire.ec2.kinds import Kind
 from simkit.wire.ec2.protocol import AwsError, Record, invalid
 
 _MOST_TAGS, _LONGEST_TAG_KEY, _LONGEST_TAG_VALUE = 50, 128, 256

@@ -93,10 +93,8 @@ def _list_for_each_process(name: str) -> property:
 
 
 def _httpcore(patches: Patches, module: ModuleType) -> None:
-    send, send_async = (
-        module.HTTPConnection.handle_request,
-        (module.AsyncHTTPConnection.handle_async_request),
-    )
+    send = module.HTTPConnection.handle_request
+    send_async = module.AsyncHTTPConnection.handle_async_request
 
     def delays_s(connection: Any) -> Iterator[float]:
         backoff = (_HTTPCORE_BACKOFF_S * 2**doublings for doublings in itertools.count())

@@ -16,7 +16,7 @@ from simkit.wire.intercept.quick import QuickConnection
 from simkit.wire.messages import Request, origin_of
 
 _REQUEST_LINE = re.compile(rb"[A-Z-]+ (/|\*|https?://)")
-_TUNNEL = re.compile(rb"CONNECT (\S+):(\d+) HTTP/")
+_TUNNEL = re.compile(rb"CONNECT ([!-~]+):(\d{1,5}) HTTP/")
 
 
 class HttpServer:

@@ -46,9 +46,8 @@ class OpenApiCloud(Vendor):
     request_fields: ClassVar[Mapping[str, str]] = {}  # Where requests do, if that differs.
     statuses: ClassVar[Mapping[str, str]] = {}  # The cloud's word for each of the port's.
     not_modelled: ClassVar[Collection[str]] = ()  # Fields of a create that are gaps if set.
-    filters: ClassVar[
-        Mapping[str, str]
-    ] = {}  # A listing's parameters, each with a key of `fields`.
+    # A listing's parameters, each with a key of `fields`.
+    filters: ClassVar[Mapping[str, str]] = {}
     ignored_parameters: ClassVar[Collection[str]] = ()  # Those of a listing that filter nothing.
     # Writes that make and end nothing billed, named as in `operations`. Any other is a gap.
     ignored_writes: ClassVar[Collection[str]] = ()
