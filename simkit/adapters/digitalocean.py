@@ -40,7 +40,6 @@ _BY_MESSAGE: dict[str, type[PortError]] = {
     "size is not available": NoCapacity,
     "pending event": Unavailable,
 }
-_LISTING_TRIES = 3
 
 
 class _Options(Bounds, frozen=True):
@@ -87,10 +86,6 @@ class _One(msgspec.Struct):
     droplet: _Droplet
 
 
-class _Meta(msgspec.Struct):
-    total: int | None = None
-
-
 class _Links(msgspec.Struct):
     pages: dict[str, Any] = {}
 
@@ -98,7 +93,6 @@ class _Links(msgspec.Struct):
 class _Listing(msgspec.Struct):
     droplets: list[_Droplet]
     links: _Links | None = None
-    meta: _Meta = msgspec.field(default_factory=_Meta)
 
 
 class DigitalOceanAdapter(HttpAdapter):
@@ -172,23 +166,18 @@ class DigitalOceanAdapter(HttpAdapter):
         return self.parsed(response, lambda body: msgspec.convert(body, shape))
 
     async def _all(self, kind: str) -> builtins.list[_Droplet]:
-        for _ in range(_LISTING_TRIES):
-            droplets, totals = [], []
-            for page in range(1, MAX_PAGES + 1):
-                params = {"type": kind, "page": page, "per_page": self._options.page_size}
-                reply = self._decoded(
-                    await self.request("GET", "/v2/droplets", params=params), _Listing
-                )
-                droplets += reply.droplets
-                totals.append(reply.meta.total or 0)
-                if not (reply.links and reply.links.pages.get("next")):
-                    break
-            else:
+        """A droplet that goes moves another onto an earlier page, so those are read again."""
+        pages = [await self._page(kind, 1)]
+        while pages[-1].links and pages[-1].links.pages.get("next"):
+            if len(pages) == MAX_PAGES:
                 raise OutcomeUnknown(f"the listing had not ended after {MAX_PAGES:,} pages")
-            # A droplet that goes while we read moves another onto a page that we have passed.
-            if totals == sorted(totals):
-                return droplets
-        raise OutcomeUnknown("droplets were destroyed during each attempt to list them")
+            pages.append(await self._page(kind, len(pages) + 1))
+        pages += [await self._page(kind, number) for number in range(len(pages) - 1, 0, -1)]
+        return [droplet for page in pages for droplet in page.droplets]
+
+    async def _page(self, kind: str, number: int) -> _Listing:
+        params = {"type": kind, "page": number, "per_page": self._options.page_size}
+        return self._decoded(await self.request("GET", "/v2/droplets", params=params), _Listing)
 
 
 def _id_or_slug(text: str) -> int | str:

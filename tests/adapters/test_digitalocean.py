@@ -73,7 +73,8 @@ async def test_a_machines_whole_life(server, kind):
 
 
 @pytest.mark.asyncio
-async def test_a_listing_misses_nothing_when_its_pages_shift(server):
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_a_listing_misses_nothing_when_its_pages_shift(server, is_replaced):
     async with adapter(server, page_size=2) as port:
         for spec in (GPU, CPU, GPU, GPU, GPU):
             await port.create(spec)
@@ -81,12 +82,17 @@ async def test_a_listing_misses_nothing_when_its_pages_shift(server):
         send = port.request
 
         async def destroying(method, path, params):
-            if params["page"] == 2 and len(cloud(server, lambda fake: fake.live())) == 5:
+            if params["page"] == 2 and cloud(server, lambda fake: fake.live())[0].id == "m-1":
                 cloud(server, lambda fake: fake.destroy("m-1"))
+                if is_replaced:
+                    async with adapter(server) as rival:
+                        await rival.create(GPU)
+                settle(server)
             return await send(method, path, params=params)
 
         port.request = destroying
-        assert [machine.id for machine in (await port.list()).items] == ["2", "3", "4", "5"]
+        # The first was there when the call began.
+        assert [it.id for it in (await port.list()).items] == [*"12345", *"6" * is_replaced]
 
 
 @pytest.mark.asyncio
