@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,13 +41,12 @@ class Goal:
         """Of the whole case, of the goal's group, or of the group that fares worst."""
         if self.by is None:
             return metrics[self.metric]
-        named = {name.lower(): each for name, each in groups.get(self.by, {}).items()}
-        if self.group is not None and named and self.group not in named:
-            advice = suggestion(self.group, named)
-            raise InputError(f"goal: no job has the {self.by} {self.group!r}. {advice}")
-        if not named:
+        if not (named := groups.get(self.by)):
             raise InputError(f"goal: {self.text!r} needs jobs with more than one {self.by}")
-        chosen = [named[self.group]] if self.group else list(named.values())
+        chosen = [each for name, each in named.items() if self.group in (None, name.lower())]
+        if not chosen:
+            advice = suggestion(str(self.group), map(str.lower, named))
+            raise InputError(f"goal: no job has the {self.by} {self.group!r}. {advice}")
         if any(self.metric not in each for each in chosen):
             raise InputError(f"goal: {self.metric} is not measured for each {self.by}")
         estimates = [each[self.metric] for each in chosen]
@@ -72,12 +71,7 @@ class Goal:
 
 
 def parse_goal(text: str, metrics: Mapping[str, Metric]) -> Goal:
-    found = len(text) <= _MAX_CHARACTERS and _GOAL.fullmatch(" ".join(text.lower().split()))
-    if not found:
-        raise ValueError(f'{text[:80]!r} should read like "p95 wait at most 120 s"')
-    written, by, group = found[1], None, None
-    if part := _OF_A_GROUP.fullmatch(written):
-        written, by, group = part[1], re.sub(".*type", "gpu_type", part[2] or part[3]), part[4]
+    found, written, by, group = _parts(text)
     name = metric_named(written, metrics)
     try:
         limit = _limit(found[3], metrics[name])
@@ -87,6 +81,20 @@ def parse_goal(text: str, metrics: Mapping[str, Metric]) -> Goal:
         example = {"s": "120 s or 2 min", "share": "0.8 or 80%"}.get(metrics[name].unit, "12")
         raise ValueError(f"{found[3]!r} is no limit for {name}; write such as {example}") from None
     return Goal(text.strip(), name, limit, *_RELATIONS[found[2]], by, group)
+
+
+def groups_named(texts: Iterable[str]) -> set[tuple[str | None, str | None]]:
+    """The `by` and the `group` of each of these goals."""
+    return {_parts(text)[2:] for text in texts}
+
+
+def _parts(text: str) -> tuple[re.Match[str], str, str | None, str | None]:
+    found = len(text) <= _MAX_CHARACTERS and _GOAL.fullmatch(" ".join(text.lower().split()))
+    if not found:
+        raise ValueError(f'{text[:80]!r} should read like "p95 wait at most 120 s"')
+    if part := _OF_A_GROUP.fullmatch(found[1]):
+        return found, part[1], re.sub(".*type", "gpu_type", part[2] or part[3]), part[4]
+    return found, found[1], None, None
 
 
 def metric_named(written: str, metrics: Mapping[str, Metric]) -> str:

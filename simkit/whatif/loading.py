@@ -270,8 +270,7 @@ class _Loader:
     def _goals(self, spec: Spec) -> tuple[list[Goal], str]:
         metrics, key = self._kind.metrics, "goal"
         try:
-            texts = [spec.goal] if isinstance(spec.goal, str) else spec.goal
-            goals, key = [parse_goal(text, metrics) for text in texts], "minimise"
+            goals, key = [parse_goal(text, metrics) for text in spec.goals], "minimise"
             return goals, metric_named(spec.minimise or self._kind.cost, metrics)
         except ValueError as error:
             raise InputError(f"{self._origin}: {key}: {error}") from None

@@ -50,6 +50,10 @@ class Spec(Section, frozen=True, kw_only=True):
     demand_change: Annotated[float, msgspec.Meta(ge=0, le=0.9)] = 0.2
 
     @property
+    def goals(self) -> list[str]:
+        return [self.goal] if isinstance(self.goal, str) else self.goal
+
+    @property
     def is_random(self) -> bool:
         """Whether two replications can differ."""
         return True

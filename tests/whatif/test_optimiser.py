@@ -149,6 +149,24 @@ def test_a_goal_may_be_about_one_team_or_each(file, tmp_path):
         run("longest wait of team map at most 0 s")
 
 
+@pytest.mark.parametrize(
+    ("teams", "whom"),
+    [
+        (("small", "tiny"), "each team"),
+        (("small", "tiny"), "team small"),
+        (("Ads", "ads"), "each team"),
+    ],
+)
+def test_a_team_that_misses_its_goal_is_not_hidden_by_others(whatif, tmp_path, teams, whom):
+    rows = [f"{n * 1000},600,team{n % 50}" for n in range(150)]
+    rows += [f"1,1,{teams[0]}", f"700,1,{teams[1]}", f"800,1,{teams[1]}"]
+    rows = rows if "small" in teams else [rows[0], *rows[-3:]]
+    (tmp_path / "teams.csv").write_text("\n".join(["arrival,duration,team", *rows]))
+    settings = {"workload.trace": tmp_path / "teams.csv", "pool.size": [1, 2]}
+    result = whatif(goal=f"mean wait for {whom} at most 5 min", **settings)
+    assert [case.goal for case in result.cases] == ["missed", "met"]
+
+
 def test_a_pool_that_rejects_most_of_the_work_is_not_the_nearest(whatif):
     jobs = [(0, 2_000_000, 64), *((day * 86_400, 3600, 8) for day in range(1, 9))]
     settings = {"pool.gpus_per_node": 8, "optimise.pool.size": {"from": 1, "to": 8}}

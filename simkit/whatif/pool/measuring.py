@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from simkit.whatif.goals import groups_named
 from simkit.whatif.kind import CURVE_PERCENTS, MAX_MARKS, TIMELINE_BINS, Sample, Timeline
 from simkit.whatif.pool.billing import Bill, bill, total
 from simkit.whatif.pool.cautions import cautions, instability
@@ -48,7 +49,7 @@ def measure(simulation: PoolSimulation, has_timeline: bool, extra: Extra | None 
     groups = {
         by: {
             name: values_of(chosen) | {"cost_busy_usd": float(busy_usd[chosen].sum())}
-            for name, chosen in _groups(labels, "any" if by == "gpu_type" else "none")
+            for name, chosen in _groups(labels, by, simulation.spec.goals)
         }
         for by, labels in labelled.items()
         if labels is not None and any(labels.used())
@@ -70,14 +71,15 @@ def measure(simulation: PoolSimulation, has_timeline: bool, extra: Extra | None 
     )
 
 
-def _groups(labels: Labels, unnamed: str) -> Iterator[tuple[str, Flags]]:
-    """Past the limit, the smallest are put together."""
-    counts = np.bincount(labels.codes)
+def _groups(labels: Labels, by: str, goals: Sequence[str]) -> Iterator[tuple[str, Flags]]:
+    """Past the limit the smallest are put together, but never one that a goal is about."""
+    counts, names, asked = np.bincount(labels.codes), labels.names, groups_named(goals)
     codes = [code for code in np.argsort(-counts, kind="stable").tolist() if counts[code]]
-    for code in sorted(codes[:MAX_GROUPS], key=lambda code: labels.names[code]):
-        yield labels.names[code] or f"({unnamed})", labels.codes == code
-    if len(codes) > MAX_GROUPS:
-        yield "(others)", np.isin(labels.codes, codes[MAX_GROUPS:])
+    others = {c for c in codes[MAX_GROUPS:] if not asked & {(by, None), (by, names[c].lower())}}
+    for code in sorted({*codes} - others, key=names.__getitem__):
+        yield names[code] or ("(any)" if by == "gpu_type" else "(none)"), labels.codes == code
+    if others:
+        yield "(others)", np.isin(labels.codes, [*others])
 
 
 def _timeline(
