@@ -15,7 +15,7 @@ EMPTY_CELLS = frozenset(
 # An empty row, or a line drawn under a header.
 _NO_CONTENT = re.compile(r"[\s|:+=-]*")
 # "#12" is an id, and "#N/A" a spreadsheet's error in a row that is otherwise whole.
-_COMMENT = re.compile(r"#(?!\d|N/A|NAME\?|[A-Z]+(?:/0)?!)")
+COMMENT = re.compile(r"#(?!\d|N/A|NAME\?|[A-Z]+(?:/0)?!)")
 Rows = Iterator[tuple[int, list[str]]]  # Each with its line number.
 
 
@@ -52,15 +52,28 @@ def find_header(
 
 
 def read_rows(
-    lines: Sequence[str], header: TableHeader, is_row: Callable[[str], bool], *, quoted: bool = True
+    lines: Sequence[str],
+    header: TableHeader,
+    is_row: Callable[[str], bool],
+    *,
+    quoted: bool = True,
+    keeps_marked: bool = False,
 ) -> Rows:
     """The rows below the header, without comments and empty rows.
 
     A quoted cell may span lines, but a ValueError is raised if `is_row` holds for one of them.
+    `keeps_marked` keeps a whole row that starts like "#name", for the caller to account for.
     """
+
+    def is_comment(line: str) -> bool:
+        if not COMMENT.match(line):
+            return False
+        is_whole = line.count(header.separator) == len(header.cells) - 1
+        return not (keeps_marked and is_whole and line[1:2].isalpha())
+
     number = first = header.index + 2
     below = itertools.islice(lines, first - 1, None)
-    body = ("" if _COMMENT.match(line) else f"{line.rstrip(' ')}\n" for line in below)
+    body = ("" if is_comment(line) else f"{line.rstrip(' ')}\n" for line in below)
     reader = _reader(body, header.separator, quoted=quoted)
     try:
         for raw in reader:

@@ -43,7 +43,7 @@ def workbook(**sheets):
 
 def as_parquet(**columns):
     file = io.BytesIO()
-    parquet.write_table(pyarrow.table(columns), file)
+    parquet.write_table(pyarrow.table(columns), file, compression=None, write_page_checksum=True)
     return file.getvalue()
 
 
@@ -59,6 +59,7 @@ PARQUET = as_parquet(**dict(zip(HEADER, zip(*ROWS, strict=True), strict=True)))
 CONTAINERS = {
     "gzip": gzip.compress(CSV),
     "bzip2": bz2.compress(CSV),
+    "bzip2 at its quickest": bz2.compress(CSV, 1),
     "xz": lzma.compress(CSV),
     "zip": zipped(CSV),
     "xlsx": workbook(Notes=[["Exported in March"]], Jobs=[["Usage"], [], HEADER, *ROWS]),
@@ -69,6 +70,14 @@ CONTAINERS = {
         runtime=pyarrow.array([row[1] for row in TIMED], pyarrow.duration("ns")),
         resources=[{"gpus": 4.0}, {"gpus": 0.5}],
         team=["maps", "ads"],
+    ),
+    "parquet with maps and lists": as_parquet(
+        submitted=[row[0] for row in ROWS],
+        runtime=[row[1] for row in ROWS],
+        resources=pyarrow.array([{"gpus": 4}, {"gpus": 0.5}], pyarrow.map_("string", "double")),
+        team=["maps", "ads"],
+        retries=pyarrow.array([[1], []], pyarrow.list_(pyarrow.timestamp("ns"))),
+        clock=pyarrow.array([1, 2], pyarrow.time64("ns")),
     ),
 }
 
@@ -91,7 +100,43 @@ def test_a_damaged_container_gets_a_message(read, name):
             assert "trace.csv" in str(error)
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zipped])
+def with_xml(old, new):
+    source, file = zipfile.ZipFile(io.BytesIO(workbook(Jobs=[HEADER, *ROWS]))), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name).replace(old, new))
+    return file.getvalue()
+
+
+ZIP = CONTAINERS["zip"]
+BAD = {
+    "no name": (ZIP.replace(b"jobs.csv", b"\0obs.csv"), "top level: it is damaged"),
+    "offset": (ZIP[:-6] + b"\xff\0\0\0\0\0", "top level: it is damaged"),
+    "long cell": (with_xml(b">1234.5<", b">" + b"x" * 9000 + b"<"), "sheet 'Jobs': .*invalid literal"),
+    "style": (with_xml(b'scheme val="minor"', b'scheme val="x"'), "top level: .*must be one of"),
+    "no heading": (workbook(Jobs=[HEADER, (*ROWS[0], 1)]), "sheet 'Jobs', row 2: .*no heading"),
+    "checksum": (PARQUET.replace(b"maps", b"mops"), "top level: .*checksum"),
+    "date": (as_parquet(due=pyarrow.array([2**30], "date32")), "column 'due': .*days="),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_damage_gets_one_short_line_with_its_place_and_cause(read, name):
+    data, words = BAD[name]
+    with pytest.raises(InputError, match=rf"trace\.csv, {words}") as refusal:
+        read(data)
+    assert str(refusal.value).isprintable() and len(str(refusal.value)) < 400
+
+
+def test_a_row_that_starts_with_a_hash_is_never_lost_unseen(read):
+    rows = [("team", "arrival", "duration"), ("#ml", 0, 7200), ("ads", 5, 60)]
+    assert read(workbook(Jobs=rows)).jobs.teams.tolist() == ["#ml", "ads"]
+    trace = read('team,arrival,duration\n#ml,0,7200\n# so, a, note\n"#ads",5,60')
+    assert trace.jobs.teams.tolist() == ["#ads"]
+    assert (trace.rows, trace.dropped_gpu_hours) == (2, {"is commented out with #": 2})
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zipped, lambda it: gzip.compress(zipped(it))])
 def test_the_limit_on_size_holds_after_unpacking(read, monkeypatch, pack):
     monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="unpacked, it is larger"):

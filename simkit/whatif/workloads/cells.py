@@ -105,7 +105,9 @@ class Cells:
                 self.not_jobs[reason] += 1
                 continue
             try:
-                if (reason := _why(row, filters)) is not None:
+                if row[0][:1] == "#" and self._table.is_commented_out(number):
+                    self.left_out[len(self.numbers)] = "is commented out with #"
+                elif (reason := _why(row, filters)) is not None:
                     self.left_out[len(self.numbers)] = reason
             except Ambiguous as error:
                 raise ValueError(f"{self._table.row_word} {number}: a cell {error}") from None

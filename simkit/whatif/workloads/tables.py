@@ -3,15 +3,23 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simkit.errors import suggestion
 from simkit.files import containers
 from simkit.files.json_values import is_json, json_values
-from simkit.files.tables import SEPARATORS, Rows, TableHeader, find_header, named_width, read_rows
+from simkit.files.tables import (
+    COMMENT,
+    SEPARATORS,
+    Rows,
+    TableHeader,
+    find_header,
+    named_width,
+    read_rows,
+)
 from simkit.files.text import decoded, read_bytes, strip_paste_artifacts
 from simkit.whatif.workloads import swf
 from simkit.whatif.workloads.headings import Known
@@ -30,6 +38,7 @@ class TraceTable:
     rows: Rows
     separator: str | None = None
     row_word: str = "line"
+    is_commented_out: Callable[[int], object] = lambda number: False
 
 
 def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable:
@@ -51,18 +60,27 @@ def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable
     return table
 
 
-def _from_lines(lines: Sequence[str], known: Known, separators: str) -> TraceTable | None:
+def _from_lines(
+    lines: Sequence[str], known: Known, separators: str, row_word: str = "line"
+) -> TraceTable | None:
     top = range(min(len(lines), _MAX_TITLE_LINES))
     if (header := find_header(lines, top, known.count, separators)) is None:
         return None
-    return TraceTable(header.cells, _full_rows(lines, header), header.separator)
+    rows = _full_rows(lines, header, row_word)
+    return TraceTable(
+        header.cells,
+        rows,
+        header.separator,
+        row_word,
+        lambda number: COMMENT.match(lines[number - 1]),
+    )
 
 
 def _from_workbook(data: bytes, known: Known, wanted: str | None) -> TraceTable:
     tables = {
-        name: replace(table, row_word=f"sheet {name!r}, row")
+        name: table
         for name, rows in containers.sheets_of(data, _MAX_CELLS).items()
-        if (table := _from_lines([*map(_as_line, rows)], known, "\t"))
+        if (table := _from_lines([*map(_as_line, rows)], known, "\t", f"sheet {name!r}, row"))
     }
     if not tables:
         raise ValueError("top level: it is empty")
@@ -82,11 +100,12 @@ def _from_workbook(data: bytes, known: Known, wanted: str | None) -> TraceTable:
 def _as_line(row: Iterable[Any]) -> str:
     line = io.StringIO()
     cells = (re.sub(r"[\r\n]+", " ", as_cell(value)) for value in row)
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(cells)
+    # In quotes, a first cell that starts with # is no comment.
+    csv.writer(line, delimiter="\t", lineterminator="", quoting=csv.QUOTE_ALL).writerow(cells)
     return line.getvalue()
 
 
-def _full_rows(lines: Sequence[str], header: TableHeader) -> Rows:
+def _full_rows(lines: Sequence[str], header: TableHeader, row_word: str) -> Rows:
     """Each is as wide as the header."""
     separator, width, headings = header.separator, named_width(header.cells), set(header.cells)
 
@@ -95,22 +114,24 @@ def _full_rows(lines: Sequence[str], header: TableHeader) -> Rows:
 
     # sacct quotes nothing, so a job's name may hold a lone quotation mark.
     quoted = separator != "|" or '"' in lines[header.index]
-    for number, cells in read_rows(lines, header, is_row, quoted=quoted):
+    for number, cells in read_rows(lines, header, is_row, quoted=quoted, keeps_marked=True):
         if cells[:width] == header.cells[:width]:
             continue
         if headings.issuperset(cells):
-            raise ValueError(f"line {number}: this header has other columns than the first")
+            raise ValueError(f"{row_word} {number}: this header has other columns than the first")
         if any(cells[width:]) or (separator == " " and sum(map(bool, cells)) < width):
-            raise ValueError(f"line {number}: {_misfit(separator, width)}")
+            raise ValueError(f"{row_word} {number}: {_misfit(separator, width, row_word)}")
         if not quoted and 1 < len(cells) < width - 1:
             raise ValueError(
-                f"line {number}: it has {len(cells)} of the header's {width} cells; "
+                f"{row_word} {number}: it has {len(cells)} of the header's {width} cells; "
                 "is the file cut short, or is there a line break in a name?"
             )
         yield number, cells + [""] * (len(header.cells) - len(cells))
 
 
-def _misfit(separator: str, width: int) -> str:
+def _misfit(separator: str, width: int, row_word: str) -> str:
+    if row_word != "line":
+        return "it has a cell in a column with no heading"
     if separator == " ":
         return "spaces cannot separate cells that are empty or hold one; use commas or tabs"
     advice = "quote any that holds the separator, such as a number with a comma"
