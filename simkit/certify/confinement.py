@@ -98,7 +98,7 @@ class Confined:
         raise InputError(self._why_stopped)
 
     def _answer(self, request: Any, report: Report) -> Any:
-        loop = self._loop = self._loop or self._move_in(report)
+        loop = self._loop = self._loop or self._set_up(report)
         try:
             return self._serve(request, loop.run_until_complete)
         except (InputError, KitError) as error:
@@ -112,7 +112,7 @@ class Confined:
         finally:
             loop.check()
 
-    def _move_in(self, report: Report) -> WatchedLoop:
+    def _set_up(self, report: Report) -> WatchedLoop:
         # Or a suite's run would take an attempt for a finding, which a baseline could accept.
         shared, status.current = status.current, None
         assert shared is not None

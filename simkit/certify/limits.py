@@ -20,7 +20,7 @@ from simkit.ports import RateLimited
 _Send = Callable[[], Awaitable[Any]]
 
 
-class _Turnstile:
+class _Throttle:
     """One at a time. The gap begins when the last has ended, so no network delay can close it."""
 
     def __init__(self, per_s: float | None, pace: Pace) -> None:
@@ -47,8 +47,8 @@ class RateLimits:
 
     def __init__(self, config: Config, pace: Pace) -> None:
         self.is_stopping = False  # Then only a cleanup waits out a refusal.
-        self.requests = _Turnstile(config.target.requests_per_s, pace)
-        self.creates = _Turnstile(config.target.creates_per_s, pace)
+        self.requests = _Throttle(config.target.requests_per_s, pace)
+        self.creates = _Throttle(config.target.creates_per_s, pace)
         self._deadlines = config.deadlines
         self._pace = pace
 

@@ -59,6 +59,7 @@ def write_whole(path: Path, data: bytes) -> None:
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
+        draft.touch(0o600 if target.exists() else 0o666)  # The old file may be private.
         draft.write_bytes(data)
         if target.exists():
             shutil.copymode(target, draft)

@@ -1,9 +1,7 @@
 """Reads TOML that a person typed into a struct, and names the file, key and cause of a mistake."""
 
-import functools
 import re
 import tomllib
-import types
 import typing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +9,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from simkit.errors import InputError, suggestion
-from simkit.files.durations import UNITS_S, seconds_of
+from simkit.files.annotations import fields_of, shapes_of
+from simkit.files.durations import with_numbers
 from simkit.files.text import UnreadableText, read_text
+from simkit.files.toml_syntax import explained
 
 T = TypeVar("T")
 MAX_BYTES = 2**20
@@ -24,17 +24,6 @@ _TYPES_IN_WORDS = {
     "bool": "true or false",
     "array": "a list",
     "object": "a table",
-}
-# What to say of a line that `tomllib` refuses. The first pattern that it has applies.
-_ADVICE = {
-    "[\u201c\u201d\u201e\u2018\u2019\xa0]": "Use straight quotes and ordinary spaces",
-    r"= *[\d.]+,\d": "A comma could mark decimals, thousands or a list: write 1.5, 1500 or [1, 5]",
-    r"(?i)= *\[?[\d.]+ ?[a-z]+ *(?:$|,|\])": 'Put a length of time in quotes, as "5 min"',
-    r'"[^"]*\\': "Put a path with backslashes in 'single quotes'",
-    r"(?i)= *(true|false) *$": "Write true and false in lower case",
-    r"= *[^\W\d]": 'Put text in "quotes"',
-    "```": "Remove the code fence",
-    r"^\s*[^\s=\[\]][^=\[\]]*$": "Start a title or a remark with #",
 }
 
 
@@ -66,7 +55,7 @@ def _parse(path: Path) -> dict[str, Any]:
     except UnreadableText as error:
         raise InputError(str(error)) from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {_explained(error, text)}") from None
+        raise InputError(f"{path} is not valid TOML: {explained(error, text)}") from None
     except ValueError:
         # Python refused to convert a number, and its message gives no place.
         longest = max(re.finditer(r"[0-9_]+", text), key=lambda found: len(found[0]))
@@ -75,15 +64,6 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}, line {line}: {cause}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
-
-
-def _explained(error: tomllib.TOMLDecodeError, text: str) -> str:
-    last = text.rstrip().count("\n") + 1
-    cause = str(error).replace("at end of document", f"at line {last}, the end of the file")
-    number = int(re.findall(r"at line (\d+)", cause)[-1])
-    line = text.split("\n")[number - 1].partition("#")[0]
-    advice = [words for pattern, words in _ADVICE.items() if re.search(pattern, line)]
-    return ". ".join([cause, *advice[:1]])
 
 
 def require_format(content: dict[str, Any], known: int, origin: str) -> None:
@@ -106,25 +86,6 @@ def convert(content: dict[str, Any], shape: type[T], origin: str) -> T:
 def _types_in_words(match: re.Match[str]) -> str:
     names = [name for name in match[1].split(" | ") if name != "null"]
     return " or ".join(_TYPES_IN_WORDS.get(name, name) for name in names)
-
-
-def shapes_of(shape: Any) -> list[Any]:
-    """The alternatives of a union, without their annotations."""
-    if typing.get_origin(shape) is typing.Annotated:
-        return shapes_of(typing.get_args(shape)[0])
-    if typing.get_origin(shape) in (typing.Union, types.UnionType):
-        return [each for inner in typing.get_args(shape) for each in shapes_of(inner)]
-    return [shape]
-
-
-def fields_of(shape: Any) -> dict[str, Any]:
-    """A struct's keys and their types. Anything else has none."""
-    return _struct_fields(shape) if hasattr(shape, "__struct_fields__") else {}
-
-
-@functools.cache
-def _struct_fields(struct: Any) -> dict[str, Any]:
-    return {field.name: field.type for field in msgspec.structs.fields(struct)}
 
 
 def key_of(written: str) -> str:
@@ -177,30 +138,6 @@ def _table(table: dict[str, Any], known: dict[str, Any], origin: str, place: str
         inner = with_numbers(key, inner, f"{origin}: {place}{key}")
         result[key] = normalize_keys(inner, known[key], origin, f"{place}{key}.")
     return result
-
-
-def unit_s_of(key: str) -> float | None:
-    """Of a key that takes a length of time, which its name says."""
-    if key == "days":
-        return UNITS_S[key]
-    return 1.0 if key.endswith("_s") and not key.endswith("_per_s") else None
-
-
-def with_numbers(key: str, value: Any, place: str) -> Any:
-    """The key's value, with each length of time such as "5 min" as a number in the key's unit."""
-    if (unit_s := unit_s_of(key)) is None:
-        return value
-    if isinstance(value, list):
-        return [with_numbers(key, item, place) for item in value]
-    if isinstance(value, dict):
-        return {name: with_numbers(key, item, place) for name, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    try:
-        number = seconds_of(value, unit_s) / unit_s
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None
-    return int(number) if number.is_integer() else number
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

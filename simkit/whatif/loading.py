@@ -28,12 +28,7 @@ from simkit.files.toml import (
 from simkit.whatif import settings
 from simkit.whatif.goals import Goal, metric_named, parse_goal
 from simkit.whatif.kind import WhatIfKind
-from simkit.whatif.paths import (
-    PATH_KEYS,
-    PRESETS,
-    find_whatif,
-    with_folder,
-)
+from simkit.whatif.paths import PATH_KEYS, PRESETS, find_whatif, with_folder
 from simkit.whatif.plan import PlannedCase, Space, WhatIfPlan
 from simkit.whatif.pool.kind import RUNNER_POOL
 from simkit.whatif.pool.spec import WARM_ABOVE_MAX

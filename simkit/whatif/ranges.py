@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from simkit.errors import InputError
-from simkit.files.toml import key_of, shapes_of, unit_s_of, with_numbers
+from simkit.files.annotations import shapes_of
+from simkit.files.durations import unit_s_of, with_numbers
+from simkit.files.toml import key_of
 from simkit.whatif.settings import Key, alternatives
 from simkit.whatif.statistics import Floats
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from simkit.errors import InputError, suggestion
-from simkit.files.toml import fields_of, key_of, shapes_of, unit_s_of, with_numbers
+from simkit.files.annotations import fields_of, shapes_of
+from simkit.files.durations import unit_s_of, with_numbers
+from simkit.files.toml import key_of
 from simkit.whatif.workloads.spec import GENERATOR_KEYS, TRACE_KEYS
 
 MAX_CASES = 1_000

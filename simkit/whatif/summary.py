@@ -31,7 +31,7 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
     groups = [samples[at : at + count] for at in range(0, len(samples) - count + 1, count)]
     groups = list(zip(*map(plan.kind.aligned, zip(*groups, strict=True)), strict=True))
     cases = plan.cases[: len(groups)]
-    metrics = [_estimates(plan, group) for group in groups]
+    metrics = [_estimated(plan, [sample.values for sample in group]) for group in groups]
     parts = [_group_estimates(plan, group) for group in groups]
     statuses = [
         _goal_status(plan, *each) for each in zip(cases, groups, metrics, parts, strict=True)
@@ -83,10 +83,6 @@ def summarise(plan: WhatIfPlan, samples: Sequence[Sample]) -> WhatIfResult:
         plan.kind,
         plan.goals,
     )
-
-
-def _estimates(plan: WhatIfPlan, group: Sequence[Sample]) -> dict[str, Estimate]:
-    return _estimated(plan, [sample.values for sample in group])
 
 
 def _estimated(plan: WhatIfPlan, rows: Sequence[Mapping[str, float]]) -> dict[str, Estimate]:

@@ -112,7 +112,7 @@ ZIP = CONTAINERS["zip"]
 BAD = {
     "no name": (ZIP.replace(b"jobs.csv", b"\0obs.csv"), "top level: it is damaged"),
     "offset": (ZIP[:-6] + b"\xff\0\0\0\0\0", "top level: it is damaged"),
-    "long cell": (with_xml(b">1234.5<", b">" + b"x" * 9000 + b"<"), "sheet 'Jobs': .*invalid literal"),
+    "long cell": (with_xml(b">1234.5<", b">" + b"x" * 9000 + b"<"), "sheet 'Jobs': .*literal"),
     "style": (with_xml(b'scheme val="minor"', b'scheme val="x"'), "top level: .*must be one of"),
     "no heading": (workbook(Jobs=[HEADER, (*ROWS[0], 1)]), "sheet 'Jobs', row 2: .*no heading"),
     "checksum": (PARQUET.replace(b"maps", b"mops"), "top level: .*checksum"),

@@ -189,3 +189,17 @@ def test_every_output_has_each_team_type_and_priority(cli, tmp_path):
         **dict.fromkeys([("team", "'=maps"), ("gpu_type", "h100"), ("priority", "1")], "0.0"),
         **dict.fromkeys([("pool", "a"), ("pool", "b")], ""),
     }
+
+
+def test_a_private_report_stays_private_while_it_is_rewritten(whatif, tmp_path, monkeypatch):
+    modes, write = [], Path.write_bytes
+
+    def noting(path, data):
+        write(path, data)
+        modes.append(path.stat().st_mode & 0o777)
+
+    (tmp_path / "whatif.json").touch(0o600)
+    result = whatif(jobs=[(0, 5)], **{"pool.size": 1})
+    monkeypatch.setattr(Path, "write_bytes", noting)
+    result.write(tmp_path)
+    assert modes[0] == (tmp_path / "whatif.json").stat().st_mode & 0o777 == 0o600

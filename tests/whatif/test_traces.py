@@ -107,6 +107,7 @@ def test_what_is_ambiguous_is_named_and_a_key_settles_it(read, content, cause, k
         ("arrival,duration\n0,1,5", "line 2: it has more cells"),
         ("arrival,completion_time\n0,5\n9,5\n20,7", "line 3: completion_time '5' is before"),
         ("arrival,duration\n0,5\nduration,arrival\n5,9", "line 3: this header has other columns"),
+        (f"arrival,duration,gpus\n0,5,{'9' * 400}x(8)", "line 2: gpus .* is not a number of GPUs"),
         ("arrival,duration\n0,12:30", "hours and minutes"),
         ("arrival,duration\n0,soon\n1,-4\n2,3", "line 2: duration 'soon' is not a length"),
         ("arrival,duration\n2026-01-05 10:00,1\n2026-01-05 10:00Z,1", "time zone"),

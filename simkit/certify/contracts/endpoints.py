@@ -10,7 +10,7 @@ from typing import Any
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts.by_id import ResourceOps, add_clauses, made_up_id
-from simkit.certify.contracts.neighbours import add_neighbour_clauses, street
+from simkit.certify.contracts.neighbours import add_neighbour_clauses, neighbourhood
 from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.contracts.sequences_by_id import EndpointSide, ResourceSteps
 from simkit.certify.sequences import add_sequence_clause
@@ -244,7 +244,7 @@ async def _update_arrives(context: ClauseContext) -> str | None:
 @CONTRACT.clause("update.spares-neighbours", feature="update", creates=3)
 async def _update_spares(context: ClauseContext) -> None:
     """An update changes no other endpoint, not even one with the same name and image."""
-    async with street(context, ENDPOINTS) as here, here.spared_by("an update of another"):
+    async with neighbourhood(context, ENDPOINTS) as here, here.spared_by("an update of another"):
         edits: dict[str, Any] = {"workers_max": 1, "env": {"SIMKIT_PLAIN": "2"}}
         fixed = context.port.capabilities.immutable_fields
         old = ENDPOINTS.wanted(context, here.subject.config.name)

@@ -10,7 +10,7 @@ from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts import machine_fields
 from simkit.certify.contracts.by_id import add_clauses, made_up_id
 from simkit.certify.contracts.machine_ops import MACHINES, STATUSES, TAGS, reaches
-from simkit.certify.contracts.neighbours import add_neighbour_clauses, street
+from simkit.certify.contracts.neighbours import add_neighbour_clauses, neighbourhood
 from simkit.certify.contracts.refusals import Call, add_refusal_clauses
 from simkit.certify.contracts.sequences_by_id import MachineSide, ResourceSteps
 from simkit.certify.errors import NotApplicable
@@ -186,7 +186,7 @@ async def _off_and_on(context: ClauseContext) -> None:
 @CONTRACT.clause("power.spares-neighbours", feature="power", creates=3)
 async def _power_spares(context: ClauseContext) -> None:
     """Powering one machine off or on changes no other, whether that is on or off."""
-    async with street(context, MACHINES) as here:
+    async with neighbourhood(context, MACHINES) as here:
         subject, resting = here.subject, here.neighbours[-1]
         for machine in (subject, *here.neighbours):
             await reaches(context, machine, "active")

@@ -17,7 +17,7 @@ _STRANGER = "someone-elses"
 
 
 @dataclass
-class Street:
+class Neighbourhood:
     """A subject, and the neighbours that a careless match on its name or its settings would hit."""
 
     context: ClauseContext
@@ -67,7 +67,7 @@ async def strangers(
 
 
 @contextlib.asynccontextmanager
-async def street(context: ClauseContext, kind: ResourceOps) -> AsyncIterator[Street]:
+async def neighbourhood(context: ClauseContext, kind: ResourceOps) -> AsyncIterator[Neighbourhood]:
     """The subject is neither the oldest nor the newest."""
     name = context.name()
     async with strangers(context, kind, 1):
@@ -80,7 +80,7 @@ async def street(context: ClauseContext, kind: ResourceOps) -> AsyncIterator[Str
                 raise  # Otherwise names are unique here.
         # An adapter that goes by name can hit only those that a listing shows.
         await kind.expect_listed(context, subject, *neighbours)
-        yield Street(context, kind, subject, neighbours)
+        yield Neighbourhood(context, kind, subject, neighbours)
 
 
 async def _create_spares(kind: ResourceOps, context: ClauseContext) -> None:
@@ -88,14 +88,14 @@ async def _create_spares(kind: ResourceOps, context: ClauseContext) -> None:
     wanted = kind.wanted(context, context.name())
     async with strangers(context, kind, 1):
         first = await kind.made(context, wanted)
-        async with Street(context, kind, first, [first]).spared_by("a create"):
+        async with Neighbourhood(context, kind, first, [first]).spared_by("a create"):
             with contextlib.suppress(InvalidRequest):
                 await context.port.create(wanted)
 
 
 async def _removal_spares(kind: ResourceOps, context: ClauseContext) -> None:
     """A removal changes no other, not even one with the same name and settings."""
-    async with street(context, kind) as here, here.spared_by(f"{kind.removal} of another"):
+    async with neighbourhood(context, kind) as here, here.spared_by(f"{kind.removal} of another"):
         await kind.removed(context, here.subject)
 
 
@@ -104,7 +104,7 @@ async def _reads_spare(kind: ResourceOps, context: ClauseContext) -> None:
     item = await kind.made(context)
     odd = ("", ".", "..", f"{item.id}?x", f"{item.id}#x", f"x/../{item.id}", f"{item.id}0")
     async with (
-        Street(context, kind, item, [item]).spared_by("calls with ids that are not its own"),
+        Neighbourhood(context, kind, item, [item]).spared_by("calls with ids that are not its own"),
         context.stranger() as port,
     ):
         await read_all(port.list)

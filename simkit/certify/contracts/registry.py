@@ -7,13 +7,13 @@ from dataclasses import replace
 from simkit.certify.clause import Contract
 from simkit.certify.context import ClauseContext, expect, expect_equal, raises
 from simkit.certify.contracts.refusals import Call, add_refusal_clauses
-from simkit.certify.contracts.registry_parts import Parts, VersionTracker
+from simkit.certify.contracts.registry_parts import Parts, VersionTracker, all_shards
 from simkit.certify.contracts.registry_sequences import VersionSide, VersionSteps
 from simkit.certify.errors import Broken, NotApplicable
 from simkit.certify.loopback import refusing_url
 from simkit.certify.met import SECOND_PAGE, names_in
 from simkit.certify.sequences import add_sequence_clause
-from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PortError, Unavailable, read_all
+from simkit.ports import InvalidRequest, NotFound, OutcomeUnknown, PortError, Unavailable
 from simkit.ports.weights import WeightConflict, WeightRegistryPort, WeightStateError
 from simkit.wire.server import Server
 
@@ -145,7 +145,7 @@ async def _all_pages(context: ClauseContext) -> None:
     version, shards = await parts.published(tuple(f"slot{n}" for n in range(_MANY_SLOTS)))
     async for attempt in context.until_visible():
         with attempt:
-            found = await read_all(lambda cursor: context.port.list_shards(version.id, cursor))
+            found = await all_shards(context.port, version.id)
             expect_equal(len(found), len(shards), "the number of shards")
             expect_equal(sorted(found, key=str), shards, "the shards")
     if len((await context.port.list_shards(version.id)).items) < len(shards):
@@ -180,7 +180,7 @@ async def _shard_delete(context: ClauseContext) -> None:
         await context.port.delete_shard(gone)
     async for attempt in context.until_visible():
         with attempt:
-            found = await read_all(lambda cursor: context.port.list_shards(version.id, cursor))
+            found = await all_shards(context.port, version.id)
             expect_equal(found, [kept], "the shards left")
 
 
@@ -372,7 +372,7 @@ async def _spares_neighbours(context: ClauseContext) -> None:
     await context.port.delete_shard(shard)
     await context.pace.sleep(context.guard.visibility_s)
     await parts.expect_shown(replace(spared, state="ready"))
-    found = await read_all(lambda cursor: context.port.list_shards(spared.id, cursor))
+    found = await all_shards(context.port, spared.id)
     expect_equal(found, shards, "the other version's shards")
 
 

@@ -70,9 +70,11 @@ def _generators(model: str) -> list[str]:
 
 
 async def _shards_of(port: Any, version: WeightVersion) -> list[WeightShard]:
-    if version.payload != "shards":
-        return []
-    return await read_all(lambda cursor: port.list_shards(version.id, cursor))
+    return await all_shards(port, version.id) if version.payload == "shards" else []
+
+
+async def all_shards(port: Any, version_id: str) -> list[WeightShard]:
+    return await read_all(lambda cursor: port.list_shards(version_id, cursor))
 
 
 class Parts:

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, initialize, precondition, rule
 
 from simkit.certify.context import ClauseContext
-from simkit.certify.contracts.registry_parts import GENERATORS, Parts
+from simkit.certify.contracts.registry_parts import GENERATORS, Parts, all_shards
 from simkit.certify.fake_port import FakePort
 from simkit.certify.sequences import Side, Step, StepRecorder
-from simkit.ports import read_all
 from simkit.ports.weights import VersionState, WeightShard, WeightVersion
 
 _SLOTS = ("a", "b")
@@ -117,12 +116,9 @@ class VersionSide(Side):
 
     async def view(self) -> object:
         return [
-            (await self.port.get_version(each), await self._shards(each)) for each in self._made
+            (await self.port.get_version(it), sorted(await all_shards(self.port, it), key=str))
+            for it in self._made
         ]
-
-    async def _shards(self, version_id: str) -> list[WeightShard]:
-        found: list[WeightShard] = await read_all(lambda at: self.port.list_shards(version_id, at))
-        return sorted(found, key=str)
 
     def _id(self, which: int) -> str:
         return f"{self.stem}-v{which}"

@@ -1,3 +1,5 @@
+"""A temporary folder whose disk can be made to fail."""
+
 import contextlib
 import errno
 import functools

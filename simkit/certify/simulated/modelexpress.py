@@ -1,3 +1,5 @@
+"""The fake registry, served over gRPC."""
+
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path

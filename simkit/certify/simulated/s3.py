@@ -1,3 +1,5 @@
+"""moto's S3 server, behind a layer that refuses calls on request."""
+
 import contextlib
 import threading
 from collections.abc import Iterator

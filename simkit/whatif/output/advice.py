@@ -146,13 +146,11 @@ def _why_missed(result: Comparison, case: WhatIfCase) -> str:
     lost = [
         f"{figure(values[name])} {kind.metrics[name].label}" for name in kind.lost if values[name]
     ]
-    if case.unstable and missed:
+    if (case.unstable and missed) or not (missed or lost):
         return "Its queue grows without end: work arrives faster than it can be done."
     if lost and (not missed or values.get("rejected")):
         why = [text for text in case.cautions if "were rejected" in text or "no room" in text]
         return " ".join([f"It does not do all the work ({', '.join(lost)}).", *why[:1]])
-    if not missed:
-        return "Its queue grows without end: work arrives faster than it can be done."
     of_waits = [goal for goal in missed if goal.metric.startswith(("wait", "latency"))]
     if not of_waits:
         met = [goal.text for goal in result.parsed_goals if goal not in missed]

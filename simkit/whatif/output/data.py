@@ -5,26 +5,17 @@ import io
 import json
 import math
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Any
 
 from simkit.whatif.output import advice
 from simkit.whatif.output.formatting import setting
-from simkit.whatif.results import Comparison, WhatIfCase, WhatIfSearch
+from simkit.whatif.results import Comparison, WhatIfCase, WhatIfSearch, WhatIfTrace
 from simkit.whatif.spec import FORMAT
+from simkit.whatif.statistics import Estimate
 
-_TRACE_KEYS = (
-    "file",
-    "format",
-    "rows",
-    "jobs",
-    "columns",
-    "dropped",
-    "recorded",
-    "gpu_hours",
-    "dropped_gpu_hours",
-    "began",
-)
+_Row = tuple[list[Any], dict[str, Estimate]]  # Its labels, and its figures.
 _BOUNDS = {"value": "", "low": "_low", "high": "_high"}
 # Some spreadsheets also start a cell after a semicolon, a tab or a line break.
 _BEFORE_A_FORMULA = re.compile(r"""(^|[;\t\n])(?=[ "]*[-=+@])""")
@@ -50,10 +41,14 @@ def to_json(result: Comparison) -> str:
         "assumptions": advice.assumptions(result),
         "search": result.search and _search(result.search),
         "warnings": result.warnings,
-        "traces": [{key: getattr(trace, key) for key in _TRACE_KEYS} for trace in result.traces],
+        "traces": [_trace(trace) for trace in result.traces],
         "cases": [_case(case) for case in result.cases],
     }
     return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _trace(trace: WhatIfTrace) -> dict[str, Any]:
+    return {key: value for key, value in vars(trace).items() if key != "curve_s"}
 
 
 def _case(case: WhatIfCase) -> dict[str, Any]:
@@ -91,33 +86,34 @@ def _search(search: WhatIfSearch) -> dict[str, Any]:
 
 
 def to_csv(result: Comparison) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    names = [name + ending for name in result.baseline.metrics for ending in _BOUNDS.values()]
-    writer.writerow([*map(_as_text, result.baseline.params), "goal", "best", "unstable", *names])
-    for case in result.cases:
-        flags = [case.goal, setting(case is result.best), setting(case.unstable)]
-        figures = [getattr(each, bound) for each in case.metrics.values() for bound in _BOUNDS]
-        writer.writerow([*map(_as_text, case.params.values()), *flags, *figures])
-    return text.getvalue()
+    rows = (
+        ([*case.params.values(), case.goal or "", case is result.best, case.unstable], case.metrics)
+        for case in result.cases
+    )
+    return _csv(
+        [*result.baseline.params, "goal", "best", "unstable"], result.baseline.metrics, rows
+    )
 
 
 def groups_to_csv(result: Comparison) -> str:
     """A row for each team, GPU type, priority and pool of each case."""
-    groups = [
-        (case, by, group, metrics)
+    rows = [
+        ([*case.params.values(), case is result.best, by, group], metrics)
         for case in result.cases
         for by, named in case.groups.items()
         for group, metrics in named.items()
     ]
-    measured = {name for *_, metrics in groups for name in metrics}
+    measured = {name for _, metrics in rows for name in metrics}
     names = [name for name in result.definition.metrics if name in measured]
+    return _csv([*result.baseline.params, "best", "by", "group"], names, rows)
+
+
+def _csv(headings: list[str], names: Collection[str], rows: Iterable[_Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    headings = [name + ending for name in names for ending in _BOUNDS.values()]
-    writer.writerow([*map(_as_text, result.baseline.params), "best", "by", "group", *headings])
-    for case, by, group, metrics in groups:
-        labels = [*case.params.values(), case is result.best, by, group]
+    bounds = [name + ending for name in names for ending in _BOUNDS.values()]
+    writer.writerow([*map(_as_text, headings), *bounds])
+    for labels, metrics in rows:
         figures = [getattr(metrics.get(name), bound, None) for name in names for bound in _BOUNDS]
         writer.writerow([*map(_as_text, labels), *figures])
     return text.getvalue()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from simkit.files.toml import unit_s_of
+from simkit.files.durations import unit_s_of
 from simkit.report.units import counted
 from simkit.whatif.kind import Unit
 from simkit.whatif.results import Comparison, WhatIfCase, WhatIfTrace

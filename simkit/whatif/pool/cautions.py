@@ -110,8 +110,8 @@ def assumptions(spec: PoolSpec) -> list[str]:
         sentences.append(f"${price:,.2f} is simkit's default price. Give your own under [prices].")
     if len(spec.pools) > 1:
         sentences.append("A job takes room that is paid for, or else the first pool that can grow.")
-    if policy.function or policy.subject:
-        sentences.append(f"{policy.function or policy.subject} decides how many machines to keep.")
+    if policy.name:
+        sentences.append(f"{policy.name} decides how many machines to keep.")
     order = "in order of arrival" if rule == "ignore" else "by priority, then in order of arrival"
     fills = spec.pool.scheduling == "backfill"
     sentences.append(f"Jobs start {order}{', with backfill that knows every duration' * fills}.")

@@ -62,8 +62,7 @@ class Fleet:
         self._clock, self._on_room, self._on_lost = clock, on_room, on_lost
         self._binds_late = spec.binds_late
         self._follows_policy = bool(spec.policy.function)
-        is_ruled = bool(spec.policy.function or spec.policy.subject)
-        self._times_out = self.limits.warm < self.limits.max and not is_ruled
+        self._times_out = self.limits.warm < self.limits.max and not spec.policy.name
         prefix = f"{pool.name} " * bool(spec.pools)
         self._lifetimes = streams(f"{prefix}preemptions")
         self._exposed: Nodes = OrderedDict()  # Those beyond the oldest, which are spared.

@@ -55,7 +55,7 @@ def simulate(
     def measured(simulation: PoolSimulation) -> Sample:
         return measure(simulation, not streams.replication, extra)
 
-    if spec.policy.function or spec.policy.subject:
+    if spec.policy.name:
         # The sandbox and the kernel take longer to load than most what-ifs take to run.
         from simkit.whatif.pool.policy.confined import simulate_confined
 

@@ -34,7 +34,7 @@ class JobScheduler:
         self._clock, self._faults, self._limit = clock, spec.faults, spec.pool.queue_limit
         self._duration_s = jobs.duration_s.data
         self._binds_late, self._creates = spec.binds_late, not spec.binds_late
-        self._grows = spec.binds_late and not (spec.policy.function or spec.policy.subject)
+        self._grows = spec.binds_late and not spec.policy.name
         has_outages = any(pool.faults.outages or pool.faults.outages_per_day for pool in pools)
         self._blames = has_outages or spec.binds_late
         self._tends = self._blames or any(

@@ -123,6 +123,11 @@ class Policy(Section, frozen=True):
         if self.parameters and not self.function:
             raise ValueError("parameters are for a function")
 
+    @property
+    def name(self) -> str | None:
+        """None if no code of the user's sizes the pools."""
+        return self.function or self.subject
+
 
 class Pool(msgspec.Struct, frozen=True):
     """One pool, with all that the other sections say of it."""
@@ -187,7 +192,7 @@ class PoolSpec(Spec, frozen=True, kw_only=True):
     @property
     def binds_late(self) -> bool:
         """Whether a job stays in the queue until a machine is ready, and not on one that boots."""
-        return bool(self.pool.shared_queue or self.policy.function or self.policy.subject)
+        return bool(self.pool.shared_queue or self.policy.name)
 
     @property
     def states_prices(self) -> bool:

@@ -53,7 +53,7 @@ def read_gpus(cell: str, number: Callable[[str], float]) -> GpuCell:
     if nodes := _ON_NODES.fullmatch(text):
         each = read_gpus(nodes[2] or nodes[4].replace(":", ","), number)
         count = 1 if each.count is None else each.count
-        return GpuCell(int(nodes[1] or nodes[3]) * count, each.types, is_total=True)
+        return GpuCell(float(nodes[1] or nodes[3]) * count, each.types, is_total=True)
     items = [item.strip() for item in text.split(",")]
     if _KNOWN_RESOURCES.search(text) or any(map(_RESOURCE.fullmatch, items)):
         return _of_resources(items)

@@ -12,23 +12,19 @@ from typing import Literal
 
 from dateutil import parser as dateutil_parser
 
-from simkit.files.durations import LONG_UNITS_S, UNITS_S
+from simkit.files.durations import spelled_s
 from simkit.files.tables import EMPTY_CELLS
 
 # A time is a plain number, or a date with or without a zone.
 Clock = Literal["number", "local", "zoned"]
 
 _MAX_CHARACTERS = 80
-_UNITS_S = UNITS_S | LONG_UNITS_S
 _FULL_WIDTH = {0x3000: 0x20} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 # Slurm and pandas have their own words for a time that is not set.
 _UNSET = EMPTY_CELLS | {"unknown", "nat"}
-_DIGITS = r"\d[\d.,'\u2019 \xa0\u202f]*"
 _SPACERS = re.compile(r"(?<=\d)['\u2019 \xa0\u202f](?=\d{3}(?!\d))")
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?")
-_AMOUNT = re.compile(rf"({_DIGITS}?)\s*([a-z\xb5]+)[\s,]*")
-_CLOCK = re.compile(r"(?:(\d+)(?:-|\s*d(?:ays?)?,?\s*))?(\d+):(\d\d):(\d\d(?:[.,]\d+)?)")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?!\d),?")
 _COMPACT_DATE = re.compile(r"20\d\d[01]\d[0-3]\d(?:\d\d){2,3}")
 _NAMES_A_DAY = re.compile(r"\d{4}\W\d\d?\W\d|[a-z]{3}.*\d{4}|\d\W[a-z]{3}\W\d\d", re.I)
@@ -76,19 +72,10 @@ class Notation:
         try:
             return self.number(cell) * unit_s
         except ValueError:
-            if len(cell) > _MAX_CHARACTERS:
-                raise
-        text = _narrow(cell).lower()
-        if clock := _CLOCK.fullmatch(text):
-            days, hours, minutes, seconds = (float(p.replace(",", ".")) for p in clock.groups("0"))
-            return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+            text = _narrow(cell).lower()
         if re.fullmatch(r"\d+:\d\d", text):
             raise Ambiguous("could be hours and minutes, or minutes and seconds; write H:MM:SS")
-        text = re.sub(r"^p(\d+d)?t?", r"\1", text)
-        amounts = _AMOUNT.findall(text)
-        if not amounts or _AMOUNT.sub("", text) or any(u not in _UNITS_S for _, u in amounts):
-            raise ValueError(cell)
-        return sum(self.number(amount.strip()) * _UNITS_S[unit] for amount, unit in amounts)
+        return spelled_s(text, self.number)
 
     def moment(self, cell: str, unit_s: float = 1.0) -> tuple[float, Clock]:
         """Seconds since 1970 for a date. One with no zone is read as if it were in UTC."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -145,7 +144,7 @@ class _Play:
                 del self._replayed[rental]
         self.simulation.run_through(until_s)
 
-    def _change(self, change: tuple[Any, str]) -> None:
+    def _change(self, change: tuple[Rental, str]) -> None:
         (rental, state), fleet = change, self._fleet
         if (node := self._nodes.pop(rental, None)) is not None:
             spare = next(iter(fleet.idle), None)
