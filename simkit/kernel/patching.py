@@ -18,19 +18,24 @@ from simkit.kernel.context import local, real_world
 
 # As `id`, which is audited, and so costs a call into simkit's hook.
 _address = object.__hash__
+_KEEPS_REAL_CLOCKS = "freezegun.api"
+
+
+def _loaded_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, module in list(sys.modules.items()):
+        # isinstance and vars would wake a lazy module.
+        if issubclass(type(module), ModuleType):
+            yield name, object.__getattribute__(module, "__dict__")
+
+
+def _is_foreign(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in sys.stdlib_module_names and package != "simkit"
 
 
 def foreign_modules() -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and globals of each loaded module that is neither Python's nor simkit's."""
-    for name, module in list(sys.modules.items()):
-        package = name.partition(".")[0]
-        # isinstance and vars would wake a lazy module.
-        if (
-            issubclass(type(module), ModuleType)
-            and package not in sys.stdlib_module_names
-            and package != "simkit"
-        ):
-            yield name, object.__getattribute__(module, "__dict__")
+    return (it for it in _loaded_modules() if _is_foreign(it[0]))
 
 
 def _set_on_builtin(kind: type, name: str, value: object) -> None:
@@ -43,6 +48,7 @@ class Patches:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._replacements: dict[int, object] = {}
+        self._everywhere: dict[int, object] = {}
         # Built-in functions and their stand-ins, for code that captured one; see captures.py.
         self.captured: dict[object, object] = {}
         self._awaited: dict[str, Callable[[], object]] = {}
@@ -75,6 +81,10 @@ class Patches:
         self.captured.setdefault(getattr(owner, name), value)
         self.set(owner, name, value)
 
+    def replace_everywhere(self, real: object, value: object) -> None:
+        """`follow_aliases` will put in `value`, in Python's and simkit's own modules too."""
+        self._everywhere[_address(real)] = self._replacements[_address(real)] = value
+
     def seam(
         self, owner: object, name: str, simulated: Callable[..., Any], *, when_dead: bool = False
     ) -> None:
@@ -97,13 +107,16 @@ class Patches:
         self.replace(owner, name, switch)
 
     def follow_aliases(self) -> None:
-        for _, namespace in foreign_modules():
-            if self._replacements.keys().isdisjoint(map(_address, list(namespace.values()))):
+        for module, namespace in _loaded_modules():
+            replacements = self._replacements if _is_foreign(module) else self._everywhere
+            if module == _KEEPS_REAL_CLOCKS or replacements.keys().isdisjoint(
+                map(_address, list(namespace.values()))
+            ):
                 continue
             for name, value in list(namespace.items()):
-                if _address(value) in self._replacements:
+                if _address(value) in replacements:
                     self.on_undo(functools.partial(namespace.__setitem__, name, value))
-                    namespace[name] = self._replacements[_address(value)]
+                    namespace[name] = replacements[_address(value)]
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)

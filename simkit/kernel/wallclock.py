@@ -24,13 +24,13 @@ from simkit.kernel.patching import Patches
 
 START = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
 _CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
+_CALENDARS = ("gmtime", "localtime", "strftime")
 _START_S = START.timestamp()
-_REAL_CLOCKS = set(map(object.__hash__, api.real_date_objects))
 _UNIX_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class Real:
-    """freezegun replaces these wherever they are module globals, but not on a class."""
+    """These are replaced wherever they are module globals, but not on a class."""
 
     monotonic = time.monotonic
     process_time = time.process_time
@@ -108,14 +108,6 @@ def _clock_gettime(thread: SimThread, real: Any, clock: int) -> float:
     return wall_time_s(thread) if clock == time.CLOCK_REALTIME else _monotonic()
 
 
-def _clocks_in(module: object) -> list[tuple[str, Any]]:
-    """freezegun would ask for each name in dir(), slowly, and so import all of a lazy package."""
-    names = getattr(module, "__dict__", {})
-    if _REAL_CLOCKS.isdisjoint(map(object.__hash__, list(names.values()))):
-        return []
-    return list(names.items())
-
-
 def _use_utc(patches: Patches) -> None:
     zone = os.environ.get("TZ")
     patches.on_undo(time.tzset)
@@ -126,20 +118,21 @@ def _use_utc(patches: Patches) -> None:
 
 def install(patches: Patches) -> None:
     _use_utc(patches)
-    real_clocks = {name: getattr(time, name) for name in _CLOCKS}
+    real = {name: getattr(time, name) for name in (*_CLOCKS, *_CALENDARS)}
     freezer = freezegun.freeze_time(START)
-    # The default list would give real time to anything called from threading or queue.
-    freezer.ignore = ()
+    # It is to look in no module for aliases, since `follow_aliases` looks in all of them.
+    freezer.ignore = ("",)
     # Before the start and until after the stop, or another thread could see the frozen time.
     patches.set(api, "get_current_time", _now)
     patches.set(api, "_get_fake_monotonic", _monotonic)
     patches.set(api, "_get_fake_monotonic_ns", lambda: round(_monotonic() * 1e9))
     _keep_the_date_classes(patches)
-    patches.set(api, "_get_cached_module_attributes", _clocks_in)
     freezer.start()
     patches.on_undo(functools.partial(_stop, freezer))
+    api.ignore_lists[-1] = ()  # Or the modules that it ignores would get the real time.
     api.freeze_factories[-1] = _now  # type: ignore[call-overload]
     patches.seam(time, "clock_gettime", _clock_gettime)
     patches.seam(time, "clock_gettime_ns", lambda *call: round(_clock_gettime(*call) * 1e9))
-    for name, real_clock in real_clocks.items():
-        patches.captured[real_clock] = getattr(time, name)
+    for name, function in real.items():
+        patches.replace_everywhere(function, getattr(time, name))
+    patches.captured |= {real[name]: getattr(time, name) for name in _CLOCKS}
