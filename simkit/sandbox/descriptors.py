@@ -2,14 +2,12 @@
 
 import contextlib
 import fcntl
-import functools
 import gc
 import io
 import os
 import socket
 import stat
 import sys
-import weakref
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -32,15 +30,19 @@ def _inode(descriptor: int) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _pytest_plugins() -> dict[str, Any]:
+    """By name, those of the pytest session that is under way."""
+    debugger = getattr(sys.modules.get("_pytest.debugging"), "pytestPDB", None)
+    manager = getattr(debugger, "_pluginmanager", None)
+    return dict(manager.list_name_plugin()) if manager else {}
+
+
 def _terminal() -> set[tuple[int, int]]:
     """The standard streams, with those that pytest has put aside and gives back to a debugger."""
     streams: list[Any] = [0, 1, 2, sys.stdin, sys.stdout, sys.stderr]
-    debugger = getattr(sys.modules.get("_pytest.debugging"), "pytestPDB", None)
-    if plugins := getattr(debugger, "_pluginmanager", None):
-        manager = plugins.getplugin("capturemanager")
-        capturing = getattr(manager, "_global_capturing", None)
-        for capture in (getattr(capturing, name, None) for name in ("in_", "out", "err")):
-            streams += [getattr(capture, name, None) for name in ("targetfd_save", "tmpfile")]
+    capturing = getattr(_pytest_plugins().get("capturemanager"), "_global_capturing", None)
+    for capture in (getattr(capturing, name, None) for name in ("in_", "out", "err")):
+        streams += [getattr(capture, name, None) for name in ("targetfd_save", "tmpfile")]
     inodes = set()
     for stream in streams:
         with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -82,28 +84,32 @@ def _name(descriptor: int, mode: int) -> str:
 
 def python_writers(inherited: Mapping[int, Inherited]) -> list[Any]:
     """The file objects on those descriptors that would keep a write to themselves."""
-    # The look is slow, and simkit's own descriptors are all of these sorts.
-    if all(it.name.endswith(_NAMELESS) for it in inherited.values()):
+    # The look is slow, and neither simkit's own descriptors nor pytest-xdist's call for it.
+    named = {fd for fd, it in inherited.items() if not it.name.endswith(_NAMELESS)}
+    if named <= _xdist_pipes():
         return []
-    # A worker of pytest-xdist holds the same two pipes for all of its searches.
-    has_file = any(it.is_file for it in inherited.values())
-    return list((_writers.__wrapped__ if has_file else _writers)(frozenset(inherited.items())))
-
-
-@functools.lru_cache(maxsize=1)
-def _writers(held: frozenset[tuple[int, Inherited]]) -> weakref.WeakSet[Any]:
-    inherited, kinds = dict(held), {io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
+    kinds = {io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
     was_frozen = gc.get_freeze_count()
     gc.unfreeze()
     files = [it for it in gc.get_objects() if type(it) in kinds]
     if was_frozen:
         gc.freeze()
-    writers: weakref.WeakSet[Any] = weakref.WeakSet()
+    writers = []
     for file in files:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             if file.fileno() in inherited and file.writable():
-                writers.add(file)
+                writers.append(file)
     return writers
+
+
+def _xdist_pipes() -> set[int]:
+    """Those between a worker of pytest-xdist and its controller."""
+    for plugin in _pytest_plugins().values():
+        if type(plugin).__name__ == "WorkerInteractor":
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                pipes = plugin.channel.gateway._io
+                return {pipes.infile.fileno(), pipes.outfile.fileno()}
+    return set()
 
 
 def replace(inherited: Mapping[int, Inherited], writers: list[Any]) -> dict[int, Inherited]:
