@@ -1,7 +1,7 @@
 """The `simkit` command. Private; its flags and exit codes are documented."""
 
+import atexit
 import gc
-import importlib
 import os
 import sys
 
@@ -9,23 +9,20 @@ from simkit.cli.hash_seed import pin_hash_seed
 
 __all__ = ["main"]
 
+# Most objects are parts of modules, which are never garbage. With the default of 700, to walk them
+# again and again, and once more at exit, is a fifth of a short command's time.
+_COLLECT_AFTER_OBJECTS = 100_000
+
 
 def main() -> None:
     # Before the imports, or they would be paid for twice.
     if sys.argv[1:2] in (["check"], ["probe"], ["init"]) and os.name == "posix":
         pin_hash_seed(0)
     if sys.argv[1:2] == ["whatif"]:
-        _import_whatif()
+        # Its matrices are small, so numpy's threads would only spin on the cores that workers need.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
+    atexit.register(gc.freeze)
     from simkit.cli import app
 
     app.main()
-
-
-def _import_whatif() -> None:
-    # Its matrices are small, so numpy's threads would only spin on the cores that workers need.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Modules are never garbage, and walking them is a third of the time to start and exit.
-    gc.disable()
-    importlib.import_module("simkit.cli.whatif")
-    gc.freeze()
-    gc.enable()

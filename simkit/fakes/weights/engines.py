@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from simkit.core.weights.files import pack_shard, unpack_shard, weights_digest
 from simkit.fakes.weights.wire import Wire
 from simkit.faults.backend import Backend, Choose
 from simkit.faults.kinds import Fault
@@ -68,6 +67,9 @@ class FakeEngines(Backend):
         del self.running[worker_id]
 
     def offered(self, peer: WeightPeer) -> bytes:
+        # Late, or every search would wait for numpy.
+        from simkit.core.weights.files import pack_shard
+
         engine = self.running.get(peer.worker_id)
         if engine is None or engine.offer != peer:
             raise NotFound(f"{peer} no longer offers {peer.version_id}")
@@ -86,6 +88,8 @@ class FakeEngines(Backend):
         held.tensors = _copy(tensors)
 
     def pull(self, worker_id: str, buffer: str, peer: WeightPeer) -> str:
+        from simkit.core.weights.files import unpack_shard, weights_digest
+
         engine, held = self._buffer(worker_id, buffer, "direct")
         arriving = unpack_shard(self._wire.carry(self.offered(peer)), peer)
         held.tensors, held.pulled = None, False
@@ -110,6 +114,8 @@ class FakeEngines(Backend):
         engine.fenced, engine.offer = True, None
 
     def offer(self, worker_id: str, version_id: str) -> None:
+        from simkit.core.weights.files import weights_digest
+
         engine = self._engine(worker_id)
         if engine.fenced:
             raise WeightStateError("the engine is fenced")
