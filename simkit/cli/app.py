@@ -5,12 +5,14 @@ import importlib.metadata
 import io
 import os
 import sys
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from simkit.cli import stale_reports
 from simkit.cli.exit_codes import ExitCode
 from simkit.engine.suites import STOCK_SUITES
 
@@ -68,5 +70,11 @@ def main() -> None:
         # A message from the user's code may not fit the terminal's encoding.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    named = [word for word in sys.argv[1:] if word in _COMMANDS]
-    make_app(named[:1])(prog_name="simkit")
+    words, began_s = sys.argv[1:], time.time()
+    named = [word for word in words if word in _COMMANDS]
+    try:
+        make_app(named[:1])(prog_name="simkit")
+    except SystemExit as ending:
+        if named and ending.code in (ExitCode.BAD_INPUT, ExitCode.KIT_FAULT):
+            stale_reports.set_aside(named[0], words, began_s)
+        raise

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from simkit.cli import stale_reports
 from simkit.cli.exit_codes import BY_VERDICT, ExitCode
 from simkit.cli.options import DEFAULT_OUT, Json, Out, finish, prepare_folder
 from simkit.cli.unconfined import Unconfined
@@ -71,7 +72,8 @@ def certify(
         if ledger and formats.is_report(ledger):
             raise InputError(f"--ledger: a report could overwrite {ledger}; use another name")
         if failed:
-            if not (ids := certificate.failed_ids(last := out / "report.json")):
+            last = stale_reports.latest(out / "report.json")
+            if not (ids := certificate.failed_ids(last)):
                 raise InputError(f"--failed has nothing to run: no clause failed in {last}")
             selected += ids
         request = CertifyRequest(adapter, config, live, seed, allow_permanent, selected, model)

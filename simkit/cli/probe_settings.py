@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from simkit.cli.options import DEFAULT_OUT
 from simkit.cli.settings import FORMAT, PROJECT_FILE, project_table, resolve
 from simkit.errors import InputError
 from simkit.files.toml import convert, normalize_keys, read_toml, require_format
@@ -35,7 +36,7 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     model: str | None = None
     baseline: str | None = None
-    out: str = "reports/latest"
+    out: str = str(DEFAULT_OUT)
 
     def invocation(self) -> Invocation:
         try:

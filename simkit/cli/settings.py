@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from simkit.cli.options import DEFAULT_OUT
 from simkit.errors import InputError, suggestion
 from simkit.files.toml import convert, normalize_keys, read_toml, require_format
 from simkit.sandbox import watchdog
@@ -34,7 +35,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ship: list[str] = []
     baseline: str | None = None
     saved: bool = True
-    out: str = "reports/latest"
+    out: str = str(DEFAULT_OUT)
 
     @property
     def seconds(self) -> float | None:
@@ -90,6 +91,18 @@ def project_table() -> dict[str, Any]:
         raise InputError(f"{PROJECT_FILE}: tool.simkit must be a table")
     require_format(table, FORMAT, f"{PROJECT_FILE}, [tool.simkit]")
     return table
+
+
+def written_out(command: str, profile: str | None, file: str | None) -> str | None:
+    """The setting `out`, whatever is wrong with the others."""
+    project = project_table()
+    if command == "probe":
+        own = read_toml(Path(file)) if file and os.path.isfile(file) else project.get("probe")
+    else:
+        profiles = project.get("profiles")
+        own = profiles.get(profile or "quick") if isinstance(profiles, dict) else None
+    written = (table.get("out") for table in (own, project) if isinstance(table, dict))
+    return next((it for it in written if isinstance(it, str)), None)
 
 
 def _checked(table: object, place: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from simkit.cli import output
+from simkit.cli import output, stale_reports
 from simkit.cli.exit_codes import ExitCode
 from simkit.engine.outcome import Finding, Outcome
 from simkit.errors import InputError, KitError
@@ -195,3 +195,39 @@ def test_checks_that_overlap_keep_each_others_entries(tmp_path):
         list(pool.map(finish, names, checks))
     assert SavedFailures(tmp_path, None, None).tokens() == {name: (name,) for name in names}
     assert Baseline(known).ids == {*names, "common"}
+
+
+@pytest.mark.parametrize(
+    ("words", "settings", "folder", "name"),
+    [
+        ("check --no-such-flag", "", "reports/latest", "report.sarif"),
+        ("check no-such-suite --out=there", "out = 'elsewhere'", "there", "junit.xml"),
+        ("check", "out = 'there'\nruns = 'many'", "there", "report.json"),
+        ("check --profile ci --runs 0", "profiles.ci.out = 'there'", "there", "summary.md"),
+        ("probe --jobs 0 -- deploy --out x --dry-run", "probe.out = 'there'", "there", "junit.xml"),
+        ("certify --out", "", "reports/latest", "certificate-machines.xml"),
+        ("whatif --out there", "", "there", "whatif.json"),
+    ],
+)
+def test_bad_input_sets_earlier_reports_aside(cli, tmp_path, words, settings, folder, name):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.simkit]\n{settings}")
+    (tmp_path / folder).mkdir(parents=True)
+    for file in (name, "failures.json"):
+        (tmp_path / folder / file).write_text("earlier")
+    result = cli(*words.split())
+    assert result.returncode == 2 and f"reports in {folder} now end in .previous" in result.stderr
+    left = {path.name: path.read_text() for path in (tmp_path / folder).iterdir()}
+    assert left == {f"{name}.previous": "earlier", "failures.json": "earlier"}
+
+
+def test_a_report_that_was_set_aside_is_found_until_there_is_a_new_one(tmp_path):
+    report(tmp_path, PASSED)
+    written_s = (tmp_path / "report.json").stat().st_mtime
+    stale_reports.set_aside("certify", ["--out", str(tmp_path)], written_s)
+    stale_reports.set_aside("certify", ["--out", str(tmp_path), "--dry-run"], written_s + 9)
+    assert verdict_in(tmp_path) == "pass"
+    for _ in range(2):
+        stale_reports.set_aside("certify", ["--out", str(tmp_path)], written_s + 9)
+    assert stale_reports.latest(tmp_path / "report.json").name == "report.json.previous"
+    report(tmp_path, PASSED)
+    assert stale_reports.latest(tmp_path / "report.json").name == "report.json"
