@@ -4,6 +4,11 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 LIVE = .venv-live
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# For the many environments of published programs, which pip takes three times as long to make.
+UV = .venv-uv/bin/uv
+UV_INSTALL = $(UV) pip install --quiet --system-certs --python $(@D)/bin/python
+# A confined process cannot write bytecode, so each would compile what it imports anew.
+COMPILED = --compile-bytecode
 CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel conda-forge
 SOAK_RUNS ?= 20000
 # Each of these folders of tests has a target of its own.
@@ -16,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test-live public public-tools: export SIMKIT_REQUIRE_PROGRAMS = 1
 
 .PHONY: run test lint docs manual planted confinement newest-python public public-full test-live
-.PHONY: public-environments public-tools certificates adapter-mutants
+.PHONY: environments public-environments public-tools certificates adapter-mutants
 .PHONY: bench ec2-speed incidents mutants soak determinism whatif-speed whatif-accuracy whatif-optimiser
 
 # Checks
@@ -40,8 +45,9 @@ docs: $(VENV)/ready
 manual: $(VENV)/ready
 	$(BIN)/pytest -n auto tests/manual
 
+# With nice, so that it can use the time for which `make public-tools` only waits.
 planted: $(VENV)/ready
-	$(BIN)/pytest -n auto tests/planted
+	nice -n 19 $(BIN)/pytest -n auto tests/planted
 
 # Every way out of a run, as root and as an ordinary user. That user must be able to read the
 # interpreter, so it is installed in a temporary folder, with PostgreSQL beside it.
@@ -75,8 +81,9 @@ public: public-environments
 	.venv-tetra-0.24.0/bin/pytest tests/public/runpod/test_frameworks.py
 	$(BIN)/pytest tests/public/test_kubernetes.py
 
-# Published command-line tools under `simkit probe`. A probe keeps every core busy by itself.
-public-tools: $(VENV)/ready $(patsubst %,$(LIVE)/%/ready,kubectl node python-tools tofu)
+# Published command-line tools under `simkit probe`, one at a time, since a probe counts on every core.
+TOOLS = $(patsubst %,$(LIVE)/%/ready,kubectl node python-tools tofu)
+public-tools: $(VENV)/ready $(TOOLS)
 	$(BIN)/pytest --durations 0 tests/public/tools
 
 # The launchers at the suite's default budget, which takes hours. Each leaves a report in
@@ -93,7 +100,8 @@ public-full: .venv-clients/ready .venv-dstack/ready .venv-skypilot/ready
 	done
 
 # Real processes and servers on loopback: `simkit serve`, Dask, kills, kube-apiserver and SeaweedFS.
-test-live: $(VENV)/ready $(LIVE)/kubernetes/ready $(LIVE)/s3/ready $(LIVE)/actionlint/ready
+SERVERS = $(patsubst %,$(LIVE)/%/ready,kubernetes s3 actionlint)
+test-live: $(VENV)/ready $(SERVERS)
 	$(BIN)/pytest -n 2 tests/live/serve
 	$(BIN)/pytest tests/live/cluster
 	$(BIN)/pytest -rP tests/live/kills
@@ -157,6 +165,8 @@ whatif-optimiser: $(VENV)/ready
 
 # Environments
 
+environments: public-environments $(TOOLS) $(SERVERS) $(LIVE)/python/ready
+
 $(VENV)/ready: pyproject.toml constraints.txt constraints-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "simkit needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
@@ -193,17 +203,21 @@ $(LIVE)/%/ready: | micromamba
 
 # These are apart from simkit, so a probe runs them as real processes. Ansible's collections are
 # too many to compile.
-$(LIVE)/python-tools/ready:
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet ansible-core==2.19.15 awscli==1.46.3 vastai==1.9.1
-	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile ansible==12.3.0
+$(LIVE)/python-tools/ready: | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV_INSTALL) $(COMPILED) ansible-core==2.19.15 awscli==1.46.3 vastai==1.9.1
+	$(UV_INSTALL) --no-deps ansible==12.3.0
 	touch $@
 
-.venv-%/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) -e . $(PIP_$*)
-	$(if $(NO_DEPS_$*),$(@D)/bin/python $(PIP_INSTALL) --no-deps $(NO_DEPS_$*))
+.venv-%/ready: pyproject.toml constraints.txt | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(if $(NO_DEPS_$*),$(UV_INSTALL) --no-deps $(NO_DEPS_$*))
+	$(UV_INSTALL) $(COMPILED) -c constraints.txt -e . $(PIP_$*)
 	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python $(PIP_INSTALL) uv==0.14.0
 
 .PHONY: micromamba
 micromamba:
