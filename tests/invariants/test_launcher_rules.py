@@ -27,17 +27,19 @@ from simkit.ports import (
     PodPort,
     PodSpec,
 )
-from tests.manual.reader import sample
-
-PLAYS = scenarios("launch-teardown")
 
 
-def findings(subject, plays=PLAYS, **options):
+# Each simulated command imports this file anew, so it loads nothing that a subject does not need.
+def play(name):
+    return scenarios("launch-teardown")[name]
+
+
+def findings(subject, plays=None, **options):
     found = []
-    for play in plays:
+    for scenario in map(play, plays or scenarios("launch-teardown")):
         # Without faults, each variant of a play takes four runs and not eight.
-        runs = {"runs": min(PLAYS[play].simkit_scenario.runs // 2, 28)}
-        outcome = simkit.explore(PLAYS[play], subject=subject, **runs | options)
+        runs = {"runs": min(scenario.simkit_scenario.runs // 2, 28)}
+        outcome = simkit.explore(scenario, subject=subject, **runs | options)
         assert outcome.verdict != "inconclusive", outcome.notes
         found += outcome.failures
     return found
@@ -213,7 +215,7 @@ def test_the_set_up_meets_no_fault():
         async def set_up(self):
             await self.sim.port(EndpointPort).create(EndpointConfig("registry", "image"))
 
-    outcome = simkit.explore(PLAYS["test_up"], subject=Prepared, runs=4, faults="error@create")
+    outcome = simkit.explore(play("test_up"), subject=Prepared, runs=4, faults="error@create")
     assert outcome and outcome.faults_fired["error"]
 
 
@@ -268,7 +270,7 @@ def test_a_down_that_never_succeeds_is_no_pass():
             await super().down()
             raise RuntimeError
 
-    assert simkit.explore(PLAYS["test_up"], subject=Noisy, runs=4).verdict == "inconclusive"
+    assert simkit.explore(play("test_up"), subject=Noisy, runs=4).verdict == "inconclusive"
 
 
 def test_the_rules_need_only_snapshots():
@@ -290,6 +292,8 @@ def test_the_rules_need_only_snapshots():
 
 
 def test_the_subject_in_the_manual_passes(tmp_path):
+    from tests.manual.reader import sample
+
     shutil.copy(SCENARIOS / "examples/droplet_launcher.py", tmp_path)
     (tmp_path / "subject.py").write_text(sample("docs/test-your-controller.md", "class Launcher"))
     assert findings(f"{tmp_path}/subject.py:Launcher", ["test_up"], runs=4) == []

@@ -4,6 +4,7 @@ import boto3
 import botocore.config
 import botocore.exceptions
 import botocore.session
+import pytest
 
 from simkit.adapters.aws import NO_AWS_FILES
 from simkit.invariants.inventory import OneLivePerName
@@ -11,9 +12,18 @@ from simkit.ports import MachinePort, MachineSpec
 from tests.outcomes import complaint, fails, passes
 from tests.wire.ec2.rig import GPU, tagged
 
-# Shared, so that each run need not read EC2's description again.
 SESSION = boto3.Session("dummy", "dummy", botocore_session=botocore.session.Session(NO_AWS_FILES))
 FAILURES = (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def ec2_is_described_once():
+    """What only this file holds is put back after each run, and what a library holds is not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(botocore, "shared_loader", SESSION._loader, raising=False)
+        connect()
+        yield
+        SESSION._loader._cache.clear()
 
 
 def connect(attempts=1):
