@@ -15,9 +15,9 @@ _COLLECT_AFTER_OBJECTS = 100_000
 
 
 def main() -> None:
-    # Before the imports, or they would be paid for twice.
-    if sys.argv[1:2] in (["check"], ["probe"], ["init"]) and os.name == "posix":
-        pin_hash_seed(0)
+    # Before the imports, or they would be paid for twice. Few tokens ask for another seed.
+    if sys.argv[1:2] in (["check"], ["probe"], ["init"], ["replay"]) and os.name == "posix":
+        pin_hash_seed()
     if sys.argv[1:2] == ["whatif"]:
         # Its matrices are small, so numpy's threads would only spin on the cores that workers need.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -55,8 +55,7 @@ def replay(
             raise InputError(
                 "a probe runs a whole command, so --debug and --pin do not apply to it"
             )
-        if not is_probe or decoded.hash_seed is not None:
-            pin_hash_seed(decoded.hash_seed or 0, text if token == "-" else None)
+        pin_hash_seed(decoded.hash_seed, text if token == "-" else None)
         output = Output(out, json, shows_history=history)
         if is_probe:
             from simkit.cli.probe import replay_probe
