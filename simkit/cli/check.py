@@ -13,6 +13,7 @@ import typer
 
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.options import (
+    MAX_JOBS,
     Cluster,
     Json,
     Model,
@@ -28,7 +29,7 @@ from simkit.cli.unconfined import Unconfined
 from simkit.engine import named_code
 from simkit.engine.suites import STOCK_SUITES, scenarios, stock_name, suite_names
 from simkit.errors import InputError, suggestion
-from simkit.files.shipped import SCENARIOS, actual_path, portable_path
+from simkit.files.shipped import actual_path
 from simkit.report.baseline import Baseline
 from simkit.sandbox import child
 from simkit.workers import bundle
@@ -56,7 +57,7 @@ def check(
     jobs: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, metavar="N", help="Workers. The default is one for each core."
+            min=1, max=MAX_JOBS, metavar="N", help="Workers. The default is one for each core."
         ),
     ] = None,
     cluster: Cluster = None,
@@ -167,8 +168,8 @@ def _batches(settings: Settings, output: Output) -> list[Batch]:
     stock = suites if targets else list(STOCK_SUITES)
     model = settings.model
     if settings.cluster is not None:
-        paths = [_relative(path) for path in paths]
-        subject, model = subject and _relative(subject), model and _relative(model)
+        paths = [bundle.portable(path) for path in paths]
+        subject, model = subject and bundle.portable(subject), model and bundle.portable(model)
     options = plugin_options(runs=settings.runs, seed=settings.seed, subject=subject, model=model)
     # The user's files go first, so that a mistake in them does not wait for the stock suites.
     return [
@@ -201,26 +202,10 @@ def _way_to_run(
 
 def _files_for_cluster(settings: Settings, batches: Sequence[Batch]) -> bytes:
     paths = [path for batch in batches if not batch.stock for path in batch.paths]
-    if not (paths or settings.subject or settings.model or settings.ship):
+    references = [it for it in (*paths, settings.subject, settings.model) if it]
+    if not (references or settings.ship):
         return b""
-    named = [name.partition(":")[0] for name in (*paths, settings.subject, settings.model) if name]
-    own = [name for name in named if os.path.isfile(name) and not _is_shipped(name)]
-    return bundle.pack([*own, *settings.ship])
-
-
-def _is_shipped(path: str) -> bool:
-    return Path(path).absolute().is_relative_to(SCENARIOS)
-
-
-def _relative(reference: str) -> str:
-    """As a worker on another machine can find it."""
-    path, colon, rest = reference.partition(":")
-    if not os.path.exists(path):
-        return reference
-    relative = portable_path(path) if _is_shipped(path) else os.path.relpath(path)
-    if Path(relative).parts[:1] == (os.pardir,):
-        raise InputError(f"only the current folder goes to a cluster, and {path} is outside it")
-    return relative + colon + rest
+    return bundle.pack([*bundle.files_of(references), *settings.ship])
 
 
 def _is_stock(target: str) -> bool:

@@ -18,7 +18,7 @@ import simkit.suites
 from simkit import plugins
 from simkit.certify.discovery import ENTRY_POINT_GROUP, builtin_adapters, find_adapter
 from simkit.cli.exit_codes import ExitCode
-from simkit.cli.options import Json, finish
+from simkit.cli.options import WIDTH_OF_A_FILE, Json, finish
 from simkit.engine.expectations import NEVER_AWAITED
 from simkit.engine.suites import suite_file, suite_names
 from simkit.errors import InputError
@@ -52,7 +52,6 @@ def list(
 
 FORMAT = 1
 Entries = Iterator[tuple[str, str]]
-_WIDTH_OF_A_FILE = 200
 
 
 def _suites() -> Entries:
@@ -123,7 +122,7 @@ def _show(topics: Sequence[str], as_json: bool) -> ExitCode:
         print(json.dumps({"format": FORMAT, **found}, indent=2))
         return ExitCode.PASS
     console = Console()
-    console.width = console.width if console.is_terminal else _WIDTH_OF_A_FILE
+    console.width = console.width if console.is_terminal else WIDTH_OF_A_FILE
     for topic in topics:
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
         table.add_column(style="bold", no_wrap=True)

@@ -1,4 +1,4 @@
-"""The options and the ending that commands share."""
+"""The options, limits and ending that commands share."""
 
 import os
 import sys
@@ -14,6 +14,10 @@ from simkit.cli.exit_codes import ExitCode
 from simkit.errors import InputError
 
 DEFAULT_OUT = Path("reports/latest")
+MAX_JOBS = 256
+# With no terminal, a line now and then keeps a CI job from looking dead.
+HEARTBEAT_S = 10.0
+WIDTH_OF_A_FILE = 200
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="For reports.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only the JSON report on stdout.")]

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from simkit.cli.endings import Unfailing, stops_as_interrupts, uninterrupted
 from simkit.cli.exit_codes import BY_VERDICT, ExitCode
-from simkit.cli.options import prepare_folder
+from simkit.cli.options import HEARTBEAT_S, prepare_folder
 from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
 from simkit.redaction import redact
@@ -25,8 +25,6 @@ from simkit.report.results import ScenarioResult, verdict
 from simkit.workers.batch import Tail
 
 _REDRAW_S = 0.1
-# With no terminal, a line now and then keeps a CI job from looking dead.
-_HEARTBEAT_S = 10.0
 _THE_REST = "the remaining scenarios"
 _Stop = KeyboardInterrupt | Exception | None
 
@@ -78,7 +76,7 @@ class Output:
 
     def _draw(self, text: str, done: int, total: int | None) -> None:
         is_terminal = self._status.is_terminal
-        if Real.monotonic() - self._drawn_s < (_REDRAW_S if is_terminal else _HEARTBEAT_S):
+        if Real.monotonic() - self._drawn_s < (_REDRAW_S if is_terminal else HEARTBEAT_S):
             return
         self._drawn_s = Real.monotonic()
         if not is_terminal:

@@ -9,14 +9,13 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from simkit.cli.options import DEFAULT_OUT
+from simkit.cli.options import DEFAULT_OUT, MAX_JOBS
 from simkit.errors import InputError, suggestion
 from simkit.files.toml import convert, normalize_keys, read_toml, require_format
 from simkit.sandbox import watchdog
 
 FORMAT = 1
 PROJECT_FILE = Path("pyproject.toml")
-MAX_JOBS = 256
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
 _PROFILES: dict[str, dict[str, Any]] = {"quick": {}, "nightly": {"time": "30m", "seed": "random"}}
 

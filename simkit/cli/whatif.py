@@ -12,7 +12,17 @@ from rich.console import Console
 from rich.progress import Progress
 
 from simkit.cli.exit_codes import ExitCode
-from simkit.cli.options import DEFAULT_OUT, Cluster, Json, available_cores, finish, prepare_folder
+from simkit.cli.options import (
+    DEFAULT_OUT,
+    HEARTBEAT_S,
+    MAX_JOBS,
+    WIDTH_OF_A_FILE,
+    Cluster,
+    Json,
+    available_cores,
+    finish,
+    prepare_folder,
+)
 from simkit.whatif import WhatIfResult
 from simkit.whatif.kind import Sample
 from simkit.whatif.loading import load_plan
@@ -40,7 +50,10 @@ def whatif(
     jobs: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, metavar="N", help="Replications at once. A long run uses all cores."
+            min=1,
+            max=MAX_JOBS,
+            metavar="N",
+            help="Replications at once. A long run uses all cores.",
         ),
     ] = None,
     cluster: Cluster = None,
@@ -51,11 +64,6 @@ def whatif(
 ) -> None:
     """Simulate a pool, a queue or a rollout, and find the cheapest setup that meets a goal."""
     finish(lambda: _run(file, settings or [], jobs, cluster, out, json))
-
-
-# With no terminal, a line now and then keeps a CI job from looking dead.
-_HEARTBEAT_S = 10.0
-_WIDTH_OF_A_FILE = 200
 
 
 def _run(
@@ -110,7 +118,7 @@ def _with_progress(run_all: Map, total: int | None) -> Iterator[Map]:
             done += 1
             if bar and task is not None:
                 bar.advance(task)
-            elif time.monotonic() - said_s > _HEARTBEAT_S:
+            elif time.monotonic() - said_s > HEARTBEAT_S:
                 said_s = time.monotonic()
                 of = f" of {total:,}" if total else ""
                 print(f"...   {done:,}{of} replications", file=sys.stderr)
@@ -123,6 +131,6 @@ def _show(result: WhatIfResult, json: bool) -> None:
     if json:
         print(result.to_json(), end="", flush=True)
     stream = sys.stderr if json else sys.stdout
-    console = Console(file=stream, width=None if stream.isatty() else _WIDTH_OF_A_FILE)
+    console = Console(file=stream, width=None if stream.isatty() else WIDTH_OF_A_FILE)
     for part in renderables(result):
         console.print(part, soft_wrap=not hasattr(part, "columns"))

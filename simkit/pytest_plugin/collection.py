@@ -13,7 +13,7 @@ import pytest
 from simkit.engine.api import Declaration
 from simkit.errors import InputError
 from simkit.kernel.sources import place
-from simkit.pytest_plugin.runner import _subject_for
+from simkit.pytest_plugin.runner import subject_for
 
 
 def check_collected(collector: Any, name: str, member: Any, is_collected: bool) -> None:
@@ -57,7 +57,7 @@ def refuse_undecorated(item: pytest.Function) -> None:
 
 def check_subject_fits(reference: str, scenarios: Sequence[Declaration]) -> None:
     try:
-        fits = any(_subject_for(declared, reference) for declared in scenarios)
+        fits = any(subject_for(declared, reference) for declared in scenarios)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
     if not fits:

@@ -158,7 +158,7 @@ def job_of(item: pytest.Function, token: tokens.Token | None = None) -> Job:
     fixtures = {p: item.funcargs[p] for p in parameters if p in item.funcargs and p not in ours}
     if item.instance is not None:
         fixtures[parameters[0]] = item.instance
-    subject, model = _subject_for(declared, option("simkit_subject")), option("simkit_model")
+    subject, model = subject_for(declared, option("simkit_subject")), option("simkit_model")
     if token is not None:
         named_code.require_agreement(token, loads_scenario=False, loads_subject=subject is None)
         subject, model = subject or token.subject, model or token.model
@@ -176,7 +176,7 @@ def _outcome(item: pytest.Function) -> Outcome:
     return isolated.Search(job_of(item), budget_for(item), writable=writable_for(item)).run()
 
 
-def _subject_for(declared: Declaration, reference: str | None) -> str | None:
+def subject_for(declared: Declaration, reference: str | None) -> str | None:
     """A subject stands in only where the scenario's own is of the same family."""
     if reference is None or declared.subject is None:
         return None

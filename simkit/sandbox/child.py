@@ -208,7 +208,7 @@ class _Forwarded(io.TextIOBase):
 
 
 class _ChildSide:
-    """The child's side."""
+    """Cuts the fork off from its parent's things, confines it, and answers requests."""
 
     def __init__(self, pipe: Connection, shared: Status, who: str) -> None:
         self._pipe = pipe

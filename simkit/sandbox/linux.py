@@ -146,6 +146,17 @@ _FILE_CAPABILITIES = 0b1111
 libc = ctypes.CDLL(None, use_errno=True)
 
 
+class SignalAction(ctypes.Structure):
+    """C's `struct sigaction`."""
+
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_ulong * 16),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
 def syscall(name: str, *arguments: object) -> int:
     words = [ctypes.c_long(it) if isinstance(it, int) else it for it in (NUMBERS[name], *arguments)]
     result: int = libc.syscall(*words)

@@ -4,21 +4,20 @@ import ctypes
 import mmap
 import os
 import signal
-import struct
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from simkit.sandbox import macos
-from simkit.sandbox.linux import libc
+from simkit.sandbox.linux import SignalAction, libc
 from simkit.sandbox.policy import Attempt
 from simkit.sandbox.status import Status
 
 _MAP_FIXED = 0x10
-_SIGACTION = struct.Struct("P128xiP")
 _WITH_SIGINFO, _FAULT_ADDRESS_AT = 4, 16
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _handlers: list[Any] = []  # C holds the only other reference.
+_written: list[int] = []  # Pages that have been made private in this run.
 
 
 class Mapping(NamedTuple):
@@ -73,7 +72,7 @@ def _make_private(start: int, size_bytes: int) -> None:
 
 
 def _report_writes(mappings: list[Mapping], status: Status) -> None:
-    usual = ctypes.create_string_buffer(_SIGACTION.size)
+    usual = ctypes.pointer(SignalAction())
 
     def on_fault(number: int, details: int, context: int) -> None:
         """The instruction is made again when this returns."""
@@ -88,11 +87,8 @@ def _report_writes(mappings: list[Mapping], status: Status) -> None:
         _written.append(page)
 
     _handlers.append(_Handler(on_fault))
-    address = ctypes.cast(_handlers[-1], ctypes.c_void_p).value
-    libc.sigaction(signal.SIGSEGV, _SIGACTION.pack(address, _WITH_SIGINFO, 0), usual)
-
-
-_written: list[int] = []
+    action = SignalAction(ctypes.cast(_handlers[-1], ctypes.c_void_p), flags=_WITH_SIGINFO)
+    libc.sigaction(signal.SIGSEGV, ctypes.byref(action), usual)
 
 
 def protect_again() -> None:

@@ -15,21 +15,12 @@ from simkit.sandbox import linux, procfs
 _PATIENCE_S = 2
 
 
-class _SignalAction(ctypes.Structure):
-    _fields_ = (
-        ("handler", ctypes.c_void_p),
-        ("mask", ctypes.c_ulong * 16),
-        ("flags", ctypes.c_int),
-        ("restorer", ctypes.c_void_p),
-    )
-
-
 def park() -> None:
     """Each is sent a signal whose handler is pause(2), with every other signal blocked."""
     if not linux.IS_SUPPORTED or not _running():
         return
-    parked = _SignalAction(ctypes.cast(linux.libc.pause, ctypes.c_void_p))
-    before = _SignalAction()
+    parked = linux.SignalAction(ctypes.cast(linux.libc.pause, ctypes.c_void_p))
+    before = linux.SignalAction()
     linux.libc.sigfillset(parked.mask)
     linux.libc.sigaction(signal.SIGRTMAX, ctypes.byref(parked), ctypes.byref(before))
     deadline_s = time.monotonic() + _PATIENCE_S
@@ -41,7 +32,7 @@ def park() -> None:
                     linux.syscall("tgkill", os.getpid(), thread, signal.SIGRTMAX)
         time.sleep(0.0005)
     # To ignore the signal discards any that is still pending.
-    for action in (_SignalAction(signal.SIG_IGN), before):
+    for action in (linux.SignalAction(signal.SIG_IGN), before):
         linux.libc.sigaction(signal.SIGRTMAX, ctypes.byref(action), None)
 
 

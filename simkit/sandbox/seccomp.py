@@ -27,6 +27,7 @@ _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _GIVE, _AT_NUMBER, _AS_RESULT = 0x40182103, 1, 2
 _CONTINUE = _SAME_CORE = 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_RESPONSE = struct.Struct("QqiI")
 _NAMES = {number: name for name, number in linux.NUMBERS.items()}
 
 # Asking costs a switch to another process, so simkit marks the calls that it has checked itself.
@@ -162,7 +163,7 @@ class SeccompListener:
 
     def answer(self, call: Syscall, error: int) -> None:
         """With no error, the call goes ahead."""
-        response = struct.pack("QqiI", call.cookie, 0, -error, 0 if error else _CONTINUE)
+        response = _RESPONSE.pack(call.cookie, 0, -error, 0 if error else _CONTINUE)
         with contextlib.suppress(FileNotFoundError):
             fcntl.ioctl(self._descriptor, _SEND, response)
 
@@ -174,7 +175,7 @@ class SeccompListener:
         request = (call.cookie, how, descriptor, instead_of or 0, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._descriptor, _GIVE, struct.pack("QIIII", *request))
         if instead_of is not None:
-            fcntl.ioctl(self._descriptor, _SEND, struct.pack("QqiI", call.cookie, 0, 0, 0))
+            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(call.cookie, 0, 0, 0))
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -22,7 +22,7 @@ _MAX_DUMP_LOOKS = 3000
 
 
 class RealClock:
-    """freezegun replaces these wherever they are module globals, but not on a class."""
+    """A search replaces these wherever they are module globals, but not on a class."""
 
     now_s = time.monotonic
     sleep = time.sleep

@@ -91,3 +91,14 @@ def test_a_pinned_failure_fails_until_it_is_fixed(cli, tmp_path, tokens, monkeyp
     (tmp_path / "test_mine.py").write_text(DEPLOYER.replace("(41, 42)", "[41]"))
     assert "1 passed" in pinned()
     assert not (tmp_path / "fresh").exists()
+
+
+def test_a_token_brings_its_own_hash_seed(cli, tmp_path):
+    (tmp_path / "test_seed.py").write_text(
+        "import simkit\n@simkit.scenario(runs=1)\n"
+        "async def test_it(sim): raise KeyError(hash('word'))"
+    )
+    (found,) = scenarios_of(cli("check", "test_seed.py", "--json", PYTHONHASHSEED="7"))
+    (failure,) = found["failures"]
+    (again,) = scenarios_of(cli("replay", "-", "--json", typed=failure["token"]))
+    assert [it["message"] for it in again["failures"]] == [failure["message"]]
