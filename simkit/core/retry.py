@@ -44,11 +44,16 @@ class RetryPolicy:
             except (OutcomeUnknown, Rejected) as error:
                 errors.append(error)
             last = errors[-1]
-            asked_s = last.retry_after_s if isinstance(last, RateLimited) else 0
+            asked_s = asked_wait_s(last)
             is_spent = len(errors) >= self.attempts or asked_s > self.max_retry_after_s
             if is_spent or not is_transient(last):
                 raise overall_error(errors, read_only=read_only)
             await asyncio.sleep(asked_s + self.delay_s(len(errors)))
+
+
+def asked_wait_s(error: BaseException | None) -> float:
+    """How long the server asked to be left alone, if it did."""
+    return error.retry_after_s if isinstance(error, RateLimited) else 0
 
 
 def is_transient(error: BaseException) -> bool:

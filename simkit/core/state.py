@@ -1,5 +1,6 @@
 """Typed, versioned JSON on top of a state store."""
 
+import codecs
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -10,7 +11,16 @@ from simkit.ports import StateError, StateStore
 
 T = TypeVar("T")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
+UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _LOCK_TIMEOUT_S = 300.0
+
+
+def require_readable(decode: Callable[[bytes], object], data: bytes) -> None:
+    """Nothing checks a dataclass's types, and one bad value would spoil the whole file."""
+    try:
+        decode(data)
+    except msgspec.ValidationError as error:
+        raise StateError(f"a value has the wrong type to be stored: {error}") from error
 
 
 class VersionedState(Generic[T]):
@@ -30,7 +40,7 @@ class VersionedState(Generic[T]):
             return self._shape()
         try:
             return self.decode(document)
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        except UNREADABLE as error:
             raise StateError(
                 f"cannot use {self._store}: {error}. It was left untouched; "
                 "repair it, or move it aside to start again"
@@ -48,16 +58,12 @@ class VersionedState(Generic[T]):
             yield state
             fields = {"format": self._format, **msgspec.to_builtins(state)}
             document = msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
-            try:
-                # Nothing checks a dataclass's types, and one bad value would spoil the whole file.
-                self.decode(document)
-            except msgspec.ValidationError as error:
-                raise StateError(f"a value has the wrong type to be stored: {error}") from error
+            require_readable(self.decode, document)
             await self._store.write(document)
 
     def decode(self, document: bytes) -> T:
         # Windows editors add a byte-order mark when someone repairs the file.
-        fields = msgspec.json.decode(document.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
+        fields = msgspec.json.decode(document.removeprefix(codecs.BOM_UTF8), type=dict[str, Any])
         version = fields.pop("format", None)
         if type(version) is not int or version < 1:
             raise ValueError("it has no format number")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
@@ -46,6 +47,21 @@ async def invoke(method: Callable[..., Any], *args: Any) -> Any:
         return await method(*args)
     result = await asyncio.get_running_loop().run_in_executor(None, method, *args)
     return await result if inspect.isawaitable(result) else result
+
+
+def wrong_result(subject: Subject, method: str, wanted: str, result: object) -> InputError:
+    got = type(result).__name__
+    return InputError(f"{type(subject).__name__}.{method} must return {wanted}, and gave a {got}")
+
+
+async def tracked_ids(subject: Any) -> list[str]:
+    """What the subject's `tracked` says, in order."""
+    result = await invoke(subject.tracked)
+    if isinstance(result, str | Mapping) or not isinstance(result, Collection):
+        raise wrong_result(subject, "tracked", "a list of ids", result)
+    if odd := [it for it in result if not isinstance(it, str | int)]:
+        raise wrong_result(subject, "tracked", "a list of ids", odd[0])
+    return sorted(map(str, result))
 
 
 def home_of(kind: type) -> str | None:
@@ -120,6 +136,11 @@ class Host(Generic[S]):
         self._sim = sim
         self._kernel = sim._kernel
         self._instances: dict[str, _Instance[S]] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
+
+    def process_for(self, wanted: str) -> str:
+        """A subject that does not claim to be safe in several processes gets only the first."""
+        return wanted if getattr(self.kind, "concurrent_processes", True) else "a"
 
     def record(self, actor: str, kind: str, text: str, data: object = None) -> None:
         self._kernel.record(actor, kind, text, data)
@@ -129,13 +150,28 @@ class Host(Generic[S]):
         return not any(event.kind in ("fault", "end") for event in self._kernel.history)
 
     def stop_all(self) -> None:
-        for process in list(self._instances):
+        for process in [*self._turns, *self._instances]:
             self.stop(process)
+
+    def restart(self, process: str) -> None:
+        """The next request starts a new one, on the same disk."""
+        self.record(process, "process", "is restarted")
+        self.stop(process)
 
     def stop(self, process: str) -> None:
         """End the process, as when a command exits."""
         if instance := self._instances.pop(process, None):
             instance.process._now.kill()
+
+    async def request_in_turn(
+        self, request: SubjectRequest, text: str, work: Work[S], within_s: float
+    ) -> SubjectRequest:
+        """As `request`, overlapping others only as far as the subject claims to be safe."""
+        request.process = self.process_for(request.process)
+        turn = self._turns.setdefault(request.process, asyncio.Lock())
+        may_overlap = getattr(self.kind, "concurrent_calls", True)
+        async with contextlib.nullcontext() if may_overlap else turn:
+            return await self.request(request, text, work, within_s)
 
     async def request(
         self,

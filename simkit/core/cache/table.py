@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from simkit.core.cache.limits import Freshness, Limits
-from simkit.core.retry import RetryPolicy
+from simkit.core.retry import RetryPolicy, asked_wait_s
 from simkit.ports import RateLimited
 
 T = TypeVar("T")
@@ -95,8 +95,7 @@ class CacheTable(Generic[T]):
             return
         previous = self.backoffs.get(flight.org)
         failures = 1 + (previous.failures if previous else 0)
-        asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
-        fetch_after_s = now_s + min(asked_s, self._retry.max_retry_after_s)
+        fetch_after_s = now_s + min(asked_wait_s(error), self._retry.max_retry_after_s)
         fetch_after_s = max(fetch_after_s, previous.fetch_after_s if previous else now_s)
         refresh_after_s = fetch_after_s + self._retry.delay_s(failures)
         backoff = FailureBackoff(error, failures, refresh_after_s, fetch_after_s)

@@ -20,7 +20,7 @@ import msgspec
 from simkit.core.cancellation import run_uncancellable
 from simkit.core.consistency import ConsistentReader
 from simkit.core.pipelines.steps import PipelineError
-from simkit.core.retry import RetryPolicy, is_transient, overall_error
+from simkit.core.retry import RetryPolicy, asked_wait_s, is_transient, overall_error
 from simkit.core.state import VersionedState
 from simkit.ports import OutcomeUnknown, PortError, Rejected, StateError, StateStore
 from simkit.ports.machines import Machine, MachinePort, MachineSpec
@@ -247,7 +247,7 @@ class MachineLedger:
                 return await self._retry.run(lambda: self._dispose_once(record))
             except (OutcomeUnknown, Rejected) as error:
                 errors.append(error)
-            wait_s = getattr(errors[-1], "retry_after_s", 0) + self._retry.max_delay_s
+            wait_s = asked_wait_s(errors[-1]) + self._retry.max_delay_s
             if not is_transient(errors[-1]) or time.monotonic() + wait_s >= deadline:
                 raise overall_error(errors)
             await asyncio.sleep(wait_s)

@@ -15,6 +15,7 @@ from simkit.core.pipelines.ledger import MachineLedger
 from simkit.core.pipelines.remote import CONNECTION_FAILED, MachineWorkload, Phase, SshAccess
 from simkit.core.pipelines.run import PipelineRun
 from simkit.core.pipelines.steps import TIMED_OUT, PipelineError, PipelineStep
+from simkit.core.retry import asked_wait_s
 from simkit.ports import OutcomeUnknown, Unavailable
 from simkit.ports.machines import Machine, MachineSpec
 
@@ -105,7 +106,7 @@ class ProvisionPipeline:
             return public_address(machine_id, await self.ledger.reader.get(machine_id))
         except (OutcomeUnknown, Unavailable) as error:
             run.log(f"cannot read machine {machine_id}: {error}", "warning")
-            await asyncio.sleep(min(getattr(error, "retry_after_s", 0), self.boot_within_s))
+            await asyncio.sleep(min(asked_wait_s(error), self.boot_within_s))
             return None
 
     async def _wait_for_address(self, run: PipelineRun, machine_id: str) -> str:

@@ -16,11 +16,10 @@ import msgspec
 from simkit.core.appendable_file import AppendableFile, plain_path
 from simkit.core.resources.drift import salted
 from simkit.core.resources.records import Change, Document, Records, TrackedResource
-from simkit.core.state import VersionedState
-from simkit.ports import StateError, StateStore
+from simkit.core.state import UNREADABLE, VersionedState, require_readable
+from simkit.ports import StateStore
 
 LARGE_FROM_RECORDS = 32
-_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _CHANGES = msgspec.json.Decoder(Change)
 
 
@@ -59,7 +58,7 @@ class _Follower:
         with self._mutex:
             if not self._is_lost:
                 self._is_lost = True
-                with suppress(*_UNREADABLE):
+                with suppress(*UNREADABLE):
                     self._is_lost = not self._catch_up()
             return None if self._is_lost else self._records
 
@@ -70,10 +69,7 @@ class _Follower:
         if records is None or not records.generation or self._lines > len(records):
             return False
         line = msgspec.json.encode(change) + b"\n"
-        try:
-            _CHANGES.decode(line)
-        except msgspec.ValidationError as error:
-            raise StateError(f"a value has the wrong type to be stored: {error}") from error
+        require_readable(_CHANGES.decode, line)
         self._file.append(line)
         return True
 

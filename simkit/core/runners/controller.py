@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
 from simkit.core.cache.cache import SnapshotCache
+from simkit.core.retry import asked_wait_s
 from simkit.core.runners import specs
 from simkit.core.runners.decisions import PoolStatus
 from simkit.core.runners.leadership import Leadership
@@ -17,7 +18,7 @@ from simkit.core.runners.pool import RunnerError, RunnerJob, RunnerPool
 from simkit.core.runners.reconciler import PoolReconciler
 from simkit.core.runners.runner import Runner, census_of, read_runner
 from simkit.core.runners.settings import RunnerSettings
-from simkit.ports import InvalidRequest, PortError, RateLimited, Unauthorized
+from simkit.ports import InvalidRequest, PortError, Unauthorized
 from simkit.ports.pods import Pod, PodPort
 
 T = TypeVar("T")
@@ -234,8 +235,7 @@ class RunnerController:
                 failures += 1
                 if isinstance(error, PortError):
                     wait_s = min(period_s, self._retry.delay_s(failures))
-                if isinstance(error, RateLimited):
-                    wait_s += min(error.retry_after_s, self._retry.max_retry_after_s)
+                wait_s += min(asked_wait_s(error), self._retry.max_retry_after_s)
             await asyncio.sleep(wait_s)
 
     async def _list(self, namespace: str) -> list[Pod]:

@@ -6,9 +6,10 @@ import math
 import time
 from dataclasses import replace
 
+from simkit.core.retry import asked_wait_s
 from simkit.core.weights.errors import LeaseLost
 from simkit.core.weights.settings import WeightSettings
-from simkit.ports import OutcomeUnknown, RateLimited, Unavailable
+from simkit.ports import OutcomeUnknown, Unavailable
 from simkit.ports.weights import WeightRegistryPort
 
 _log = logging.getLogger("simkit.weights")
@@ -123,8 +124,7 @@ class LeaseHolder:
             try:
                 until_s = await self._request(version_id)
             except (OutcomeUnknown, Unavailable) as error:
-                asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
-                return asked_s + min(self._retry.delay_s(3), self._period_s / 2)
+                return asked_wait_s(error) + min(self._retry.delay_s(3), self._period_s / 2)
             except Exception as error:
                 lease.refusal = error
                 return 0

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from simkit.core.cancellation import run_uncancellable
+from simkit.core.retry import asked_wait_s
 from simkit.core.weights import plan
 from simkit.core.weights.engine import Engine
 from simkit.core.weights.errors import LeaseLost, NoSource, WeightUpdateError
@@ -17,7 +18,7 @@ from simkit.core.weights.files import require_digest
 from simkit.core.weights.leases import LeaseHolder
 from simkit.core.weights.settings import WeightSettings
 from simkit.core.weights.sources import Located, Sources
-from simkit.ports import PortError, RateLimited, Rejected
+from simkit.ports import PortError, Rejected
 from simkit.ports.weights import (
     EnginePort,
     ObjectStoragePort,
@@ -187,7 +188,7 @@ class WeightUpdater:
             except (PortError, WeightUpdateError, OSError) as error:
                 failures.append((route.source, error))
                 await self._recover(version, failures)
-                asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0
+                asked_s = asked_wait_s(error)
                 if isinstance(error, NoSource | LeaseLost) or asked_s > retry.max_retry_after_s:
                     break
         return False

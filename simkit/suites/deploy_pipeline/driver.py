@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,12 +16,12 @@ from simkit.invariants.base import SubjectRequest
 from simkit.invariants.inventory import BillingAudit
 from simkit.ports.commands import Command, CommandPort
 from simkit.ports.machines import Machine, MachinePort, MachineSpec
-from simkit.suites.deploy_pipeline import rules as pipelines
+from simkit.suites.deploy_pipeline import rules
 from simkit.suites.deploy_pipeline.following import Follower
 from simkit.suites.deploy_pipeline.jobs import ProvisionJob, StepsJob
 from simkit.suites.deploy_pipeline.subject import PipelineSubject
 from simkit.suites.deploy_pipeline.truth import StatusTruthful
-from simkit.suites.host import Host, invoke
+from simkit.suites.host import Host, invoke, tracked_ids
 
 _STEP_S = 20.0
 _STEP_TIMEOUT_S = 120.0
@@ -62,13 +62,11 @@ class PipelineDriver:
         self._script_programs()
         self._add_strangers()
         sim.check(
-            pipelines.OneTerminalStatus(),
-            pipelines.StatusBeforeClose(),
-            pipelines.NoStepAfterStop(
-                cloud, commands, sim.model.commands, sim.model.bounds.pause_s
-            ),
+            rules.OneTerminalStatus(),
+            rules.StatusBeforeClose(),
+            rules.NoStepAfterStop(cloud, commands, sim.model.commands, sim.model.bounds.pause_s),
             StatusTruthful(cloud, commands, sim.model.commands),
-            pipelines.ProvisionsDoNotLeak(cloud, commands),
+            rules.ProvisionsDoNotLeak(cloud, commands),
         )
 
     def steps_job(self, scripted: Sequence[ScriptedStep]) -> StepsJob:
@@ -104,7 +102,7 @@ class PipelineDriver:
         if not (self.runs_steps if isinstance(job, StepsJob) else self.provisions):
             return None
         self._kinds_run.add(type(job))
-        request = SubjectRequest("run", self._process(process), job)
+        request = SubjectRequest("run", self._host.process_for(process), job)
         before = len(self._commands.children)
         follower = Follower(self._host, request, cancel_after_s, lambda: self._printed(before))
         model = self._sim.model
@@ -117,7 +115,7 @@ class PipelineDriver:
     async def recover(self, process: str = "a") -> None:
         """Have the subject deal with runs that died, as it would at start-up."""
         if self.subject.recover is not PipelineSubject.recover:
-            request = SubjectRequest("recover", self._process(process))
+            request = SubjectRequest("recover", self._host.process_for(process))
             await self._host.request(request, "recover", _recover, self._request_s)
 
     async def release(self, job: ProvisionJob, process: str = "a") -> bool:
@@ -125,7 +123,7 @@ class PipelineDriver:
         if not self.releases:
             return False
         self._to_release += [job] * (job not in self._to_release)
-        request = SubjectRequest("release", self._process(process), job)
+        request = SubjectRequest("release", self._host.process_for(process), job)
 
         async def work(subject: PipelineSubject) -> bool:
             return bool(await invoke(subject.release, job))
@@ -135,8 +133,7 @@ class PipelineDriver:
 
     def restart(self, process: str = "a") -> None:
         """Kill the process, runs and all. The next request starts a new one on the same disk."""
-        self._host.record(self._process(process), "process", "is restarted")
-        self._host.stop(self._process(process))
+        self._host.restart(self._host.process_for(process))
 
     async def audit(self) -> None:
         """Allow time for cleaning up, then see what is left. Call it while no run is going."""
@@ -164,16 +161,13 @@ class PipelineDriver:
         await asyncio.sleep(_CLEANUP_SHARE * bounds.calm_s)
         request = SubjectRequest("list", "a")
         if self.provisions:
-            await self._host.request(request, "list its machines", _tracked, self._request_s)
+            await self._host.request(request, "list its machines", tracked_ids, self._request_s)
         audit = BillingAudit(request.result or (), final=True)
         self._host.record("scenario", "billing", "looks at the final bill", audit)
 
     @property
     def _request_s(self) -> float:
         return _REQUEST_SHARE * self._sim.model.bounds.calm_s
-
-    def _process(self, wanted: str) -> str:
-        return wanted if self.subject.concurrent_processes else "a"
 
     def _new_name(self) -> str:
         self._jobs += 1
@@ -216,11 +210,3 @@ class PipelineDriver:
 async def _recover(subject: PipelineSubject) -> str:
     await invoke(subject.recover)
     return "nothing"
-
-
-async def _tracked(subject: PipelineSubject) -> list[str]:
-    result = await invoke(subject.tracked)
-    if isinstance(result, str | Mapping) or not isinstance(result, Collection):
-        got = type(result).__name__
-        raise InputError(f"{type(subject).__name__}.tracked must return a list of ids, not a {got}")
-    return sorted(map(str, result))

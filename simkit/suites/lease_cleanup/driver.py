@@ -13,8 +13,7 @@ from simkit.invariants.base import SubjectRequest
 from simkit.kernel.context import running
 from simkit.ports.weights import EnginePort, WeightRegistryPort
 from simkit.suites.host import Host, invoke
-from simkit.suites.lease_cleanup import lease_rules as weights_leases
-from simkit.suites.lease_cleanup import rules as weights
+from simkit.suites.lease_cleanup import lease_rules, rules
 from simkit.suites.lease_cleanup.rules import Errand, Fleet, Generator
 from simkit.suites.lease_cleanup.subject import WeightSubject
 from simkit.suites.lease_cleanup.trainer import Trainer
@@ -149,13 +148,13 @@ class WeightDriver:
         self._turns = {name: asyncio.Lock() for name in self._ranks}
         self._uses: Counter[str] = Counter()
         sim.check(
-            weights.WeightsExact(fleet),
-            weights.FailedInstallFenced(fleet),
-            weights.ServingVersionTrue(fleet),
-            weights.StagingReleased(fleet),
-            weights.FirstErrorWins(fleet),
-            weights_leases.NoLeaseLeak(fleet),
-            weights_leases.LeaseCoversUse(fleet, sim.model.bounds.pause_s),
+            rules.WeightsExact(fleet),
+            rules.FailedInstallFenced(fleet),
+            rules.ServingVersionTrue(fleet),
+            rules.StagingReleased(fleet),
+            rules.FirstErrorWins(fleet),
+            lease_rules.NoLeaseLeak(fleet),
+            lease_rules.LeaseCoversUse(fleet, sim.model.bounds.pause_s),
         )
 
     def use_sources(self, order: int) -> None:

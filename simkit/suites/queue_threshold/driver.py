@@ -1,7 +1,6 @@
 """Drives a queue subject as its operators would, under the seven submitter invariants."""
 
 import asyncio
-import contextlib
 import copy
 from collections.abc import Callable, Collection, Sized
 
@@ -53,7 +52,6 @@ class QueueDriver:
         self.adds_are_real = self._queue.adds_are_real
         self._proposals = Proposals(sim.model.tasks)
         self._gate_is_open = True
-        self._turns: dict[str, asyncio.Lock] = {}
         self._tripwire = _Tripwire()
         self._liveness = rules.NoLostCandidate(self._queue, self._proposals.eligible)
         self._secrets = NoSecretLeak(self._queue.token, sim.dir)
@@ -102,8 +100,7 @@ class QueueDriver:
 
     def restart(self, process: str = "a") -> None:
         """End the process. The next cycle starts a new one on the same disk."""
-        self._host.record(process, "process", "is restarted")
-        self._host.stop(process)
+        self._host.restart(process)
 
     async def cycle(self, process: str = "a", only: Collection[str] | None = None) -> int:
         """Run a cycle over the list, or `only` these addresses, and count the tasks made."""
@@ -117,14 +114,14 @@ class QueueDriver:
             return
         path = self._sim.dir / self.subject.state_file
         # A process that has its state in memory need not notice.
-        self._stop_all()
+        self._host.stop_all()
         with real_world():
             intact = path.read_bytes() if path.exists() else None
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_DAMAGE)
         self._host.record("operator", "state", f"damages {self.subject.state_file}", "damaged")
         await self._cycle(process)
-        self._stop_all()
+        self._host.stop_all()
         with real_world():
             overwritten = path.exists() and path.read_bytes() != _DAMAGE
             path.unlink(missing_ok=True)
@@ -157,12 +154,8 @@ class QueueDriver:
         if self._sim.model.tasks.archives_finished:
             self._queue.archive()
             self._host.record("tasks", "note", "drops finished tasks from its listings")
-            self._stop_all()
+            self._host.stop_all()
             await self._cycle_when_drained("a")
-
-    def _stop_all(self) -> None:
-        for process in self._turns:
-            self._host.stop(process)
 
     async def _cycle_when_drained(self, process: str) -> SubjectRequest:
         delay_s = self._queue.capabilities.visibility_delay_s
@@ -191,9 +184,7 @@ class QueueDriver:
             is_list = isinstance(result, Sized) and not isinstance(result, str)
             return f"{len(result)} decision(s)" if is_list else "from its cycle"
 
-        request = SubjectRequest("cycle", process if self.subject.concurrent_processes else "a")
-        turn = self._turns.setdefault(request.process, asyncio.Lock())
         within_s = _ATTEMPT_SHARE * self._sim.model.bounds.calm_s
-        async with contextlib.nullcontext() if self.subject.concurrent_calls else turn:
-            text = f"run a cycle over {len(order.candidates)} candidate(s)"
-            return await self._host.request(request, text, work, within_s)
+        text = f"run a cycle over {len(order.candidates)} candidate(s)"
+        request = SubjectRequest("cycle", process)
+        return await self._host.request_in_turn(request, text, work, within_s)

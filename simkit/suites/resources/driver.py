@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,9 @@ from simkit.fakes.endpoints import FakeEndpoints
 from simkit.invariants import OneLivePerName, resources
 from simkit.invariants.base import SubjectRequest
 from simkit.ports import Endpoint, EndpointConfig, EndpointPort, NoCapacity, QuotaExceeded
-from simkit.suites.host import Host, Work, invoke
-from simkit.suites.resources import lock_rules as resource_locks
+from simkit.suites.host import Host, invoke, tracked_ids, wrong_result
+from simkit.suites.resources import lock_rules
 from simkit.suites.resources.subject import ResourceSubject
-from simkit.suites.subject import Subject
 
 _AUDITOR = "auditor"
 # The calm phase is three attempts with two long waits between them, each a share of `calm_s`.
@@ -36,7 +35,6 @@ class ResourceDriver:
         self._truth: FakeEndpoints = sim.truth(EndpointPort)
         self._configs = {name: self._first_config(name) for name in names}
         self._last: dict[str, tuple[SubjectRequest, str]] = {}
-        self._turns: dict[str, asyncio.Lock] = {}
         if unknown := set(self.subject.fields) - set(resources.CONFIG_FIELDS):
             raise InputError(f"fields has {min(unknown)!r}; choose from {resources.CONFIG_FIELDS}")
         truth, fields = self._truth, self.subject.fields
@@ -47,8 +45,8 @@ class ResourceDriver:
             resources.GoneMeansGone(truth, self._configs),
             resources.DriftConverges(truth, self._configs, fields),
             resources.NoFalseDrift(truth, self._configs, fields),
-            resource_locks.LockExclusive(truth, self._configs),
-            resource_locks.NamesDoNotBlock(truth, self._configs),
+            lock_rules.LockExclusive(truth, self._configs),
+            lock_rules.NamesDoNotBlock(truth, self._configs),
         )
 
     def live(self, name: str) -> list[Endpoint]:
@@ -119,16 +117,16 @@ class ResourceDriver:
             elif hasattr(lock, "__enter__"):
                 await invoke(in_a_thread, lock)
             else:
-                raise _wrong_result(subject, "lock", "a context manager", lock)
+                raise wrong_result(subject, "lock", "a context manager", lock)
 
         if self.subject.lock is not ResourceSubject.lock:
-            await self._ask(request, f"hold the lock on {name}", work)
+            text = f"hold the lock on {name}"
+            await self._host.request_in_turn(request, text, work, self._attempt_s)
             self._sim.sometimes("a caller holds the lock", request.status == "ok")
 
     def restart(self, process: str = "a") -> None:
         """End the process. The next request starts a new one on the same disk."""
-        self._host.record(process, "process", "is restarted")
-        self._host.stop(process)
+        self._host.restart(process)
 
     def upgrade(self) -> None:
         """End every process. Those that start from now on are the subject's new release."""
@@ -174,7 +172,7 @@ class ResourceDriver:
         async def work(subject: ResourceSubject) -> str:
             result = await invoke(subject.deploy, replace(config))
             if not isinstance(result, str):
-                raise _wrong_result(subject, "deploy", "the endpoint's id", result)
+                raise wrong_result(subject, "deploy", "the endpoint's id", result)
             return result
 
         previous = self._last.get(config.name)
@@ -183,7 +181,7 @@ class ResourceDriver:
         text = f"deploy {config.name}" + (f" with a new {', '.join(changed)}" if changed else "")
         request = SubjectRequest("deploy", process, config)
         self._last[config.name] = (request, "")
-        return await self._ask(request, text, work)
+        return await self._host.request_in_turn(request, text, work, self._attempt_s)
 
     async def _undeploy(self, config: EndpointConfig, process: str, way: str) -> SubjectRequest:
         async def work(subject: ResourceSubject) -> bool:
@@ -193,42 +191,25 @@ class ResourceDriver:
                 )
             result = await invoke(subject.undeploy, replace(config), way)
             if not isinstance(result, bool):
-                raise _wrong_result(subject, "undeploy", "True or False", result)
+                raise wrong_result(subject, "undeploy", "True or False", result)
             return result
 
         request = SubjectRequest("undeploy", process, config)
         self._last[config.name] = (request, way)
         how = f" {way}" if len(self.subject.undeploy_ways) > 1 else ""
-        return await self._ask(request, f"undeploy {config.name}{how}", work)
-
-    async def _ask(
-        self, request: SubjectRequest, text: str, work: Work[ResourceSubject]
-    ) -> SubjectRequest:
-        if not self.subject.concurrent_processes:
-            request.process = "a"
-        turn: Any = contextlib.nullcontext()
-        if not self.subject.concurrent_calls:
-            turn = self._turns.setdefault(request.process, asyncio.Lock())
-        async with turn:
-            return await self._host.request(request, text, work, self._attempt_s)
+        text = f"undeploy {config.name}{how}"
+        return await self._host.request_in_turn(request, text, work, self._attempt_s)
 
     @property
     def _attempt_s(self) -> float:
         return _ATTEMPT_SHARE * self._sim.model.bounds.calm_s
 
     async def _audit(self, *, final: bool) -> None:
-        async def work(subject: ResourceSubject) -> list[str]:
-            result = await invoke(subject.tracked)
-            ids: list[Any] = list(result) if isinstance(result, Collection) else [None]
-            if isinstance(result, str | Mapping) or not all(isinstance(i, str) for i in ids):
-                raise _wrong_result(subject, "tracked", "a list of ids", result)
-            return sorted(ids)
-
         # A subject may answer from the cloud's own listing, which takes a moment to catch up.
         for wait_s in (0, self._truth.capabilities.visibility_delay_s):
             await asyncio.sleep(wait_s)
             request = SubjectRequest("list", _AUDITOR)
-            await self._host.request(request, "list", work, self._attempt_s, faultable=False)
+            await self._host.request(request, "list", tracked_ids, self._attempt_s, faultable=False)
             self._host.stop(_AUDITOR)
             if request.status == "ok" and all(e.id in request.result for e in self._truth.live()):
                 break
@@ -247,8 +228,3 @@ def _caused_by(error: BaseException | None, kinds: Any) -> bool:
     while error is not None and not isinstance(error, kinds):
         error = error.__cause__ or error.__context__
     return error is not None
-
-
-def _wrong_result(subject: Subject, method: str, wanted: str, result: object) -> InputError:
-    got = type(result).__name__
-    return InputError(f"{type(subject).__name__}.{method} must return {wanted}, and gave a {got}")

@@ -13,7 +13,7 @@ from simkit.errors import InputError
 from simkit.fakes.pods import FakePods
 from simkit.invariants.base import SubjectRequest
 from simkit.ports.pods import Pod, PodPort
-from simkit.suites.host import invoke
+from simkit.suites.host import invoke, wrong_result
 from simkit.suites.runner_pool import rules
 from simkit.suites.runner_pool.replicas import Replicas
 from simkit.suites.runner_pool.rules import Fleet, Ticket
@@ -62,10 +62,10 @@ class RunnerDriver:
 
     async def start(self, process: str = "a") -> None:
         """Run a controller under this name from now on, restarting it whenever it ends."""
-        await self._replicas.start(process if self.subject.concurrent_processes else "a")
+        await self._replicas.start(self._replicas.host.process_for(process))
 
     def restart(self, process: str = "a") -> None:
-        self._replicas.restart(process if self.subject.concurrent_processes else "a")
+        self._replicas.restart(self._replicas.host.process_for(process))
 
     async def apply(self, pool: RunnerPool) -> None:
         """Add a pool, or change its `warm` and `max`. Each pool needs an image of its own."""
@@ -255,8 +255,7 @@ class RunnerDriver:
         async def work(subject: RunnerSubject) -> object:
             result = await invoke(getattr(subject, action), self._pool(ticket.pool.key), ticket.job)
             if wanted := complaint(result):
-                place = f"{type(subject).__name__}.{action}"
-                raise InputError(f"{place} must return {wanted}, not a {type(result).__name__}")
+                raise wrong_result(subject, action, wanted, result)
             return result
 
         request = SubjectRequest(action, process, ticket)

@@ -45,8 +45,7 @@ class Replicas:
 
     def restart(self, process: str) -> None:
         if process in self._lives and self._lives[process].status == "running":
-            self.host.record(process, "process", "is restarted")
-            self.host.stop(process)
+            self.host.restart(process)
 
     async def ask(self, request: SubjectRequest, text: str, work: Work[RunnerSubject]) -> bool:
         """Whether the process was there to be asked. `request.status` says how it went."""

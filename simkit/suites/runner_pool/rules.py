@@ -107,9 +107,8 @@ class Fleet:
             ready = [pod for pod in pods if pod.phase == "Running"]
             if not len(ready) == len(pods) == pool.warm:
                 counts = f"{len(pods)} pods, {len(ready)} of them ready"
-                return f"{pool.key} should have {pool.warm} warm, and has {counts}", pods[
-                    pool.warm :
-                ]
+                spare = pods[pool.warm :]
+                return f"{pool.key} should have {pool.warm} warm, and has {counts}", spare
         return None
 
     def _groups_of(self, pod: Pod) -> Iterable[Hashable]:

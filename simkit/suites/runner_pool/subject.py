@@ -1,6 +1,5 @@
 """The subject for `runner-pool`, and the one for simkit's own controller."""
 
-import logging
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -9,9 +8,6 @@ from simkit.core.runners import specs
 from simkit.engine.sim import Sim
 from simkit.ports.pods import Pod, PodPort
 from simkit.suites.subject import Subject
-
-# Under faults the controller has much to warn of, and a run's story already tells it.
-logging.getLogger("simkit.core.runners").addHandler(logging.NullHandler())
 
 
 class RunnerSubject(Subject):

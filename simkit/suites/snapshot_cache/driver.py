@@ -10,8 +10,8 @@ from simkit.errors import InputError
 from simkit.fakes.snapshots.source import FakeSnapshots
 from simkit.invariants.base import SubjectRequest
 from simkit.ports import Snapshot, SnapshotPort
-from simkit.suites.host import Host, invoke
-from simkit.suites.snapshot_cache import rules as cache
+from simkit.suites.host import Host, invoke, wrong_result
+from simkit.suites.snapshot_cache import rules
 from simkit.suites.snapshot_cache.log import Ask, CacheLog, Promises
 from simkit.suites.snapshot_cache.subject import CacheSubject
 
@@ -33,10 +33,10 @@ class CacheDriver:
         self._within_s = max(sim.model.bounds.calm_s, _HANGS_IN_A_ROW * sim.model.snapshots.hang_s)
         sim.check(
             log,
-            cache.OrgIsolation(log),
-            cache.NewerWins(log),
-            cache.StalenessBounded(log),
-            cache.SingleFlight(log),
+            rules.OrgIsolation(log),
+            rules.NewerWins(log),
+            rules.StalenessBounded(log),
+            rules.SingleFlight(log),
         )
 
     def can(self, method: str) -> bool:
@@ -86,8 +86,7 @@ class CacheDriver:
         )
 
     def restart(self) -> None:
-        self._host.record(_PROCESS, "process", "is restarted")
-        self._host.stop(_PROCESS)
+        self._host.restart(_PROCESS)
 
     async def settle(self) -> None:
         """The calm phase: each organisation that was read can be read again, and is refreshed.
@@ -136,29 +135,29 @@ class CacheDriver:
         text: str,
         method: str,
         arguments: tuple[Any, ...],
-        accept: Callable[[Any, str], object] = lambda result, name: None,
+        accept: Callable[[CacheSubject, str, Any], object] = lambda *answer: None,
     ) -> SubjectRequest:
         async def work(subject: CacheSubject) -> object:
             result = await invoke(getattr(subject, method), *arguments)
-            return accept(result, f"{type(subject).__name__}.{method}")
+            return accept(subject, method, result)
 
         return await self._host.request(
             SubjectRequest(action, _PROCESS, ask), text, work, self._within_s
         )
 
 
-def _snapshot(result: Any, method: str) -> Snapshot | None:
+def _snapshot(subject: CacheSubject, method: str, result: Any) -> Snapshot | None:
     if result is None or isinstance(result, Snapshot):
         return result
-    raise InputError(f"{method} must return a Snapshot, and gave a {type(result).__name__}")
+    raise wrong_result(subject, method, "a Snapshot", result)
 
 
-def _orgs(result: Any, method: str) -> list[str | None]:
+def _orgs(subject: CacheSubject, method: str, result: Any) -> list[str | None]:
     if isinstance(result, Iterable) and not isinstance(result, str):
         orgs = list(result)
         if all(org is None or isinstance(org, str) for org in orgs):
             return sorted(orgs, key=repr)
-    raise InputError(f"{method} must return a list of names, with None for no organisation")
+    raise wrong_result(subject, method, "a list of names, with None for no organisation", result)
 
 
 def _promises(subject: type[CacheSubject]) -> Promises:
