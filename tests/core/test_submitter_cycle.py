@@ -1,99 +1,24 @@
-"""The submit cycle on a real event loop and a real disk, against the fake platform."""
+"""What a submit cycle sends, in what order, and what it skips."""
 
-import asyncio
-import json
 import logging
 import shutil
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
-from simkit.core import FileStore, RetryPolicy, SubmitCandidate, Submitter, SubmitterSettings
-from simkit.fakes.model import load_model
-from simkit.fakes.tasks.queue import FakeTasks
+from simkit.core import SubmitCandidate
 from simkit.ports import (
-    MalformedTaskReply,
     NoCapacity,
-    OutcomeUnknown,
     QueuedTask,
     RateLimited,
-    StateError,
     TaskApiError,
-    TaskCapabilities,
     TaskPage,
-    Unavailable,
 )
+from tests.submitter_rig import SENT, TOKEN, outcomes
 
 pytestmark = pytest.mark.asyncio
 SAMPLES = Path(__file__).parents[1] / "samples" / "submitter"
-TOKEN = FakeTasks.token
-QUICK = RetryPolicy(attempts=2, first_delay_s=0.001)
-SENT = ("submitted", "task_add_response")
-
-
-class Platform:
-    """The fake behind an async port. Tasks are listed at once unless `hides_new` is set."""
-
-    capabilities = TaskCapabilities(0, 0)
-
-    def __init__(self):
-        self.now_s = 100.0
-        self.fake = FakeTasks(load_model().tasks, lambda: self.now_s)
-        self.requests, self.calls = [], []
-        self.before_add, self.after_add, self.pages = [], [], []
-        self.hides_new = False
-
-    async def add(self, token, request):
-        self.calls.append("add")
-        self.requests.append(request)
-        await self._meet(self.before_add)
-        task = self.fake.add(token, request)
-        await self._meet(self.after_add)
-        return task
-
-    async def list(self, token, cursor=None):
-        self.calls.append("list")
-        self.now_s += 0 if self.hides_new else 2
-        return await self._meet(self.pages) or self.fake.list(token, cursor)
-
-    async def _meet(self, script):
-        await asyncio.sleep(0)
-        if isinstance(next_ := script.pop(0) if script else None, Exception):
-            raise next_
-        return await next_() if callable(next_) else next_
-
-    @property
-    def models(self):
-        return [task.model_id for task in self.fake.tasks if not task.by_stranger]
-
-
-@pytest.fixture
-def platform():
-    return Platform()
-
-
-@pytest.fixture
-def state(tmp_path):
-    return tmp_path / "state" / "submitted.json"
-
-
-@pytest.fixture
-def make(platform, state):
-    def make(*, gate=None, store=None, retry=QUICK, **changes):
-        settings = SubmitterSettings(
-            enabled=True, token=TOKEN, strategy_id="s-1", state_file=state, default_gpus=("c-500",)
-        )
-        return Submitter(platform, replace(settings, **changes), store, gate=gate, retry=retry)
-
-    return make
-
-
-async def outcomes(submitter, candidates=("a/one",)):
-    return [(d.action, d.reason) for d in await submitter.run_cycle(candidates)]
 
 
 async def test_an_add_has_six_fields_and_a_decision_on_one_line(make, platform, caplog):
@@ -224,174 +149,9 @@ async def test_an_invalid_request_does_not_starve_those_behind_it(make, platform
     assert (await outcomes(submitter, entries))[0] == rejected
 
 
-async def test_every_page_is_read_before_each_add(make, platform):
-    for _ in range(3):
-        platform.fake.add_as_stranger()
-    decisions = await make().run_cycle(["a/one", "a/two", "a/three"])
-    assert [(d.reason, d.queue_before) for d in decisions][1:] == [(SENT[1], 4), ("queue>=5", 5)]
-    assert platform.calls == ["list", "list", "add"] * 2 + ["list"] * 3
-
-
-async def test_own_adds_count_before_they_are_listed(make, platform):
-    platform.hides_new = True
-    found = await outcomes(make(threshold=2), ["a/one", "a/two", "a/three"])
-    assert found == [SENT, SENT, ("hold", "queue>=2")]
-
-
-async def test_a_task_that_has_left_the_listing_stops_counting_and_stays_reserved(make, platform):
-    await make().run_cycle(["a/one"])
-    platform.now_s = platform.fake.drained_at_s()
-    platform.fake.archive()
-    assert await outcomes(make(threshold=1), ["a/one", "a/two"]) == [("skip", "duplicate"), SENT]
-
-
-async def test_an_unknown_status_counts_as_queued(make, platform):
-    tasks = [QueuedTask(n, f"x/{n}", "g", s) for n, s in enumerate(["paused", "FAILED", "success"])]
-    platform.pages = [TaskPage(tuple(tasks), None, 3)]
-    assert (await make().run_cycle(["a/one"]))[0].queue_before == 1
-
-
-ONE, TWO = (QueuedTask(n, f"x/{n}", "g", "waiting") for n in (1, 2))
-
-
-@pytest.mark.parametrize(
-    ("pages", "why"),
-    [
-        ([TaskApiError.from_reply(401, None, TOKEN)], "missing/invalid_token"),
-        ([TaskApiError.from_reply(502, None, TOKEN)], "http_error"),
-        ([TaskApiError.from_reply(200, 50000, TOKEN)], "platform_error"),
-        ([OutcomeUnknown(TOKEN)], "transport/http_error"),
-        *(([MalformedTaskReply(p)], f"malformed_{p}") for p in ("json", "data", "records")),
-        ([TaskPage((ONE,), "2", 2), TaskPage((TWO,), None, 3)], "pagination_total_changed"),
-        ([TaskPage((ONE,), "2", 2), TaskPage((ONE,), None, 2)], "pagination_inconsistent"),
-        ([TaskPage((), "2", 2)], "pagination_inconsistent"),
-        ([TaskPage((ONE,), None, 2)], "incomplete_pagination"),
-        *(([TaskPage((), None, total)], "invalid_count") for total in (-1, "0", False)),
-        ([KeyError(TOKEN)], "reader_error"),
-    ],
-)
-async def test_a_failed_read_holds_with_a_fixed_word(make, platform, pages, why):
-    platform.pages = pages * QUICK.attempts
-    [decision] = await make().run_cycle(["a/one", "a/two"])
-    assert (decision.action, decision.reason) == ("hold", f"queue_read_failed:{why}")
-    assert TOKEN not in repr(decision)
-    assert platform.requests == []
-
-
-async def test_a_passing_read_error_and_two_empty_listings_are_seen_through(make, platform):
-    platform.fake.add_as_stranger()
-    platform.pages = [Unavailable("refused"), TaskPage(()), TaskPage(())]
-    assert await outcomes(make(threshold=1)) == [("hold", "queue>=1")]
-
-
-@pytest.mark.parametrize(
-    ("error", "action", "reason"),
-    [
-        (Unavailable("refused"), "rejected", "transport_error"),
-        (RateLimited("slow down", 0.001), "rejected", "task_add_response"),
-        (TaskApiError.from_reply(200, 40100, TOKEN), "rejected", "task_add_response"),
-        (TaskApiError.from_reply(200, 50001, TOKEN), "unknown", "task_add_response"),
-        (OutcomeUnknown("timed out"), "unknown", "transport_error"),
-        (KeyError(TOKEN), "unknown", "submit_error"),
-    ],
-)
-async def test_only_a_definite_rejection_releases_at_once(make, platform, error, action, reason):
-    submitter, platform.before_add = make(), [error]
-    [decision] = await submitter.run_cycle(["a/one"])
-    assert (decision.action, decision.reason) == (action, reason)
-    assert decision.code == getattr(error, "code", None)
-    assert TOKEN not in repr(decision)
-    assert await submitter.reservations() == ({"a/one": "pending"} if action == "unknown" else {})
-    assert await outcomes(submitter) == [SENT]
-
-
 async def test_a_long_retry_after_ends_the_cycle(make, platform):
     platform.before_add = [RateLimited("slow down", 3600)]
     assert (await outcomes(make(), ["a/one", "a/two"]))[1:] == [("hold", "rate_limited")]
-
-
-async def test_a_reply_that_never_comes_is_resolved_by_the_listing(make, platform):
-    platform.after_add = [asyncio.Event().wait]
-    impatient = make(retry=replace(QUICK, call_timeout_s=0.25))
-    assert await outcomes(impatient) == [("unknown", "transport_error")]
-    assert await outcomes(make()) == [("skip", "duplicate")]
-    assert await make().reservations() == {"a/one": "submitted"}
-
-
-async def test_a_cancelled_cycle_leaves_its_reservation_and_frees_the_lock(make, platform):
-    async def cancel():
-        cycle.cancel()
-        await asyncio.sleep(0)
-
-    platform.after_add = [cancel]
-    cycle = asyncio.create_task(make().run_cycle(["a/one"]))
-    with pytest.raises(asyncio.CancelledError):
-        await cycle
-    assert await make().reservations() == {"a/one": "pending"}
-    assert await outcomes(make(lock_timeout_s=0)) == [("skip", "duplicate")]
-
-
-async def test_a_failed_write_sends_nothing_and_reserves_nothing(make, platform, state):
-    class FailsOnce(FileStore):
-        async def write(self, document):
-            self.write = super().write
-            raise StateError("the disk is full")
-
-    submitter = make(store=FailsOnce(state))
-    assert await outcomes(submitter) == [("hold", "state_write_failed")]
-    assert platform.requests == []
-    assert await outcomes(submitter) == [SENT]
-
-
-@pytest.mark.parametrize("text", ["", "[1]", '["a/b"', "{}", '{"format": 2}', "null"])
-async def test_unreadable_state_holds_and_is_left_alone(make, state, text):
-    state.parent.mkdir()
-    state.write_text(text)
-    [decision] = await make().run_cycle(["a/one"])
-    assert (decision.reason, state.read_text()) == ("state_read_failed", text)
-    assert str(state) in decision.detail
-
-
-async def test_the_stored_format_is_read(make):
-    stages = {"acme/old": "submitted", "acme/recent": "accepted", "acme/unsure": "pending"}
-    assert await make(state_file=SAMPLES / "state-v1.json").reservations() == stages
-
-
-async def test_a_list_of_keys_is_imported_in_place(make, state):
-    state.parent.mkdir()
-    shutil.copy(SAMPLES / "state-list-of-keys.json", state)
-    assert await outcomes(make(), ["acme/older", "a/one"]) == [("skip", "duplicate"), SENT]
-    assert json.loads(state.read_text()) == {
-        "format": 1,
-        "pending": [],
-        "accepted": {"a/one": 1},
-        "submitted": ["acme/old", "acme/older"],
-        "refused": {},
-        "not_found": [],
-    }
-
-
-async def test_a_lock_that_stays_taken_holds(make, platform):
-    inside, leave = asyncio.Event(), asyncio.Event()
-    platform.before_add = [lambda: inside.set() or leave.wait()]
-    first = asyncio.create_task(outcomes(make()))
-    await inside.wait()
-    assert await outcomes(make(lock_timeout_s=0)) == [("hold", "state_lock_failed")]
-    leave.set()
-    assert await first == [SENT]
-
-
-async def test_threads_with_their_own_loops_share_the_limit(make, platform):
-    async def dawdle():
-        time.sleep(0.002)
-
-    def work(number):
-        return asyncio.run(make(threshold=3).run_cycle(["a/shared", f"a/own-{number}"]))
-
-    platform.before_add = [dawdle] * 12
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(4)))
-    assert len(platform.models) == len(set(platform.models)) == 3
 
 
 async def test_the_token_is_removed_from_text_that_others_wrote(make):
@@ -420,21 +180,6 @@ async def test_a_forgotten_model_has_its_priority_back(make, platform):
     assert platform.models == ["a/late"]
 
 
-async def test_listed_duplicates_cost_one_listing_between_them(make, platform):
-    await make().run_cycle(["a/one"])
-    for number in range(30):
-        platform.now_s += 1e4
-        platform.fake.add(TOKEN, replace(platform.requests[0], model_address=f"old/m{number}"))
-    platform.now_s += 1e6
-    platform.calls.clear()
-    await make().run_cycle(["old/m0"])
-    one_listing = len(platform.calls)
-    platform.calls.clear()
-    candidates = [*(f"old/m{number}" for number in range(30)), "a/new"]
-    assert await outcomes(make(), candidates) == [*[("skip", "duplicate")] * 30, SENT]
-    assert platform.calls == ["list"] * 2 * one_listing + ["add"]
-
-
 async def test_projects_in_one_subgroup_are_each_sent_once(make, platform):
     async def list_in_full(token, cursor=None):
         names = [it.model_address.split("/", 3)[3] for it in platform.requests]
@@ -445,13 +190,3 @@ async def test_projects_in_one_subgroup_are_each_sent_once(make, platform):
     projects = ["https://gitlab.example/lab/llm/a", "https://gitlab.example/lab/llm/b"]
     assert await outcomes(make(), projects) == [SENT, SENT]
     assert await outcomes(make(), projects) == [("skip", "duplicate")] * 2
-
-
-async def test_a_project_that_is_known_by_two_parts_is_not_sent_again(make, platform, state):
-    project = ["https://gitlab.example/lab/llm/a"]
-    platform.after_add.append(OutcomeUnknown("no reply"))
-    assert await outcomes(make(), project) == [("unknown", "transport_error")]
-    assert await outcomes(make(), project) == [("skip", "duplicate")]
-    assert platform.models == ["lab/llm"]
-    state.write_text('{"format": 1, "submitted": ["lab/vision"]}')
-    assert await outcomes(make(), ["gitlab.example/lab/vision/a"]) == [("skip", "duplicate")]
