@@ -140,6 +140,7 @@ async def test_every_call_can_fail(sim: simkit.Sim, steps: list[Step]) -> None:
 STORIES: tuple[Step, ...] = (
     *(Provision("trained", trouble) for trouble in TROUBLES),
     *(Provision("bootstrapped", cancel_after_s=after_s) for after_s in (0.03, 15.0, 50.0, 150.0)),
+    Provision("bootstrapped", "bootstrap-fails", keep=True),
     Meanwhile(Provision(), Restart("b")),
     RunSteps((ScriptedStep(), ScriptedStep(only_if=1))),
     RunSteps((ScriptedStep("fail", allow_failure=True), ScriptedStep(only_if=1))),

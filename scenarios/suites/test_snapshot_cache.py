@@ -75,6 +75,8 @@ OWN_LIMITS: list[list[Step]] = [
     for age in ("nearly-stale", "expired")
     for limits in LIMITS
 ]
+# And each kind of write meets an entry and then none, with no fetch under way.
+OWN_LIMITS += [[Get(), Write(how), Look(), Write("clear"), Write(how), Look()] for how in WRITES]
 
 
 @simkit.scenario(runs=4, subject=SnapshotCacheSubject, steps=in_any_order(OWN_LIMITS))

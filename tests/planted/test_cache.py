@@ -302,3 +302,11 @@ def test_clearing_no_organisation_clears_them_all(monkeypatch):
     real = CacheTable.clear
     monkeypatch.setattr(CacheTable, "clear", lambda t, org: real(t, org) if org else t.clear_all())
     expect("org-isolation", CROWDS, "after the clear for None")
+
+
+def test_a_set_fails_unless_it_overtakes_a_fetch(monkeypatch):
+    def set_(self, value, org=None):
+        self._answers.pop(self._table.set(org, value, self._clock())).set_result(value)
+
+    monkeypatch.setattr(SnapshotCache, "set", set_)
+    expect("staleness-bounded", OWN_LIMITS, "with no fault at all, the set")

@@ -350,3 +350,8 @@ def test_recovery_destroys_the_machine_of_a_run_in_another_process(monkeypatch):
 def test_recovery_destroys_delivered_machines(monkeypatch):
     monkeypatch.setattr(ledger.TrackedMachine, "is_settled", False)
     expect("status-truthful", "destroyed unasked")
+
+
+def test_a_machine_that_was_to_be_kept_is_destroyed(wrap):
+    wrap(MachineLedger, "_dispose")(lambda real, self, it: real(self, replace(it, keep=False)))
+    expect("kept-stays", "was to keep its machine")

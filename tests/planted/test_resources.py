@@ -388,3 +388,10 @@ def test_an_upgrade_that_changes_what_is_compared():
 
     finding = caught(upgrading(with_a_new_field), DRIFT, "no-false-drift:no-faults:1p", UPGRADE)
     assert "Upgrade()" in finding.inputs[0]
+
+
+def test_every_change_replaces_the_endpoint(monkeypatch):
+    decide = drift.decide
+    monkeypatch.setattr(drift, "decide", lambda *args: decide(*args).replace("update", "replace"))
+    finding = caught(ManagerSubject, DRIFT, "updates-in-place", "test_each_field_changes_once")
+    assert "no-faults" in finding.id

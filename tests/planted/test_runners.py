@@ -298,3 +298,8 @@ def test_scale_down_takes_busy_runners(plant):
         await real(self, awaited)
 
     finds("busy-never-reaped")
+
+
+def test_spare_runners_go_before_their_idle_timeout(plant):
+    plant(PodCache, "idle_since_s")(lambda real, *args: -math.inf)
+    assert "with no job" in finds("idle-timeout-kept", first="test_working_day").message

@@ -329,3 +329,19 @@ def test_a_failed_recovery_hides_the_failed_preparation(plant):
         await self._engine.discard()
 
     finds("first-error-wins", "only the later failure of engine.discard")
+
+
+def test_a_release_that_went_well_raises(monkeypatch):
+    real = WeightUpdater.release
+
+    async def release(self, staged):
+        await real(self, staged)
+        raise WeightUpdateError("cannot release")
+
+    monkeypatch.setattr(WeightUpdater, "release", release)
+    finds("no-needless-failure", "yet release on", first="test_concurrency")
+
+
+def test_a_lease_is_never_renewed(monkeypatch):
+    monkeypatch.setattr(LeaseHolder, "_keep_renewing", nothing)
+    finds("no-needless-failure", "yet apply on")

@@ -1,4 +1,4 @@
-"""Drives a pipeline subject as its users would, under the five pipeline invariants."""
+"""Drives a pipeline subject as its users would, under the pipeline invariants."""
 
 import asyncio
 import math
@@ -68,6 +68,8 @@ class PipelineDriver:
             StatusTruthful(cloud, commands, sim.model.commands),
             rules.ProvisionsDoNotLeak(cloud, commands),
         )
+        if self.subject.keeps_machines:
+            sim.check(rules.KeptStays(cloud, commands))
 
     def steps_job(self, scripted: Sequence[ScriptedStep]) -> StepsJob:
         name = self._new_name()

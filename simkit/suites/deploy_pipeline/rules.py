@@ -150,6 +150,34 @@ class NoStepAfterStop(RunRule):
         return None
 
 
+class KeptStays(RunRule):
+    name = "kept-stays"
+    meaning = "A machine that a run was told to keep is destroyed only when it is released."
+    harm = "damage"
+
+    def __init__(self, cloud: FakeMachines, commands: FakeCommands) -> None:
+        super().__init__(cloud, commands)
+        self._released: set[str] = set()
+
+    def on_begin(self, event: Event) -> None:
+        super().on_begin(event)
+        if event.data.action == "release":
+            self._released.add(event.data.argument.name)
+
+    def on_effect(self, event: Event) -> None:
+        call: Call = event.data
+        if call.operation != "machines.destroy" or call.error is not None:
+            return
+        rental = self._cloud.rentals[call.arguments["machine_id"]]
+        attempts = self._named_in(rental.spec.name)
+        # A second run may replace the first one's, and one of two is a duplicate.
+        if len(attempts) != 1 or not isinstance(job := attempts[0].job, ProvisionJob):
+            return
+        is_last = all(job.name not in machine.name for machine in self._cloud.live())
+        if job.keep and is_last and job.name not in self._released:
+            self.fail(f"{job.name} was to keep its machine, and {rental.id} was destroyed")
+
+
 class ProvisionsDoNotLeak(RunRule, NoBillingLeak):
     """A job may have a machine if it succeeded, was told to keep it, or died without a status."""
 

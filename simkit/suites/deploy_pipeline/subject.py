@@ -23,6 +23,8 @@ class PipelineSubject(Subject):
     # Turn these off for a controller that does not claim them.
     step_timeouts: ClassVar[bool] = True
     concurrent_processes: ClassVar[bool] = True
+    # Turn this on for one that leaves the machine of a job with `keep`, however its run ends.
+    keeps_machines: ClassVar[bool] = False
 
     def __init__(self, sim: Sim) -> None:
         super().__init__(sim)
@@ -66,6 +68,7 @@ class RegistrySubject(PipelineSubject):
     """`simkit.core.RunRegistry`, with a `MachineLedger` behind its provisions."""
 
     modules = ()
+    keeps_machines = True
     registry: RunRegistry
     ledger: MachineLedger
 

@@ -1,4 +1,4 @@
-"""Drives a weight subject as a training job would, under the seven weight invariants."""
+"""Drives a weight subject as a training job would, under the weight invariants."""
 
 import asyncio
 from collections import Counter
@@ -155,6 +155,7 @@ class WeightDriver:
             rules.FirstErrorWins(fleet),
             lease_rules.NoLeaseLeak(fleet),
             lease_rules.LeaseCoversUse(fleet, sim.model.bounds.pause_s),
+            rules.NoNeedlessFailure(fleet, renews_leases=self.subject.renews_leases),
         )
 
     def use_sources(self, order: int) -> None:

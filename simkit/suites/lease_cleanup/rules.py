@@ -271,6 +271,38 @@ class FirstErrorWins(WeightRule):
                 )
 
 
+class NoNeedlessFailure(WeightRule):
+    """A second call on one staged version may be refused, and so may an apply after a release."""
+
+    name = "no-needless-failure"
+    meaning = "While nothing has gone wrong, a staged version can be applied and released."
+    harm = "outage"
+
+    def __init__(self, fleet: Fleet, *, renews_leases: bool) -> None:
+        super().__init__(fleet)
+        self._steps = ("apply", "release") if renews_leases else ("release",)
+        self._due: dict[str, tuple[str, ...]] = {}  # By process, the steps that must succeed.
+        self._is_undisturbed = True
+
+    def on_fault(self, event: Event) -> None:
+        self._is_undisturbed = False
+
+    def on_reply(self, event: Event) -> None:
+        self._is_undisturbed &= event.data.error is None
+
+    def on_end(self, event: Event) -> None:
+        request: SubjectRequest = event.data
+        due = self._due.pop(request.process, ())
+        if request.status == "error" and request.action in due and self._is_undisturbed:
+            self.fail(
+                f"nothing went wrong, yet {request.action} on {request.process} {request.detail}"
+            )
+        if request.status == "ok" and request.action == "stage":
+            self._due[request.process] = self._steps
+        elif request.status == "ok" and request.action == "apply" and due:
+            self._due[request.process] = ("release",)
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     """What an error says that it is about. An error it merely interrupted is not that."""
     waiting, seen = [error], set()

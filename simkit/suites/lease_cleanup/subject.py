@@ -32,6 +32,8 @@ class WeightSubject(Subject):
         ("storage",),
         ("trainer",),
     )
+    # Turn this on for one that can apply a staged version however long it has been held.
+    renews_leases: ClassVar[bool] = False
 
     def __init__(self, sim: Sim) -> None:
         super().__init__(sim)
@@ -69,6 +71,7 @@ class UpdaterSubject(WeightSubject):
     """`simkit.core.WeightUpdater`."""
 
     modules = ()
+    renews_leases = True
     updater: WeightUpdater
 
     def settings(self, worker_id: str, sources: tuple[str, ...]) -> WeightSettings:

@@ -1,4 +1,4 @@
-"""Drives a resource subject as its users would, under the eight resource invariants."""
+"""Drives a resource subject as its users would, under the resource invariants."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,7 @@ from simkit.ports import Endpoint, EndpointConfig, EndpointPort, NoCapacity, Quo
 from simkit.suites.host import Host, invoke, tracked_ids, wrong_result
 from simkit.suites.resources import lock_rules
 from simkit.suites.resources.subject import ResourceSubject
+from simkit.suites.resources.update_rules import UpdatesInPlace
 
 _AUDITOR = "auditor"
 # The calm phase is three attempts with two long waits between them, each a share of `calm_s`.
@@ -48,6 +49,8 @@ class ResourceDriver:
             lock_rules.LockExclusive(truth, self._configs),
             lock_rules.NamesDoNotBlock(truth, self._configs),
         )
+        if self.subject.updates_in_place:
+            sim.check(UpdatesInPlace(truth, self._configs))
 
     def live(self, name: str) -> list[Endpoint]:
         return [endpoint for endpoint in self._truth.live() if name in endpoint.config.name]

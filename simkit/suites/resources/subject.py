@@ -22,6 +22,8 @@ class ResourceSubject(Subject):
     # Turn these off for a controller that does not claim to be safe when so used.
     concurrent_calls: ClassVar[bool] = True
     concurrent_processes: ClassVar[bool] = True
+    # Turn this on for one that replaces an endpoint only if the vendor cannot update it.
+    updates_in_place: ClassVar[bool] = False
     # True in processes that start after an upgrade. To test one, start your previous release
     # while it is False, and the new one over the same state once it is True.
     upgraded: bool = False
@@ -52,6 +54,7 @@ class ManagerSubject(ResourceSubject):
     """`simkit.core.ResourceManager`."""
 
     fields = CONFIG_FIELDS
+    updates_in_place = True
     modules = ()
     manager: ResourceManager
 

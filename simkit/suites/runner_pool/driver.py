@@ -1,4 +1,4 @@
-"""Drives a runner subject as a job service would, under the eight runner invariants."""
+"""Drives a runner subject as a job service would, under the runner invariants."""
 
 import asyncio
 import contextvars
@@ -49,6 +49,7 @@ class RunnerDriver:
             *(rules.SingleLeaderWrites,) * self.subject.uses_lease,
             *(rules.OneJobPerRunner, rules.TenantIsolation, rules.OneRunnerPerJob),
             *(rules.PoolWithinMax, rules.BusyNeverReaped),
+            *(rules.IdleTimeoutKept,) * self.subject.keeps_idle_timeout,
             *(rules.JobsEventuallyRun, rules.WarmPoolRestored),
         ]
         sim.check(*(kind(self._fleet) for kind in kinds))

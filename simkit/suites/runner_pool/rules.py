@@ -81,11 +81,12 @@ class Fleet:
         uids = {pod.uid for pod in pods}
         return [pod for pod in self.cluster.live() if pod.uid in uids]
 
-    def limit(self, pool: RunnerPool, now_s: float) -> int:
+    def limits(self, pool: RunnerPool, now_s: float) -> list[int]:
+        """Each maximum that a write may be based on."""
         old = [
             most for key, most, until_s in self.old_limits if key == pool.key and now_s < until_s
         ]
-        return max([pool.max, *old])
+        return [pool.max, *old]
 
     def working_pod(self, ticket: Ticket) -> Pod | None:
         pod = self.cluster.find(ticket.pool.namespace, ticket.runner or "")
@@ -167,7 +168,7 @@ class PoolWithinMax(_FleetRule, WithinMax):
         fleet = self._fleet
         if (pool := fleet.pool_of(after)) is None:
             return
-        limit = fleet.limit(pool, event.time_s)
+        limit = max(fleet.limits(pool, event.time_s))
         if before is None:
             pods, what = fleet.pods_of(pool), "pods"
         elif self._new_job(before, after):
@@ -242,6 +243,37 @@ class BusyNeverReaped(_FleetRule):
         if holder is not None and (after.terminating or self._fleet.job_of(after) is None):
             deed = "deletes" if after.terminating else "frees"
             self.fail(f"{event.actor} {deed} {after.name}, which is running {holder}")
+
+
+class IdleTimeoutKept(_FleetRule):
+    name = "idle-timeout-kept"
+    meaning = "An idle runner stays for the pool's idle timeout, unless its place is needed."
+    harm = "waste"
+
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet)
+        self._written_s: dict[str, float] = {}
+        self._is_undisturbed = True
+
+    def on_fault(self, event: Event) -> None:
+        self._is_undisturbed = False
+
+    def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
+        fleet, now_s = self._fleet, event.time_s
+        idle_s = now_s - self._written_s.get(after.uid, -math.inf)
+        self._written_s[after.uid] = now_s
+        if before is None or before.terminating or not after.terminating:
+            return
+        was_idle = before.phase == "Running" and fleet.job_of(before) is None
+        pool = fleet.pool_of(after)
+        if not (pool and was_idle and self._is_undisturbed) or idle_s >= pool.idle_timeout_s:
+            return
+        was_over = len(fleet.staying(pool)) >= min(fleet.limits(pool, now_s))
+        if not was_over and not any(it.job.claim for it in fleet.tickets):
+            self.fail(
+                f"{event.actor} deletes {after.name} after {idle_s:.0f} s with no job, and the "
+                f"idle timeout of {pool.key} is {pool.idle_timeout_s:g} s"
+            )
 
 
 class SingleLeaderWrites(_FleetRule):

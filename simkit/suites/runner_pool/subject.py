@@ -18,6 +18,8 @@ class RunnerSubject(Subject):
     concurrent_processes: ClassVar[bool] = True
     uses_lease: ClassVar[bool] = True
     own_claims: ClassVar[bool] = True  # A job may ask for a workspace claim of its own.
+    # Turn this on for one that keeps a spare runner for its pool's `idle_timeout_s`.
+    keeps_idle_timeout: ClassVar[bool] = False
     # How often the controller should reconcile and renew. The suite sets it before `apply`.
     period_s: float
 
@@ -56,6 +58,7 @@ class RunnerControllerSubject(RunnerSubject):
     """`simkit.core.RunnerController`."""
 
     modules = ()
+    keeps_idle_timeout = True
     _controller: RunnerController | None = None
 
     @property
