@@ -17,6 +17,7 @@ class Stateless(ResourceSubject):
     """Synchronous, keeps no records, adds a suffix, waits at random, and locks with filelock."""
 
     modules = ()
+    updates_in_place = True
 
     def lock(self, config):
         return filelock.FileLock(f"{config.name}.lock", poll_interval=20)

@@ -28,20 +28,6 @@ def expect(invariant, words, first=ENDINGS):
     return finding
 
 
-@pytest.fixture
-def wrap(monkeypatch):
-    """Replace a method with one that is handed the real one first."""
-
-    def plant(owner, name):
-        def install(wrong):
-            real = getattr(owner, name)
-            monkeypatch.setattr(owner, name, lambda *args, **kwargs: wrong(real, *args, **kwargs))
-
-        return install
-
-    return plant
-
-
 def abandons_unless(wrap, skipped):
     """The ledger cleans up after every error but those of this type."""
 

@@ -29,20 +29,6 @@ def catch(invariant, subject=SubmitterSubject):
     return finding
 
 
-@pytest.fixture
-def wrap(monkeypatch):
-    """Replaces a function with one that is given the original first."""
-
-    def plant(owner, name):
-        def decorate(variant):
-            real = getattr(owner, name)
-            monkeypatch.setattr(owner, name, lambda *args, **kw: variant(real, *args, **kw))
-
-        return decorate
-
-    return plant
-
-
 def with_settings(change):
     class Changed(SubmitterSubject):
         def settings(self, order):
