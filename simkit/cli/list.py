@@ -19,7 +19,6 @@ from simkit import plugins
 from simkit.certify.discovery import ENTRY_POINT_GROUP, builtin_adapters, find_adapter
 from simkit.cli.exit_codes import ExitCode
 from simkit.cli.options import WIDTH_OF_A_FILE, Json, finish
-from simkit.engine.expectations import NEVER_AWAITED
 from simkit.engine.suites import suite_file, suite_names
 from simkit.errors import InputError
 from simkit.faults import ALL, kinds
@@ -62,11 +61,7 @@ def _suites() -> Entries:
 
 
 def _invariants() -> Entries:
-    rules = {
-        *KERNEL_RULES.items(),
-        NEVER_AWAITED,
-        (NoNeedlessWrites.name, NoNeedlessWrites.meaning),
-    }
+    rules = {*KERNEL_RULES.items(), (NoNeedlessWrites.name, NoNeedlessWrites.meaning)}
     packages = (simkit.invariants, simkit.suites)
     for found in (
         it for p in packages for it in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from simkit.kernel import sources
-from simkit.kernel.history import Violation
+from simkit.kernel.history import broken
 from simkit.kernel.loop import loops_of
 from simkit.kernel.objects import Kernel, SimProcess
 from simkit.kernel.process import handles_of
@@ -18,7 +18,6 @@ from simkit.kernel.threads import pools_of
 
 # For each thing expected, why it did not happen, which may be "", or None if it did.
 Unmet = dict[str, str | None]
-NEVER_AWAITED = ("never-awaited", "Every coroutine that is made is awaited or closed.")
 _CUT_SHORT = "The scenario ended first"
 
 
@@ -58,7 +57,7 @@ class Expectations:
         kernel = self._kernel
         if dropped := self.unawaited():
             kernel.record("scenario", "note", "ends with a coroutine that never ran")
-            raise Violation(NEVER_AWAITED[0], dropped[0], meaning=NEVER_AWAITED[1])
+            raise broken("never-awaited", dropped[0])
         for what, why_not in self._judges:
             self._settle(what, why_not())
         self._judge_processes()

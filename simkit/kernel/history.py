@@ -63,6 +63,7 @@ KERNEL_RULES = {
     "hang": "Code returns to the scheduler, and does not spin or block in real time.",
     "crash": "No C extension ends the interpreter.",
     "escape": "Code under test touches nothing outside the simulation.",
+    "never-awaited": "Every coroutine that is made is awaited or closed.",
 }
 
 

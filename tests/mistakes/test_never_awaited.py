@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import simkit
 from simkit.ports import EndpointConfig, EndpointPort, PortError
 from tests.outcomes import complaint, mistake, passes
 
@@ -189,3 +190,13 @@ def test_a_program_may_gather_its_own_failed_assertions():
         assert isinstance(error, AssertionError)
 
     passes(scenario)
+
+
+def test_a_baseline_knows_it_by_the_same_key_as_ever():
+    async def scenario(sim):
+        await sim.port(EndpointPort).create(API)
+        verify()
+
+    found = simkit.explore(scenario, runs=1).failure
+    assert found.key == "never-awaited:no-faults:1p#0b4ab23a01"
+    assert found.meaning == "Every coroutine that is made is awaited or closed."
