@@ -60,12 +60,14 @@ class Judge:
     judges_waits: bool = False
     # Then running it again proves nothing about a fault.
     adds_each_time: bool = False
+    _after_two_runs: Mapping[str, int] = field(default_factory=dict)
     # Objections that need no fault, with the story that reports each.
     _first_seen_in: dict[object, Story] = field(default_factory=dict)
 
     def learn(self, told: Telling) -> None:
         if told.story == "twice-over":
             self.adds_each_time = bool(self._leak(told, _ups(told)))
+            self._after_two_runs = count_by_kind(_ups(told)[-1].world)
         for key, _ in self._objections(told):
             self._first_seen_in.setdefault(key, told.story)
 
@@ -74,6 +76,9 @@ class Judge:
 
     def verdict(self, told: Telling) -> Verdict:
         ups = _ups(told)
+        is_race = told.story == "twice-at-once"
+        if is_race and self.adds_each_time and count_by_kind(ups[0].world) == self._after_two_runs:
+            return Verdict(note="two runs at once leave no more than two in turn: see twice-over")
         is_compared = (len(ups) > 1 or told.story == "again") and ups[-1].ending != "timeout"
         compared = self._compared(told, ups) if is_compared else Verdict()
         if compared.violation and compared.violation.invariant != Converges.name:

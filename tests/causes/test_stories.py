@@ -134,3 +134,18 @@ def test_two_assertions_with_no_fault_are_two_causes():
 
     failures = simkit.explore(scenario, runs=40, max_failures=None).failures
     assert len(failures) == len({it.cause for it in failures}) == 2
+
+
+@pytest.mark.parametrize(("waits", "remedy"), [(True, "an earlier run"), (False, "Hold a lock")])
+def test_only_processes_that_overlap_get_the_remedy_for_a_race(waits, remedy):
+    async def launch(cloud):
+        await cloud.create(SPEC)
+        await asyncio.sleep(60)
+
+    async def scenario(sim):
+        sim.check(OneLivePerName(sim.inventory))
+        first = sim.spawn(launch, sim.port(MachinePort))
+        await (first if waits else asyncio.sleep(30))
+        await sim.spawn(launch, sim.port(MachinePort))
+
+    assert remedy in simkit.explore(scenario, runs=1).failure.remedy

@@ -1,6 +1,7 @@
 """All that one failing run shows about its cause."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from simkit.engine.executor import RunResult
 from simkit.engine.job import Job
 from simkit.kernel import sources
 from simkit.kernel.history import Event
+from simkit.kernel.process import handles_of
 
 _WORD = re.compile(r"[\w.-]*\w")
 # Programs use these to ask a question, such as whether a file or a key is there.
@@ -66,6 +68,24 @@ class Evidence:
     @property
     def was_interrupted(self) -> bool:
         return any(it.kind == "end" and it.data.status == "killed" for it in self.run.history)
+
+    @functools.cached_property
+    def were_runs_in_turn(self) -> bool:
+        """Whether there were several processes, and each had ended before the next began."""
+        history, tracer = self.run.history, self.run.tracer
+        # A probe tells of its runs. Any other process leaves no event when it simply returns.
+        ended = {it.actor for it in history if it.kind == "run"}
+        names = ended | {it.actor for it in history if it.kind == "start" and it.data}
+        for process in handles_of(tracer._kernel) if tracer else ():
+            ended |= {process.name} if process.returncode is not None else set()
+        turns = [
+            name for name, _ in itertools.groupby(it.actor for it in history if it.actor in names)
+        ]
+        return 1 < len(turns) == len(names) and ended.issuperset(turns[:-1])
+
+    @property
+    def did_each_fault_fail_a_call(self) -> bool:
+        return {it.fault for it in self.handling.troubles} == set(self.faults)
 
     def since_the_last_request(self) -> Sequence[Event]:
         """From the start of the last command or request that did not end."""

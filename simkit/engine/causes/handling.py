@@ -12,6 +12,7 @@ from simkit.engine.causes.stacks import (
     Stack,
     Stacks,
     depth_of_decision,
+    from_decision,
     operation_of,
     whole_stack,
 )
@@ -216,7 +217,7 @@ class Handling:
             clause = self._clause(trouble.event, stack, throws)
             return replace(trouble, reaction=clause, is_caught=clause is not None)
         # It looked at a status, and the next thing that the same function did shows what it saw.
-        serial = stack[depth_of_decision(stack) or 0].serial
+        serial = from_decision(stack)[0].serial
         frames = self._stacks.of(following) if following else ()
         return replace(trouble, reaction=next((it for it in frames if it.serial == serial), None))
 

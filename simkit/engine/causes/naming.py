@@ -13,12 +13,20 @@ from simkit.engine.causes import remedies
 from simkit.engine.causes.evidence import Evidence
 from simkit.engine.causes.experiments import Study
 from simkit.engine.causes.handling import Trouble, is_crash, is_window
-from simkit.engine.causes.stacks import CALLS, Frame, Stack, depth_of_decision, operation_of
+from simkit.engine.causes.stacks import (
+    CALLS,
+    Frame,
+    Stack,
+    depth_of_decision,
+    from_decision,
+    operation_of,
+)
 from simkit.kernel.history import KERNEL_RULES, Event, short_hash
 
 # The line that broke one of these is the bug, whatever led there.
 _AT_THEIR_OWN_LINE = ("unhandled-exception", "escape", "hang", "crash")
 _PARTICULARS = re.compile(r"\([^()]*\)|[\w-]*\d[\w.-]*")
+_OF_TOO_MUCH = ("no-billing-leak", "one-live-per-name")
 _BAD_BOOT = "boot-failure"
 # A function with such a name fetches for its caller, who decides what the answer means.
 _FETCHER = re.compile(
@@ -60,7 +68,7 @@ def cause_of(study: Study) -> Cause:
 def _named(evidence: Evidence, event: Event, deed: str, remedy: str = "") -> Cause:
     """Of a call, by the whole of its stack."""
     stack = evidence.stacks.of(event)
-    code = stack[depth_of_decision(stack) or 0 :]
+    code = from_decision(stack)
     key = (deed, *(frame.name for frame in stack))
     if stack and depth_of_decision(stack) is None:
         key += _by_rule(evidence).key
@@ -112,10 +120,9 @@ def _unlocked_write(evidence: Evidence) -> Cause | None:
     if evidence.violation.invariant != "lock-exclusive" or evidence.run.processes < 2:
         return None
     troubles = evidence.handling.troubles
-    is_all = {it.fault for it in troubles} == set(evidence.faults)
     were_refused = all(it.outcome == "failed" and not it.is_on_disk for it in troubles)
-    if is_all and were_refused and evidence.broke_at_a_call:
-        return _by_rule(evidence, "no-faults")
+    if evidence.did_each_fault_fail_a_call and were_refused and evidence.broke_at_a_call:
+        return _by_rule(evidence, ignores_faults=True)
     return None
 
 
@@ -243,19 +250,19 @@ def _programs(evidence: Evidence) -> list[str]:
 
 def _race(evidence: Evidence) -> Cause | None:
     """Between processes, a failure that was only passed on does no more than change their order."""
-    troubles, run = evidence.handling.troubles, evidence.run
-    is_all = {it.fault for it in troubles} == set(evidence.faults)
-    if run.processes > 1 and is_all and all(map(evidence.handling.is_only_passed_on, troubles)):
-        return _by_rule(evidence, "no-faults") if evidence.broke_at_a_call else None
+    were_passed_on = all(map(evidence.handling.is_only_passed_on, evidence.handling.troubles))
+    if evidence.run.processes > 1 and evidence.did_each_fault_fail_a_call and were_passed_on:
+        return _by_rule(evidence, ignores_faults=True) if evidence.broke_at_a_call else None
     return None
 
 
-def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
+def _by_rule(evidence: Evidence, *, ignores_faults: bool = False) -> Cause:
     run, call = evidence.run, evidence.offending_call
-    rule, is_shared = evidence.violation.invariant, run.processes > 1 and run.tracer is not None
+    rule, in_turn = evidence.violation.invariant, evidence.were_runs_in_turn
+    is_shared = run.processes > 1 and run.tracer is not None and not in_turn
     stack = evidence.stacks.of(call) if call else ()
-    code = stack[depth_of_decision(stack) or 0 :]
-    has_faults = (trigger or run.trigger) != "no-faults"
+    code = from_decision(stack)
+    has_faults = run.trigger != "no-faults" and not ignores_faults
     is_race = is_shared and not has_faults
     if is_race and stack and rule == "lock-exclusive":
         # A lock is taken for the whole of a request, so any of its writes shows the same gap.
@@ -270,15 +277,16 @@ def _by_rule(evidence: Evidence, trigger: str = "") -> Cause:
     if has_faults or not stack or rule in KERNEL_RULES:
         key += (run.site.fingerprint,)
     remedy = remedies.RACE if is_race else remedies.BY_RULE.get(rule, "")
+    if in_turn and not evidence.faults and rule in (*_OF_TOO_MUCH, "no-orphans"):
+        title, remedy = f"{title}, in a later run", remedies.SECOND_RUN
     code = code or _last_create(evidence)
     return Cause(title + (", between processes" if is_shared else ""), key, code, remedy)
 
 
 def _last_create(evidence: Evidence) -> Stack:
     """If too much is billed at an audit, this made what was one too many."""
-    if evidence.violation.invariant not in ("no-billing-leak", "one-live-per-name"):
+    if evidence.violation.invariant not in _OF_TOO_MUCH:
         return ()
     effects = (it for it in reversed(evidence.run.history) if it.kind == "effect")
     creates = (it for it in effects if it.data.operation.endswith(".create") and it.data.result)
-    stack = next(map(evidence.stacks.of, creates), ())
-    return stack[depth_of_decision(stack) or 0 :]
+    return from_decision(next(map(evidence.stacks.of, creates), ()))

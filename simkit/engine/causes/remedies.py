@@ -14,6 +14,7 @@ FAILED_SAVE = "Store the intent before the call, and keep trying a save that fai
 TORN_FILE = "Write a temporary file, fsync it, and rename it over the old one."
 LISTING = "Keep your own record of what you made, and get a missing one by id before replacing it."
 RACE = "Hold a lock that other processes see, such as a file lock, and read the state under it."
+SECOND_RUN = "Before a create, look for what an earlier run made, by its name or a stored id."
 TIMEOUT = "Give every request a timeout, and treat one that runs out as an unknown outcome."
 DEADLINE = "Give the wait a deadline, and then remove what was made and fail."
 BY_FAULT = {

@@ -56,6 +56,11 @@ def depth_of_decision(stack: Stack) -> int | None:
     return next(chosen, None)
 
 
+def from_decision(stack: Stack) -> Stack:
+    """The frame that decided, and its callers."""
+    return stack[depth_of_decision(stack) or 0 :]
+
+
 class Stacks:
     """Without the glue: the scenario, the subject, and the shims that stand beside them."""
 
