@@ -6,7 +6,9 @@ import pwd
 import re
 from pathlib import Path
 
-_FILE = re.compile(r"\.envrc|\.env\..*|.*\.env|\.(netrc|npmrc|pypirc|git-credentials)", re.I)
+from simkit.redaction.environment import ENV_FILE
+
+_FILE = re.compile(rf"{ENV_FILE.pattern}|\.(netrc|npmrc|pypirc|git-credentials)", re.I)
 # Java and SSH ask the system where home is, and ignore HOME.
 _IN_HOME = (
     *(".aws", ".azure", ".ssh", ".gnupg", ".kube", ".oci", ".pgpass", ".vault-token"),

@@ -1,6 +1,7 @@
 """Which run of the command a connection comes from. Only Linux says."""
 
 import contextlib
+import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -30,14 +31,7 @@ def _inodes(client_port: int, server_port: int) -> Iterator[str]:
 
 def _family(pid: int) -> Iterator[int]:
     yield pid
-    for thread in _entries(_PROC / str(pid) / "task"):
+    for children in glob.glob(f"{_PROC}/{pid}/task/*/children"):
         with contextlib.suppress(OSError):
-            for child in (thread / "children").read_text().split():
+            for child in Path(children).read_text().split():
                 yield from _family(int(child))
-
-
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return list(folder.iterdir())
-    except OSError:
-        return []

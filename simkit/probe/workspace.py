@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simkit.errors import InputError
+from simkit.kernel.environment import ALLOWED
 from simkit.probe import credentials, repositories
 from simkit.probe.invocation import THIS_MACHINE
 from simkit.sandbox.policy import SHARED_MEMORY
@@ -20,11 +21,6 @@ from simkit.sandbox.scratch import remove
 
 MAX_FILES = 20_000
 MAX_BYTES = 500 * 2**20
-# What programs need in order to start. None of it is a credential or an address.
-_ALLOWED = re.compile(
-    r"PATH|LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME|SHELL|(DY)?LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_PREFIX"
-    r"|PYTHON(PATH|HOME)|PYENV_(ROOT|VERSION)|NODE_PATH|JAVA_HOME|GOROOT|GEM_(HOME|PATH)"
-)
 # Or these tools would call home unasked, which is an escape.
 NO_CALLS_HOME = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -70,7 +66,7 @@ class ScratchCopy:
     def environment(
         self, proxy_url: str, allowed_hosts: Sequence[str], settings: Mapping[str, str]
     ) -> dict[str, str]:
-        environ = {name: value for name, value in os.environ.items() if _ALLOWED.fullmatch(name)}
+        environ = {name: value for name, value in os.environ.items() if ALLOWED.fullmatch(name)}
         # `pip install --user` puts packages below the real HOME.
         environ["PYTHONUSERBASE"] = site.getuserbase()
         environ = {name: self.moved(value) for name, value in environ.items()}

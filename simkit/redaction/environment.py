@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from simkit.redaction import shapes
 
-_ENV_FILE = re.compile(r"\.env(?:rc|[._-].*)?|.*\.env")
+ENV_FILE = re.compile(r"\.env(?:rc|[._-].*)?|.*\.env")
 _MAX_FILE_BYTES = 2**20
 _PATH = re.compile(r"(?:~|\.{0,2})/(?:[\w.-]+/)*(?:[a-z_.-]+|[\w-]*\.\w{1,5})/?")
 # Code may take a variable out of the environment once it has read it, or change folder.
@@ -43,7 +43,7 @@ def watch() -> None:
 def _note_opening(event: str, args: tuple[Any, ...]) -> None:
     if event == "open" and not isinstance(args[0], int):
         path = os.fsdecode(args[0])
-        if ".env" in path and _ENV_FILE.fullmatch(os.path.basename(path)):
+        if ".env" in path and ENV_FILE.fullmatch(os.path.basename(path)):
             _opened.add(path)
 
 
@@ -63,7 +63,7 @@ def _in_files() -> Iterator[tuple[str, str]]:
     paths |= {os.path.join(folder, path) for folder in folders for path in paths}
     for folder in {above for start in folders for above in (start, *start.parents)}:
         with contextlib.suppress(OSError):
-            paths.update(str(folder / it) for it in os.listdir(folder) if _ENV_FILE.fullmatch(it))
+            paths.update(str(folder / it) for it in os.listdir(folder) if ENV_FILE.fullmatch(it))
     # The nearest plain .env is the likeliest to be in force.
     for path in sorted(paths, key=lambda it: (it.endswith("/.env"), len(it), it)):
         with contextlib.suppress(OSError, ValueError):

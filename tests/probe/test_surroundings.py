@@ -41,7 +41,7 @@ def is_gone(pid):
 def test_the_command_gets_nothing_of_the_users(project, monkeypatch):
     for name in ("DIGITALOCEAN_TOKEN", "AWS_SECRET_ACCESS_KEY", "PASSED"):
         monkeypatch.setenv(name, "users-own-value")
-    for name in (".env", ".env.local", "prod.env", "settings.toml"):
+    for name in (".env", ".env.local", ".env-prod", ".env_ci", "prod.env", "settings.toml"):
         (project.folder / name).write_text("A=1")
     server = socket.create_server(("127.0.0.1", 0))
     script = f"""
