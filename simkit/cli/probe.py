@@ -1,6 +1,7 @@
 """`simkit probe`."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -15,13 +16,15 @@ from simkit.cli.output import Output
 from simkit.cli.probe_settings import ProbeSettings, resolve_probe
 from simkit.cli.unconfined import Unconfined
 from simkit.errors import InputError
+from simkit.kernel.wallclock import Real
 from simkit.probe import simulated, tokens
 from simkit.probe.cases import ProbeCase
 from simkit.probe.invocation import Invocation
-from simkit.probe.pacing import MAX_JOBS
-from simkit.probe.prober import Prober
+from simkit.probe.pacing import MAX_JOBS, OutOfTime
+from simkit.probe.prober import THE_REST, Prober
 from simkit.probe.target import Target
 from simkit.report.baseline import Baseline
+from simkit.report.results import ScenarioResult
 
 
 def probe(
@@ -65,6 +68,9 @@ def probe(
     timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="For each real run. The default is 120 or two boots."),
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="10m", help="Search this long at most: 30s, 10m, 2h.")
     ] = None,
     time_scale: Annotated[
         float | None,
@@ -110,6 +116,7 @@ def probe(
             until_quiet=until_quiet or None,
             quiet_for=quiet_for,
             timeout=timeout,
+            time=time,
             time_scale=time_scale,
             jobs=jobs,
             schedules=schedules,
@@ -145,13 +152,15 @@ def run_probe(
 
     def work() -> None:
         if found is None:
-            _search(target, settings, output)
+            _search_in_time(target, settings, output)
         elif isinstance(found.case, ProbeCase):
             with Prober(target, output.add, output.progress) as prober:
                 prober.replay(found.case)
         else:
             try:
-                with _simulator(target, output, insists=True, is_replay=True) as simulator:
+                with _simulator(
+                    target, output, math.inf, insists=True, is_replay=True
+                ) as simulator:
                     simulator.replay(found.case)
             except simulated.CannotSimulate as why:
                 raise InputError(f"the token is for the simulator, and {why}") from None
@@ -159,33 +168,48 @@ def run_probe(
     return output.run(work)
 
 
-def _search(target: Target, settings: ProbeSettings, output: Output) -> None:
+def _search_in_time(target: Target, settings: ProbeSettings, output: Output) -> None:
+    """Unlike a check, a probe has an end, so one that does not get there is no pass."""
+    try:
+        _search(target, settings, output, Real.monotonic() + settings.limit_s)
+    except OutOfTime as when:
+        output.begin_batch()
+        output.add(ScenarioResult.of_note(THE_REST, f"the time ran out {when}. Raise --time"), 0)
+
+
+def _search(target: Target, settings: ProbeSettings, output: Output, deadline_s: float) -> None:
     # The variables that --vendor sets name a real port.
     if settings.simulate or (settings.simulate is None and target.vendor is None):
         try:
-            with _simulator(target, output, insists=bool(settings.simulate)) as simulator:
+            with _simulator(
+                target, output, deadline_s, insists=bool(settings.simulate)
+            ) as simulator:
                 simulator.probe(settings.schedules, settings.seed)
             return
         except simulated.CannotSimulate as why:
+            reason = target.redacted(str(why))
             if settings.simulate:
-                raise InputError(f"the simulator cannot run it: {why}") from None
+                raise InputError(
+                    f"the simulator cannot run it: {reason}\n{simulated.ADVICE}"
+                ) from None
             if not isinstance(why, simulated.NotPython):
-                reason = target.redacted(str(why)).partition("\n")[0]
                 output.say(f"It runs as a real process, since the simulator cannot: {reason}")
             output.begin_batch()
-    with Prober(target, output.add, output.progress) as prober:
+    with Prober(target, output.add, output.progress, deadline_s) as prober:
         prober.probe(available_cores(), settings.jobs)
 
 
 @contextlib.contextmanager
 def _simulator(
-    target: Target, output: Output, *, insists: bool, is_replay: bool = False
+    target: Target, output: Output, deadline_s: float, *, insists: bool, is_replay: bool = False
 ) -> Iterator[simulated.SimulatedProber]:
     """What the program prints is shown only in a replay, and never among the JSON."""
     with (
         open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
         contextlib.redirect_stdout(printed := sys.stderr if is_replay else nowhere),
         contextlib.redirect_stderr(printed),
-        simulated.SimulatedProber(target, output.add, output.progress, insists) as simulator,
+        simulated.SimulatedProber(
+            target, output.add, output.progress, deadline_s, insists
+        ) as simulator,
     ):
         yield simulator

@@ -1,5 +1,6 @@
 """What `probe` is to do: the command line, over `[tool.simkit.probe]`, over `[tool.simkit]`."""
 
+import math
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,10 +8,18 @@ from typing import Annotated, Any
 import msgspec
 
 from simkit.cli.options import DEFAULT_OUT
-from simkit.cli.settings import FORMAT, PROJECT_FILE, project_table, resolve
+from simkit.cli.settings import FORMAT, PROJECT_FILE, project_table, resolve, seconds_in
 from simkit.errors import InputError
 from simkit.files.toml import convert, normalize_keys, read_toml, require_format
-from simkit.probe.invocation import MAX_SECONDS, Answer, HomeFile, Invocation, Seconds, StandIn
+from simkit.probe.invocation import (
+    MAX_SECONDS,
+    QUIET_FOR_S,
+    Answer,
+    HomeFile,
+    Invocation,
+    Seconds,
+    StandIn,
+)
 from simkit.probe.pacing import MAX_JOBS
 
 _SHARED_WITH_CHECK = ("model", "baseline", "out")
@@ -30,6 +39,7 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     until_quiet: bool = False
     quiet_for: Seconds | None = None
     timeout: Seconds | None = None
+    time: str | None = None
     time_scale: Seconds = 1.0
     jobs: Annotated[int, msgspec.Meta(ge=1, le=MAX_JOBS)] | None = None
     schedules: Annotated[int, msgspec.Meta(ge=0)] = 8
@@ -37,6 +47,10 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: str | None = None
     baseline: str | None = None
     out: str = str(DEFAULT_OUT)
+
+    @property
+    def limit_s(self) -> float:
+        return seconds_in("time", self.time) or math.inf
 
     def invocation(self) -> Invocation:
         try:
@@ -50,7 +64,7 @@ class ProbeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             tuple(command),
             tuple(self.env),
             self.until_quiet or self.quiet_for is not None,
-            self.quiet_for or 3.0,
+            self.quiet_for or QUIET_FOR_S,
             self.timeout,
             self.time_scale,
             tuple(self.allow),
@@ -77,6 +91,8 @@ def resolve_probe(file: Path | None, **given: Any) -> ProbeSettings:
     project = resolve(None)
     shared = {name: getattr(project, name) for name in _SHARED_WITH_CHECK}
     written = convert(shared | normalize_keys(table, ProbeSettings, origin), ProbeSettings, origin)
+    seconds_in(f"{origin}: time", written.time)
+    seconds_in("time", given["time"])
     asked = {name: value for name, value in given.items() if value is not None}
     for name in ("env", "allow"):
         asked[name] = [*getattr(written, name), *asked.get(name, ())]

@@ -14,6 +14,7 @@ from simkit.errors import InputError
 from simkit.wire.messages import DEFAULT_PORTS, Response, origin_of
 
 MAX_SECONDS = 86_400
+QUIET_FOR_S = 3.0
 Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=MAX_SECONDS)]
 Action = Literal["up", "down"]
@@ -80,7 +81,7 @@ class Invocation(msgspec.Struct, frozen=True, omit_defaults=True):
     command: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
     env: tuple[Text, ...] = ()  # NAME=VALUE, or a bare NAME whose value is passed on.
     until_quiet: bool = False
-    quiet_for: Seconds = 3.0
+    quiet_for: Seconds = QUIET_FOR_S
     timeout: Seconds | None = None
     time_scale: Seconds = 1.0
     allow: tuple[Text, ...] = ()  # HOST:PORT.

@@ -12,18 +12,24 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
+from simkit.report.units import counted
+
 T = TypeVar("T")
 MAX_JOBS = 64
 _TICK_S = 0.2
 
 
+class OutOfTime(Exception):
+    """The limit of --time is reached. Its text completes the words "the time ran out"."""
+
+
 class PacedPool(Generic[T]):
     """Even work that runs alone has a thread, so that Ctrl-C cannot land in its cleanup."""
 
-    def __init__(self, on_tick: Callable[[], object]) -> None:
+    def __init__(self, on_tick: Callable[[], object], deadline_s: float) -> None:
         self.jobs = 1
         self.gap_s = 0.0  # Between two starts.
-        self._on_tick = on_tick
+        self._on_tick, self._deadline_s = on_tick, deadline_s
         self._threads = ThreadPoolExecutor(MAX_JOBS)
         self._waiting: deque[Callable[[], T]] = deque()
         self._running: list[Future[T]] = []
@@ -35,6 +41,9 @@ class PacedPool(Generic[T]):
     def results(self) -> Iterator[T]:
         """As they come, until there is no work. More may be added meanwhile."""
         while self._waiting or self._running:
+            if time.monotonic() >= self._deadline_s:
+                left = counted(len(self._waiting) + len(self._running), "attempt")
+                raise OutOfTime(f"with at least {left} still to make")
             wait_s = _TICK_S
             if self._waiting and len(self._running) < self.jobs:
                 due_s = self._started_s + self.gap_s - time.monotonic()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ from simkit.probe import planning, tokens
 from simkit.probe.cases import CLEAN, TWICE_AT_ONCE, TWICE_OVER, UP_AFTER_DOWN, ProbeCase
 from simkit.probe.executor import CommandExecutor
 from simkit.probe.judge import Judge, why_unfit
-from simkit.probe.pacing import MAX_JOBS, PacedPool
+from simkit.probe.pacing import MAX_JOBS, OutOfTime, PacedPool
 from simkit.probe.results import CommandResult
 from simkit.probe.stories import Stage, runs_in
 from simkit.probe.target import Target
@@ -26,6 +27,7 @@ from simkit.report.terminal import printable
 from simkit.sandbox.policy import is_switched_off
 
 MAX_ATTEMPTS = 400
+THE_REST = "probe/the-rest"
 # A command that mostly sleeps can share a core with this many others.
 _JOBS_PER_CORE = 24
 _SHOWN_LINES = 8
@@ -42,7 +44,9 @@ Progress = Callable[[str, int, None, int], object]  # It gets the runs and findi
 
 
 class Prober:
-    def __init__(self, target: Target, report: Report, progress: Progress) -> None:
+    def __init__(
+        self, target: Target, report: Report, progress: Progress, deadline_s: float = math.inf
+    ) -> None:
         self._target = target
         self._executor = CommandExecutor(target)
         self._report = report
@@ -50,8 +54,9 @@ class Prober:
         self._found: set[str] = set()  # The ids of the findings that have been reported.
         self._places: dict[ProbeCase, int] = {CLEAN: 0}
         self._left_out = 0
+        self._has_told_clean = False
         self._pool: PacedPool[CommandResult] = PacedPool(
-            lambda: progress("probe", self._runs, None, len(self._found))
+            lambda: progress("probe", self._runs, None, len(self._found)), deadline_s
         )
 
     def __enter__(self) -> Prober:
@@ -70,11 +75,17 @@ class Prober:
         self._pool.jobs = jobs or min(cores * _JOBS_PER_CORE, MAX_JOBS)
         if not jobs and clean.serves_a_fixed_port:
             self._pool.jobs = 1
-        if control := self._search(clean):
-            self._search(control)
+        try:
+            if control := self._search(clean):
+                self._search(clean := control)
+        except OutOfTime:
+            # A run that skipped a boot may be wrong in all but its escapes.
+            if not self._has_told_clean and (clean.violation or not _has_skipped(clean)):
+                self._tell_clean(clean)
+            raise
         if self._left_out:
             why = f"{self._left_out:,} attempts were left out: a probe makes {MAX_ATTEMPTS} at most"
-            self._report(ScenarioResult.of_note("probe/the-rest", why), len(self._places))
+            self._report(ScenarioResult.of_note(THE_REST, why), len(self._places))
 
     def replay(self, case: ProbeCase) -> None:
         if case.story in ("down", "abandoned", "up-after-down") and not self._target.has_down:
@@ -162,7 +173,7 @@ class Prober:
             is_pair = result.violation and len(result.case.faults) > 1
             (pairs.append if is_pair else self._tell)(result)
 
-        for result in itertools.chain(early, later):
+        def take(result: CommandResult) -> None:
             self._runs += runs_in(result.stages)
             checked, case = self._checked(judge, result), result.case
             if checked.violation:
@@ -170,7 +181,7 @@ class Prober:
             if case in suspects:
                 settle(_confirmed(suspects.pop(case), checked))
             elif checked.violation and recoveries.is_needless(case):
-                continue
+                return
             elif self._is_in_doubt(checked, is_shared):
                 suspects[case] = checked
                 if not is_shared:
@@ -180,11 +191,20 @@ class Prober:
                 if not (checked.violation or checked.inconclusive or judge.adds_each_time):
                     further = recoveries.after(case, checked.points)
                     self._plan(it for it in further if not recoveries.is_needless(it))
-        for case, first in suspects.items():
-            settle(_confirmed(first, self._checked(judge, self._alone(case))))
-        for result in pairs:
-            if not recoveries.is_needless(result.case):
-                self._tell(result)
+
+        try:
+            for result in itertools.chain(early, later):
+                take(result)
+            for case in list(suspects):
+                again = self._checked(judge, self._alone(case))
+                settle(_confirmed(suspects.pop(case), again))
+        finally:
+            # A probe that is cut short still tells all that it has seen.
+            for result in pairs:
+                if not recoveries.is_needless(result.case):
+                    self._tell(result)
+            for result in suspects.values():
+                self._tell(_unconfirmed(result))
 
     def _is_in_doubt(self, result: CommandResult, is_shared: bool) -> bool:
         if result.violation is None:
@@ -203,7 +223,7 @@ class Prober:
     def _tell_clean(self, clean: CommandResult) -> Judge | None:
         """None if nothing can be learned from this command, which the report then says."""
         failed = next((stage for stage in clean.stages if not stage.succeeded), None)
-        notes = _last_lines(failed) if failed else []
+        notes, self._has_told_clean = _last_lines(failed) if failed else [], True
         if hosts := dict.fromkeys(it.host for it in clean.escapes if it.is_to_a_named_host):
             notes.append(f"requests to these were refused: {', '.join(hosts)}")
         clean, judge = replace(clean, notes=notes), None
@@ -263,6 +283,12 @@ def _confirmed(first: CommandResult, again: CommandResult) -> CommandResult:
         why = f"{first.id} showed once, and not when the attempt was made again. Try --jobs 1"
         return replace(again, inconclusive=why)
     return again
+
+
+def _unconfirmed(first: CommandResult) -> CommandResult:
+    what = f"{first.id} showed once" if first.violation else first.inconclusive or "a run failed"
+    why = f"{what}, and the probe ended before the attempt could be made again"
+    return replace(first, violation=None, inconclusive=why)
 
 
 def _has_skipped(clean: CommandResult) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -25,15 +26,24 @@ from simkit.kernel.context import real_world
 from simkit.probe import tokens
 from simkit.probe.account import Account
 from simkit.probe.judge import Judge, Telling, why_unfit
+from simkit.probe.pacing import OutOfTime
 from simkit.probe.prober import Progress, Report
 from simkit.probe.simulated_run import Play
-from simkit.probe.simulated_search import NOT_DETERMINISTIC, StorySearch
+from simkit.probe.simulated_search import DOUBT, NOT_DETERMINISTIC, StorySearch
 from simkit.probe.stories import Story
 from simkit.probe.target import Target
 from simkit.report.results import ScenarioResult
+from simkit.wording import listed
 
 _MAX_FILES, _MAX_BYTES = 2_000, 50 * 2**20
-_DOUBT = "a verdict: "
+ADVICE = (
+    "Answer a URL under [[tool.simkit.probe.answers]], stand in for a program under "
+    "[[tool.simkit.probe.programs]], or probe with --real."
+)
+# From the first sentence that speaks to the author of a scenario, which a probe has none of.
+_FOR_A_SCENARIO = re.compile(
+    r"(?:(?<=\.) |\n)[A-Z](?:(?!\.\s).)*?\b(?:sim\.[a-z]+\b(?!\.\w)|scenario\b).*", re.DOTALL
+)
 
 
 class CannotSimulate(Exception):
@@ -83,11 +93,14 @@ def _is_this_python(program: str, path: str) -> bool:
 class SimulatedProber:
     """With `insists`, what the simulator stops is a finding, and no reason for a real process."""
 
-    def __init__(self, target: Target, report: Report, progress: Progress, insists: bool) -> None:
+    def __init__(
+        self, target: Target, report: Report, progress: Progress, deadline_s: float, insists: bool
+    ) -> None:
         _check_fit(target)
         self._target = target
         self._report, self._progress = report, progress
-        self._insists = insists
+        self._deadline_s, self._insists = deadline_s, insists
+        self._cut_short: Story | None = None
         self._runs = self._reported = 0
         self._found: set[str] = set()
         self._stack = contextlib.ExitStack()
@@ -103,12 +116,14 @@ class SimulatedProber:
         self._stack.close()
 
     def probe(self, schedules: int, seed: int) -> None:
-        if not self._learn():
-            return
         stories: list[Story] = ["twice-at-once", "again"]
         stories += ["down", "abandoned", "up-after-down"] if self._target.has_down else []
-        for story in stories:
-            self._tell(self._search(story, schedules, seed))
+        has_learned = self._learn()
+        while has_learned and stories and not self._cut_short:
+            self._tell(self._search(stories.pop(0), schedules, seed))
+        if self._cut_short:
+            later = f", and before {listed(stories)}" if stories else ""
+            raise OutOfTime(f"in {self._cut_short}{later}")
 
     def replay(self, run: token.Token) -> None:
         story = run.scenario.removeprefix(tokens.SIMULATED)
@@ -122,7 +137,7 @@ class SimulatedProber:
 
     def _learn(self, *, tells: bool = True) -> bool:
         first = [self._search("clean")]
-        if self._memory.exists():
+        if self._memory.exists() and not self._cut_short:
             first.append(self._search("twice-over"))
         for result in first if tells else ():
             self._tell(result)
@@ -138,13 +153,19 @@ class SimulatedProber:
         nothing: frozenset[str] = frozenset()
         shard = Shard(0, seed, schedules, True, nothing, (), story == "clean", None, nothing)
         try:
-            outcome = self._sandbox.search(shard, hear, story).outcome()
+            results = self._sandbox.search(
+                replace(shard, limit_s=self._deadline_s - began_s), hear, story
+            )
         except InputError as error:
-            raise CannotSimulate(str(error)) from None
+            raise CannotSimulate(_FOR_A_SCENARIO.sub("", str(error))) from None
         except KeyboardInterrupt:
             if (so_far := self._sandbox.so_far()).findings:
                 self._tell(ScenarioResult(name, so_far.outcome(), time.monotonic() - began_s))
             raise
+        if time.monotonic() >= self._deadline_s:
+            self._cut_short = story
+            results.unmet["the end of its runs"] = "The time ran out"
+        outcome = results.outcome()
         self._runs += outcome.runs
         stopped = [it.message for it in outcome.failures if it.ends_search and not self._insists]
         stopped += [it for it in outcome.notes if it == NOT_DETERMINISTIC]
@@ -164,7 +185,8 @@ class SimulatedProber:
         text = tokens.encode(tokens.Replay(invocation, run, run.model))
         tokens.remember(text)
         line = self._target.redacted(invocation.command_line())
-        return replace(found, token=text, inputs=(line,))
+        message = _FOR_A_SCENARIO.sub(f"\n{ADVICE}", found.message)
+        return replace(found, message=message, token=text, inputs=(line,))
 
     def _job(self, story: Story) -> Job:
         """Called in the child, as is all that follows."""
@@ -175,7 +197,7 @@ class SimulatedProber:
         async def probe(sim: Sim) -> None:
             told, account = await Play(sim, target, story, judge and judge.clean).through()
             its_judge = judge or _first_judge(told, account, target.has_down)
-            if story in ("clean", "twice-over"):
+            if story in ("clean", "twice-over") and not sim._kernel.gap_error:
                 its_judge.learn(told)
                 with real_world():
                     self._memory.write_bytes(pickle.dumps(its_judge))
@@ -197,13 +219,13 @@ def _judge(sim: Sim, judge: Judge, told: Telling) -> None:
         raise verdict.violation
     if verdict.inconclusive:
         faults = "+".join(str(it.data) for it in sim.history if it.kind == "fault")
-        sim.sometimes(f"{_DOUBT}after {faults or 'no fault'}, {verdict.inconclusive}", False)
+        sim.sometimes(f"{DOUBT}after {faults or 'no fault'}, {verdict.inconclusive}", False)
 
 
 def _reworded(outcome: Outcome) -> Outcome:
-    """A run in doubt leaves a mark that is never reached. The simplest few are enough to tell."""
-    doubts = [it.removeprefix(_DOUBT) for it in outcome.marks]
+    """Of the runs in doubt, the simplest few are enough to tell."""
+    doubts = [it.removeprefix(DOUBT) for it in outcome.marks]
     shown = sorted(doubts, key=lambda it: it.partition(",")[0].count("+"))[:3]
-    notes = [it for it in outcome.notes if _DOUBT not in it] + shown
-    reasons = [it for it in outcome.inconclusive_reasons if _DOUBT not in it] + shown
+    notes = [it for it in outcome.notes if DOUBT not in it] + shown
+    reasons = [it for it in outcome.inconclusive_reasons if DOUBT not in it] + shown
     return replace(outcome, notes=tuple(notes), inconclusive_reasons=tuple(reasons), marks={})

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 
 from simkit.engine.sim import Sim
+from simkit.errors import InputError
 from simkit.invariants.inventory import Resources
 from simkit.kernel import sources
 from simkit.kernel.context import real_world
@@ -16,11 +17,16 @@ from simkit.probe.stories import Director, Ending, Stage, Story, Turn, names_for
 from simkit.probe.target import Target
 from simkit.probe.workspace import NO_CALLS_HOME, moved
 from simkit.suites.launch_teardown.subject import LauncherSubject
+from simkit.wire import Unsupported
 from simkit.wire.kubernetes import POD_MOUNTS
 
 # The faults stop this far into a command's time, so that none can excuse the rest of it.
 _STORMY_SHARE = 0.25
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+
+
+class GapInFake(InputError):
+    """A vendor's fake lacks what the command asked for, as it would for a real process."""
 
 
 class Play:
@@ -32,6 +38,13 @@ class Play:
         self._account = Account(sim._services, target.has_down)
         sim._kernel.offers_sigterm = True
         self._environ = self._furnish()
+        sim._network._gateway.on_unsupported = self._on_gap
+
+    def _on_gap(self, error: Unsupported) -> None:
+        network, kernel = self._sim._network, self._sim._kernel
+        network._unsupported(error)
+        gaps = kernel.portable("; ".join(network._gaps.lines()))
+        kernel.gap_error = GapInFake(f"{gaps}. Answer it under [[tool.simkit.probe.answers]]")
 
     def _furnish(self) -> dict[str, str]:
         sim, target = self._sim, self._target

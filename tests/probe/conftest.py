@@ -55,12 +55,17 @@ class Project:
     def write(self, script):
         (self.folder / "deploy.py").write_text(PRELUDE + textwrap.dedent(script))
 
-    def probe(self, script, only=None, vendor="digitalocean", jobs=None, model=None, **options):
+    def probe(
+        self, script, only=None, vendor="digitalocean", jobs=None, model=None, time=None, **options
+    ):
         self.write(script)
         invocation = Invocation(vendor, self.command, **options)
         token = only and tokens.encode(tokens.Replay(invocation, only, "default"))
         return run_probe(
-            invocation, token, ProbeSettings(jobs=jobs, model=model), Output(self.out, False)
+            invocation,
+            token,
+            ProbeSettings(jobs=jobs, model=model, time=time),
+            Output(self.out, False),
         )
 
     @property

@@ -1,9 +1,13 @@
 """Planted bugs that a probe must find, and sound commands that it must leave in peace."""
 
+import math
 import sys
+import types
 
 import pytest
 
+from simkit.cli.output import Output
+from simkit.probe import pacing, prober
 from simkit.probe.cases import TWICE_AT_ONCE, TWICE_OVER, ProbeCase
 
 KILLED = ProbeCase.named("probe/kill-after@machines.create")
@@ -322,3 +326,31 @@ def test_reaching_for_a_rented_machine_is_a_gap_and_for_any_other_an_escape(proj
     assert project.probe(script) == code
     assert (f"{address}:22. That is a fake machine" in project.notes) == (code == 3)
     assert set(project.findings) == ({"escape:clean:1p"} if code == 1 else set())
+
+
+def test_a_command_that_outlasts_the_time_limit_is_no_pass(project):
+    assert project.probe("create(), time.sleep(3600)", time="0.3s") == 3
+    assert project.notes == "the time ran out with at least 1 attempt still to make. Raise --time"
+
+
+@pytest.mark.parametrize(("is_confirmed", "code"), [(True, 1), (False, 3)])
+def test_a_probe_that_runs_out_of_time_tells_what_it_has_seen(
+    project, monkeypatch, is_confirmed, code
+):
+    now = types.SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(pacing, "time", now)
+    owner, name = (Output, "add") if is_confirmed else (prober.Prober, "_is_in_doubt")
+    usual = getattr(owner, name)
+
+    def then_time_is_up(self, result, *more):
+        if result.outcome.failures if is_confirmed else result.violation:
+            now.monotonic = lambda: math.inf
+        return usual(self, result, *more)
+
+    monkeypatch.setattr(owner, name, then_time_is_up)
+    assert project.probe("create()", jobs=1, time="1h") == code
+    assert project.scenarios[-1]["name"] == "probe/the-rest"
+    assert [it["remedy"][:15] for it in project.findings.values()] == [
+        "Before a create"
+    ] * is_confirmed
+    assert ("twice-over:2p showed once" in project.notes) != is_confirmed

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from simkit.probe import simulated
 from tests.probe.offline import simkit
 
 CLOUD = """
@@ -92,6 +93,20 @@ def test_what_the_simulator_cannot_run_goes_on_as_a_real_process(project, script
     insisted = probe(project, script, "--simulate")
     assert insisted.code == 2
     assert reason in insisted.said
+    assert "sim.program" not in insisted.said and "scenario," not in probed.said + insisted.said
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "run 1 sent GET https://sim.example.com/a (a.py:1), and nothing is simulated there.",
+        "the run met 2 gaps in the fakes, and has no verdict:\n- one\n- another",
+    ],
+)
+def test_a_reason_loses_only_its_advice_for_a_scenario(reason):
+    advice = "Answer a URL with sim.stub('GET', URL, ANSWER), or add a vendor. The URLs are: a"
+    text = reason + (" " if reason.endswith(".") else "\n") + advice
+    assert simulated._FOR_A_SCENARIO.sub("", text) == reason
 
 
 def test_a_real_process_can_be_asked_for(project):
@@ -156,3 +171,40 @@ def test_what_the_program_prints_is_shown_only_in_a_replay(project):
     assert probed.was_simulated
     for word in ("chatter", "mutter", "clatter"):
         assert (word in probed.said, word in replayed.said) == (False, True)
+
+
+def test_any_second_run_gets_one_finding_and_no_remedy_for_a_race(project):
+    probed = probe(project, "create()", "--schedules", "0")
+    (found,) = (it for case in probed.scenarios for it in case["failures"] if "no-f" in it["id"])
+    assert "in a later run" in found["cause"] and "what an earlier run made" in found["remedy"]
+    assert "Hold a lock" not in probed.said
+
+
+def test_a_gap_in_a_fake_is_inconclusive_in_the_simulator(project):
+    probed = probe(project, "create(), call('GET', '/1/neighbors')")
+    assert (probed.code, probed.was_simulated) == (3, True)
+    assert "neighbors" in probed.said and "[[tool.simkit.probe.answers]]" in probed.said
+    assert "sim.stub" not in probed.said
+
+
+def test_a_gap_that_only_a_fault_leads_to_spares_the_other_runs(project):
+    script = """
+        if not os.path.exists("done"):
+            try:
+                create()
+            except OSError:
+                call("GET", "/1/neighbors")
+            open("done", "w")
+    """
+    probed = probe(project, script, "--schedules", "0")
+    assert probed.was_simulated and "neighbors" in probed.said
+    assert "one-live-per-name:kill-after@machines.create:2p" in probed.findings
+    assert not [name for name in probed.findings if "lost-reply" in name]
+
+
+def test_the_time_limit_stops_a_program_that_computes_for_ever(project):
+    probed = probe(project, "while True: pass", "--time", "0.5s")
+    assert (probed.code, probed.findings) == (3, {})
+    assert probed.scenarios[-1]["notes"] == [
+        "the time ran out in clean, and before twice-at-once, again. Raise --time"
+    ]
