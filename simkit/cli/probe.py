@@ -17,11 +17,13 @@ from simkit.cli.probe_settings import ProbeSettings, resolve_probe
 from simkit.cli.unconfined import Unconfined
 from simkit.errors import InputError
 from simkit.kernel.wallclock import Real
-from simkit.probe import simulated, tokens
+from simkit.probe import tokens
 from simkit.probe.cases import ProbeCase
 from simkit.probe.invocation import Invocation
 from simkit.probe.pacing import MAX_JOBS, OutOfTime
 from simkit.probe.prober import THE_REST, Prober
+from simkit.probe.simulated import SimulatedProber
+from simkit.probe.simulated_fit import ADVICE, CannotSimulate, NotPython
 from simkit.probe.target import Target
 from simkit.report.baseline import Baseline
 from simkit.report.results import ScenarioResult
@@ -162,7 +164,7 @@ def run_probe(
                     target, output, math.inf, insists=True, is_replay=True
                 ) as simulator:
                     simulator.replay(found.case)
-            except simulated.CannotSimulate as why:
+            except CannotSimulate as why:
                 raise InputError(f"the token is for the simulator, and {why}") from None
 
     return output.run(work)
@@ -186,13 +188,11 @@ def _search(target: Target, settings: ProbeSettings, output: Output, deadline_s:
             ) as simulator:
                 simulator.probe(settings.schedules, settings.seed)
             return
-        except simulated.CannotSimulate as why:
+        except CannotSimulate as why:
             reason = target.redacted(str(why))
             if settings.simulate:
-                raise InputError(
-                    f"the simulator cannot run it: {reason}\n{simulated.ADVICE}"
-                ) from None
-            if not isinstance(why, simulated.NotPython):
+                raise InputError(f"the simulator cannot run it: {reason}\n{ADVICE}") from None
+            if not isinstance(why, NotPython):
                 output.say(f"It runs as a real process, since the simulator cannot: {reason}")
             output.begin_batch()
     with Prober(target, output.add, output.progress, deadline_s) as prober:
@@ -202,14 +202,12 @@ def _search(target: Target, settings: ProbeSettings, output: Output, deadline_s:
 @contextlib.contextmanager
 def _simulator(
     target: Target, output: Output, deadline_s: float, *, insists: bool, is_replay: bool = False
-) -> Iterator[simulated.SimulatedProber]:
+) -> Iterator[SimulatedProber]:
     """What the program prints is shown only in a replay, and never among the JSON."""
     with (
         open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
         contextlib.redirect_stdout(printed := sys.stderr if is_replay else nowhere),
         contextlib.redirect_stderr(printed),
-        simulated.SimulatedProber(
-            target, output.add, output.progress, deadline_s, insists
-        ) as simulator,
+        SimulatedProber(target, output.add, output.progress, deadline_s, insists) as simulator,
     ):
         yield simulator

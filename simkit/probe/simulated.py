@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
-import re
-import shutil
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -21,73 +17,19 @@ from simkit.engine.outcome import Finding, Outcome
 from simkit.engine.shards import Results, Shard
 from simkit.engine.sim import Sim
 from simkit.errors import InputError
-from simkit.kernel import commands
 from simkit.kernel.context import real_world
 from simkit.probe import tokens
 from simkit.probe.account import Account
 from simkit.probe.judge import Judge, Telling, why_unfit
 from simkit.probe.pacing import OutOfTime
 from simkit.probe.prober import Progress, Report
+from simkit.probe.simulated_fit import ADVICE, CannotSimulate, check_fit, without_advice
 from simkit.probe.simulated_run import Play
 from simkit.probe.simulated_search import DOUBT, NOT_DETERMINISTIC, StorySearch
 from simkit.probe.stories import Story
 from simkit.probe.target import Target
 from simkit.report.results import ScenarioResult
 from simkit.wording import listed
-
-_MAX_FILES, _MAX_BYTES = 2_000, 50 * 2**20
-ADVICE = (
-    "Answer a URL under [[tool.simkit.probe.answers]], stand in for a program under "
-    "[[tool.simkit.probe.programs]], or probe with --real."
-)
-# From the first sentence that speaks to the author of a scenario, which a probe has none of.
-_FOR_A_SCENARIO = re.compile(
-    r"(?:(?<=\.) |\n)[A-Z](?:(?!\.\s).)*?\b(?:sim\.[a-z]+\b(?!\.\w)|scenario\b).*", re.DOTALL
-)
-
-
-class CannotSimulate(Exception):
-    """Its text is the reason."""
-
-
-class NotPython(CannotSimulate):
-    pass
-
-
-def _check_fit(target: Target) -> None:
-    """As far as can be told before anything runs."""
-    invocation, folder = target.invocation, os.getcwd()
-    path = {b"PATH": os.fsencode(target.settings.get("PATH", os.environ.get("PATH", "")))}
-    for action in invocation.actions:
-        words = invocation.words(action)
-        try:
-            found = commands.find(words, folder, path)
-        except InputError as error:
-            raise CannotSimulate(str(error)) from None
-        if found is None:
-            kind = NotPython if action == "up" else CannotSimulate
-            raise kind(f"{words[0]} is no Python program of simkit's environment")
-        if found.argv == words and not _is_this_python(words[0], os.fsdecode(path[b"PATH"])):
-            raise CannotSimulate(f"{words[0]} is not the Python that simkit is installed in")
-    is_pointed = any("{url}" in text for text in target.settings.values())
-    for is_given, option in (
-        (invocation.until_quiet, "--until-quiet"),
-        (invocation.allow, "--allow"),
-        (invocation.time_scale != 1, "--time-scale"),
-        (is_pointed, "{url} in --env"),
-    ):
-        if is_given:
-            raise CannotSimulate(f"{option} is for real processes")
-    files, size_bytes = target.workspace.size
-    if files > _MAX_FILES or size_bytes > _MAX_BYTES:
-        raise CannotSimulate(f"the folder has over {_MAX_FILES:,} files or {_MAX_BYTES >> 20} MiB")
-
-
-def _is_this_python(program: str, path: str) -> bool:
-    """One that is not on the path can only mean this one."""
-    found = shutil.which(program, path=path)
-    ours = os.path.dirname(sys.executable)
-    return found is None or os.path.samefile(os.path.dirname(os.path.abspath(found)), ours)
 
 
 class SimulatedProber:
@@ -96,7 +38,7 @@ class SimulatedProber:
     def __init__(
         self, target: Target, report: Report, progress: Progress, deadline_s: float, insists: bool
     ) -> None:
-        _check_fit(target)
+        check_fit(target)
         self._target = target
         self._report, self._progress = report, progress
         self._deadline_s, self._insists = deadline_s, insists
@@ -157,7 +99,7 @@ class SimulatedProber:
                 replace(shard, limit_s=self._deadline_s - began_s), hear, story
             )
         except InputError as error:
-            raise CannotSimulate(_FOR_A_SCENARIO.sub("", str(error))) from None
+            raise CannotSimulate(without_advice(str(error))) from None
         except KeyboardInterrupt:
             if (so_far := self._sandbox.so_far()).findings:
                 self._tell(ScenarioResult(name, so_far.outcome(), time.monotonic() - began_s))
@@ -185,7 +127,7 @@ class SimulatedProber:
         text = tokens.encode(tokens.Replay(invocation, run, run.model))
         tokens.remember(text)
         line = self._target.redacted(invocation.command_line())
-        message = _FOR_A_SCENARIO.sub(f"\n{ADVICE}", found.message)
+        message = without_advice(found.message, f"\n{ADVICE}")
         return replace(found, message=message, token=text, inputs=(line,))
 
     def _job(self, story: Story) -> Job:

@@ -41,7 +41,7 @@ class CauseGroup:
 
     @property
     def harm(self) -> Harm:
-        return harm_of(self.first)
+        return self.first.harm
 
     @property
     def price(self) -> str:
@@ -54,11 +54,6 @@ class CauseGroup:
 
 def title_of(finding: Finding) -> str:
     return _DIGEST.sub("", finding.cause)
-
-
-def harm_of(finding: Finding) -> Harm:
-    """An older report has only the cost."""
-    return "leak" if finding.harm == "wrong" and finding.usd_per_hour else finding.harm
 
 
 def cost_of(finding: Finding) -> str:
@@ -83,7 +78,7 @@ def _worst_then_shortest(finding: Finding) -> tuple[int, int, int]:
 
 
 def _rank(finding: Finding) -> int:
-    return get_args(Harm).index(harm_of(finding))
+    return get_args(Harm).index(finding.harm)
 
 
 def cause_groups(results: Sequence[ScenarioResult]) -> list[CauseGroup]:

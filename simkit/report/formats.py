@@ -32,7 +32,7 @@ def to_json(results: Sequence[ScenarioResult], certificates: Sequence[Certificat
     for scenario in scenarios:
         for fields in (scenario, *scenario["failures"], *scenario["accepted"]):
             for name in _NOT_STORED:
-                fields.pop(name, None)  # What was read from a report has none of them.
+                fields.pop(name, None)
     document: dict[str, Any] = {
         "format": FORMAT,
         "verdict": verdict(results),

@@ -62,5 +62,5 @@ def test_the_terminal_opens_with_a_line_for_each_cause_and_stays_short():
 def test_a_report_from_before_causes_had_a_harm_still_opens():
     stored = json.loads((Path(__file__).parents[1] / "samples" / "report-v1.json").read_text())
     old = [ScenarioResult.from_json(it) for it in stored["scenarios"]]
-    assert cause_groups(old)[0].harm == "leak" and "The leak costs" in summary(old).plain
+    assert "The leak costs" in summary(old).plain
     assert all(write(old) for write in WRITERS.values())

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from simkit.probe import simulated
+from simkit.probe.simulated_fit import without_advice
 from tests.probe.offline import simkit
 
 CLOUD = """
@@ -106,7 +106,7 @@ def test_what_the_simulator_cannot_run_goes_on_as_a_real_process(project, script
 def test_a_reason_loses_only_its_advice_for_a_scenario(reason):
     advice = "Answer a URL with sim.stub('GET', URL, ANSWER), or add a vendor. The URLs are: a"
     text = reason + (" " if reason.endswith(".") else "\n") + advice
-    assert simulated._FOR_A_SCENARIO.sub("", text) == reason
+    assert without_advice(text) == reason
 
 
 def test_a_real_process_can_be_asked_for(project):

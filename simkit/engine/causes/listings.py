@@ -32,13 +32,9 @@ def id_of(item: object) -> str:
 def ids_in(event: Event) -> set[str]:
     """Of the resources that a call named or made."""
     call = event.data
-    named = {it for text in call.arguments.values() if isinstance(text, str) for it in _split(text)}
-    return named | {id_of(call.result)} - {""}
-
-
-def _split(text: str) -> list[str]:
-    """A vendor whose requests act on several machines at once names them all."""
-    return text.split(", ")
+    # A vendor whose requests act on several machines at once names them all.
+    texts = (it.split(", ") for it in call.arguments.values() if isinstance(it, str))
+    return ({id_of(call.result)} - {""}).union(*texts)
 
 
 def omissions(history: Sequence[Event], model: Model) -> Iterator[Omission]:

@@ -83,12 +83,9 @@ def _who(code: Sequence[Frame]) -> str:
 
 
 def _error_at_a_line(evidence: Evidence) -> Cause:
-    rule, site, error = (
-        evidence.violation.invariant,
-        evidence.run.site,
-        evidence.violation.__cause__,
-    )
-    deed = f"breaks {rule}" if error is None else f"raises {type(error).__name__}"
+    violation, site = evidence.violation, evidence.run.site
+    error = violation.__cause__
+    deed = f"breaks {violation.invariant}" if error is None else f"raises {type(error).__name__}"
     return Cause(f"{site.function.rpartition(':')[2]}() {deed}", (site.breach,))
 
 
