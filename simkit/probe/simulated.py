@@ -64,8 +64,8 @@ class SimulatedProber:
         while has_learned and stories and not self._cut_short:
             self._tell(self._search(stories.pop(0), schedules, seed))
         if self._cut_short:
-            later = f", and before {listed(stories)}" if stories else ""
-            raise OutOfTime(f"in {self._cut_short}{later}")
+            later = f", and these were not begun: {listed(stories)}" if stories else ""
+            raise OutOfTime(f"in {tokens.SIMULATED}{self._cut_short}{later}")
 
     def replay(self, run: token.Token) -> None:
         story = run.scenario.removeprefix(tokens.SIMULATED)

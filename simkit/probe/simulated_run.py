@@ -117,7 +117,7 @@ async def _ending_of(process: Process) -> tuple[Ending, int, str]:
     except ProcessKilled:
         return "killed", 1, ""
     except Exception as error:
-        said = process._kernel.describe(error).partition("\n")[0] + sources.raised_at(error)
+        said = process._kernel.headline(error) + sources.raised_at(error)
         return "exit", process.returncode or 1, said
     # A handler may clean up and exit with 0, which promises nothing.
     process._kernel.record(process.name, "run", "exits with 0")

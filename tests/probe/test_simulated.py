@@ -206,5 +206,6 @@ def test_the_time_limit_stops_a_program_that_computes_for_ever(project):
     probed = probe(project, "while True: pass", "--time", "0.5s")
     assert (probed.code, probed.findings) == (3, {})
     assert probed.scenarios[-1]["notes"] == [
-        "the time ran out in clean, and before twice-at-once, again. Raise --time"
+        "the time ran out in probe/simulated/clean, and these were not begun: "
+        "twice-at-once, again. Raise --time"
     ]
