@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ Cost = dict[str, float]  # In "s" and in "runs", which include those of shrinkin
 
 
 def search(
-    subject: Any, suites: list[str], seed: int, only: str, rules: str = ""
+    subject: Any, suites: list[str], seed: int, options: Namespace, rules: str = ""
 ) -> dict[str, Any]:
     """It ends at the first finding for one of `rules`. It must work with the first release too."""
     import simkit
@@ -61,12 +62,12 @@ def search(
     make, run, made = simkit.Finding.__init__, simulator.run, []
     costs: dict[str, Cost] = {}
 
-    def counted(*arguments: Any, **options: Any) -> Any:
+    def counted(*arguments: Any, **named: Any) -> Any:
         made.append(True)
-        return run(*arguments, **options)
+        return run(*arguments, **named)
 
-    def timed(finding: Any, *arguments: Any, **options: Any) -> None:
-        make(finding, *arguments, **options)
+    def timed(finding: Any, *arguments: Any, **named: Any) -> None:
+        make(finding, *arguments, **named)
         costs.setdefault(finding.token, {"s": time.process_time() - began_s, "runs": len(made)})
 
     found: list[tuple[str, Cost]] = []
@@ -76,9 +77,9 @@ def search(
         mock.patch.object(simulator, "run", counted),
     ):
         named = (it for suite in suites for it in scenarios.scenarios(suite).items())
-        for scenario in (it for name, it in named if only in name):
-            most = 1 if rules else None
-            outcome = simkit.explore(scenario, subject=subject, seed=seed, max_failures=most)
+        for scenario in (it for name, it in named if options.only in name):
+            budget: Any = {"runs": options.runs or None, "max_failures": 1 if rules else None}
+            outcome = simkit.explore(scenario, subject=subject, seed=seed, **budget)
             runs += outcome.runs
             found += [(f"{it.id} {it.message}", costs[it.token]) for it in outcome.failures]
             if any(finding.invariant in rules.split() for finding in outcome.failures):
@@ -86,7 +87,7 @@ def search(
     return {"found": found, "runs": runs, "cpu_s": time.process_time() - began_s}
 
 
-def work(name: str, seed: int, part: str | None, only: str) -> dict[str, Any]:
+def work(name: str, seed: int, part: str | None, options: Namespace) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         if part is not None:
             mock.patch(f"simkit.engine.{PARTS[part][0]}", PARTS[part][1]).start()
@@ -94,8 +95,8 @@ def work(name: str, seed: int, part: str | None, only: str) -> dict[str, Any]:
             suites = (
                 ["lease-cleanup"] if name == "modelexpress" else ["lock-safety", "drift-redeploy"]
             )
-            return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed, only)
-        return search(subject, ["autoscaler"], seed, only, incidents()[name].rules)
+            return search(f"scenarios/public/{PACKAGES[name][0]}", suites, seed, options)
+        return search(subject, ["autoscaler"], seed, options, incidents()[name].rules)
 
     if not importlib.util.find_spec("simkit.sandbox"):
         return measure()
@@ -122,18 +123,17 @@ def defects(name: str) -> list[tuple[str, str]]:
     return list(rows)
 
 
-def search_each(
-    name: str, seed: int, results: dict[str, Path], options: argparse.Namespace
-) -> None:
+def search_each(name: str, seed: int, results: dict[str, Path], options: Namespace) -> None:
     """`results` has a file to write for each column."""
     with contextlib.ExitStack() as searches:
         for column, result in results.items():
             part = column if column in PARTS else None
             if name not in PACKAGES:  # To start Python would take longer than most of these.
-                result.write_text(json.dumps(work(name, seed, part, options.only)))
+                result.write_text(json.dumps(work(name, seed, part, options)))
                 continue
             tree = options.old if column == "old" else ROOT
-            flags = [f"--only={options.only}", *(["--without", part] if part else [])]
+            flags = [f"--only={options.only}", f"--runs={options.runs}"]
+            flags += ["--without", part] if part else []
             search = subprocess.Popen(
                 [sys.executable, __file__, name, *flags, "--work", str(seed), str(result)],
                 cwd=tree,
@@ -166,7 +166,7 @@ def print_row(title: str, cells: Iterable[float], form: str = ".1f") -> None:
     print(f"| {title} | {' | '.join(texts)} |", flush=True)
 
 
-def compare(options: argparse.Namespace, folder: Path) -> None:
+def compare(options: Namespace, folder: Path) -> None:
     columns = ["now", *["old"] * bool(options.old), *options.without]
     titles = [f"no {column}" if column in PARTS else column for column in columns]
     print(f"| Median, in {options.unit} | {' | '.join(titles)} |\n|---|{'--:|' * len(columns)}")
@@ -176,7 +176,8 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         costs: list[list[dict[str, float]]] = [[] for _ in columns]
         for seed in range(options.seeds):
             results = {
-                column: folder / f"{name}.{options.only}.{column}.{seed}.json" for column in columns
+                column: folder / f"{name}.{options.only}{options.runs or ''}.{column}.{seed}.json"
+                for column in columns
             }
             missing = {column: it for column, it in results.items() if not it.exists()}
             search_each(name, seed, missing, options)
@@ -198,13 +199,14 @@ def main() -> None:
     parser.add_argument("--old", type=Path, help="a checkout to compare with, for the packages")
     parser.add_argument("--without", nargs="+", choices=PARTS, default=[])
     parser.add_argument("--only", default="", help="the scenarios with this in their names")
+    parser.add_argument("--runs", type=int, default=0, help="for each scenario, if not its own")
     parser.add_argument("--unit", choices=("s", "runs"), default="s", help="runs repeat exactly")
     parser.add_argument("--keep", type=Path, help="a folder of results, to go on from")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
         part = next(iter(options.without), None)
-        told = work(options.names[0], int(options.work[0]), part, options.only)
+        told = work(options.names[0], int(options.work[0]), part, options)
         Path(options.work[1]).write_text(json.dumps(told))
         return
     sys.path.insert(0, str(ROOT))
