@@ -23,19 +23,16 @@ from simkit.engine.schedules import Schedules
 from simkit.engine.shards import NOT_SHRUNK, RUNS_PER_SHARD, Results, Shard, add_counts
 from simkit.engine.shrink import AlreadyKnown, Shrinker, Trials, is_same_bug
 from simkit.engine.simulated_executor import SimulatedExecutor
-from simkit.engine.sweep import single_faults
 from simkit.errors import InputError
 from simkit.kernel.branches import Branch
 from simkit.kernel.wallclock import Real
 
 _RUNS_PER_EXAMPLE = 4
 _RUNS_PER_EXAMPLE_WITH_FAULTS = 8
-# Of those runs, while the sweep of single faults lasts.
-_SWEPT_PER_EXAMPLE = 4
-_SWEPT_PER_SHARD = RUNS_PER_SHARD // _RUNS_PER_EXAMPLE_WITH_FAULTS * _SWEPT_PER_EXAMPLE
-# While there are leads to follow. The sweep goes first, and the last turn is always a random one.
+# Of those runs, while there are leads to follow.
 _TURNS_FOR_LEADS = range(2, 6)
-# Where there are inputs to draw, breadth comes first: nearly every early run is new in some way.
+# Breadth comes first, since nearly every early run is new in some way. With no inputs to draw, it
+# ends sooner if each fault has met each operation.
 _SHARDS_OF_BREADTH = 2
 _SCHEDULES_FOR_SAVED = 8
 _NOT_DETERMINISTIC = (
@@ -145,31 +142,22 @@ class ShardSearch:
 
     def _runs(self) -> Iterator[tuple[Example, RunResult]]:
         job, executor, seed = self._job, self._executor, self._shard.seed
-        bounds = job.model.model.bounds
         random = Random(seed)
-        planner = Planner(random, job.faults, bounds)
+        planner = Planner(random, job.faults, job.model.model.bounds, not job.space.names)
         schedules = Schedules(executor, random, self._shard.number * RUNS_PER_SHARD)
         repeats = _RUNS_PER_EXAMPLE_WITH_FAULTS if job.faults else _RUNS_PER_EXAMPLE
-        sweep = None
         for example in job.space.examples(seed, self._shard.number):
-            case = Case(example.inputs, entropy=planner.entropy())
-            clean = run = schedules.run(case)
+            clean = run = schedules.run(Case(example.inputs, entropy=planner.entropy()))
             yield example, clean
-            if sweep is None:
-                singles = [] if job.space.names else single_faults(clean.points, job.faults, bounds)
-                sweep = [replace(case, faults=(fault,)) for fault in singles]
-                del sweep[: self._shard.number * _SWEPT_PER_SHARD]
             # Faults would add nothing to an example that fails without them.
             for turn in range(0 if clean.violation or clean.discarded else repeats - 1):
-                if sweep and turn < _SWEPT_PER_EXAMPLE:
-                    run = executor.run(sweep.pop(0))
-                elif turn in _TURNS_FOR_LEADS and (lead := self._frontier.take()):
+                goes_deep = planner.has_tried_all or self._shard.number >= _SHARDS_OF_BREADTH
+                if goes_deep and turn in _TURNS_FOR_LEADS and (lead := self._frontier.take()):
+                    executor.covers |= self._frontier.wants_branches
                     yield lead[0], executor.run(lead[1])
                     continue
-                else:
-                    faults = planner.faults(clean, run) if job.faults else ()
-                    case = Case(example.inputs, faults, entropy=planner.entropy())
-                    run = schedules.run(case)
+                faults = planner.faults(clean, run) if job.faults else ()
+                run = schedules.run(Case(example.inputs, faults, entropy=planner.entropy()))
                 yield example, run
 
     def _missing_pairs(self) -> Iterator[tuple[Example, RunResult]]:

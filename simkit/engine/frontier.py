@@ -4,13 +4,14 @@ Somewhere new is a branch of the user's code, or a sequence of three operations.
 nothing to see, and tells apart the states of one loop.
 """
 
+from bisect import bisect_left
 from dataclasses import replace
 from random import Random
 
 from simkit.engine.executor import Case, RunResult
 from simkit.engine.handlers import own_branches
 from simkit.engine.inputs import Example
-from simkit.engine.sweep import injections_at
+from simkit.engine.planner import injections_at
 from simkit.faults.kinds import Bounds, Selection
 from simkit.kernel.branches import Branch
 
@@ -27,7 +28,7 @@ class Frontier:
         self._selection = selection
         self._bounds = bounds
         self._seen: set[tuple[str, ...]] = set()
-        self._leads: list[tuple[Example, Case]] = []
+        self._leads: list[tuple[Example, Case, bool]] = []
         self._branches: set[Branch] = set()
         self._stale_runs = 0
         self._large_runs = 0
@@ -58,15 +59,23 @@ class Frontier:
             if state not in self._seen:
                 first_at.setdefault(state, at)
         self._seen.update(first_at)
-        case, places = run.case, dict.fromkeys([*self._new_places(run), *first_at.values()])
-        if not (places and case.faults) or run.violation or run.discarded:
+        case, branches = run.case, self._new_places(run)
+        if not case.faults or run.violation or run.discarded:
             return
-        fired_at = run.place_of(case.faults[-1])
-        for at in [at for at in places if at > fired_at][:_PLACES_PER_RUN][::-1]:
+        struck = [run.place_of(fault) for fault in case.faults]
+        places = dict.fromkeys([*branches, *first_at.values()])
+        for at in [at for at in places if at > struck[0]][:_PLACES_PER_RUN][::-1]:
+            earlier = case.faults[: bisect_left(struck, at)]
             faults = injections_at(run.points[at], self._selection, self._bounds)
             self._random.shuffle(faults)
-            self._leads += [(example, replace(case, faults=(*case.faults, it))) for it in faults]
+            plans = (replace(case, faults=(*earlier, it)) for it in faults)
+            self._leads += [(example, plan, at in branches) for plan in plans]
 
     def take(self) -> tuple[Example, Case] | None:
         """The latest lead. It keeps its run's choices, so that it gets to the same place."""
-        return self._leads.pop() if self._leads else None
+        if not self._leads:
+            return None
+        example, case, is_from_branch = self._leads.pop()
+        if is_from_branch:
+            self._stale_runs = 0  # The next branch on this way must not go unseen.
+        return example, case

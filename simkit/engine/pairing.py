@@ -12,11 +12,12 @@ from msgspec.structs import replace as edit
 
 from simkit.engine.executor import Case, RunResult
 from simkit.engine.inputs import Example
-from simkit.engine.sweep import MAX_SWEPT, injections_at
+from simkit.engine.planner import injections_at
 from simkit.fakes.machines.rental import TROUBLES
 from simkit.faults.kinds import Bounds, Fault, Injection, Point, Selection
 from simkit.wire.flight import SILENCES
 
+_MAX_RUNS = 2_000
 _WITNESSES = 3
 # A fault may find nothing to act on, as an empty listing does on an empty account.
 _TRIES = 4
@@ -79,7 +80,7 @@ class Pairing:
         while before != (before := self._tries.total()):
             for witnesses in list(self._witnesses.values()):
                 for example, case in self._cases_for(list(witnesses)):
-                    if self._tries.total() > MAX_SWEPT:
+                    if self._tries.total() > _MAX_RUNS:
                         return
                     yield example, case
 

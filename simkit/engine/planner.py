@@ -15,6 +15,8 @@ from simkit.engine.executor import RunResult
 from simkit.faults.kinds import Bounds, Fault, Injection, Point, Selection
 
 T = TypeVar("T")
+# The places for each pairing of fault and operation, in the first step and after it.
+_Options = dict[tuple[Fault, str, bool], list[Point]]
 # A fault with no place gets a few turns for all the operations that it can coincide with.
 _TURNS_FOR_ANYWHERE = 2
 _MAX_FAULTS = 6
@@ -31,8 +33,22 @@ _RECURRING_CHANCE = 0.6
 _LONG_CALLS, _LONG_S = 40, 400
 
 
+def injections_at(point: Point, selection: Selection, bounds: Bounds) -> list[Injection]:
+    return [
+        Injection(fault, point.step, point.operation, point.nth, bounds.longest_s(fault))
+        for fault in selection.candidates
+        if fault in point.possible and selection.allows(fault, point.operation)
+    ]
+
+
 class Planner:
-    def __init__(self, random: Random, selection: Selection, bounds: Bounds) -> None:
+    """With `has_one_input`, a call is the same call in each run, so each gets its turn."""
+
+    def __init__(
+        self, random: Random, selection: Selection, bounds: Bounds, has_one_input: bool
+    ) -> None:
+        self.has_tried_all = False  # Each pairing that a run with no faults offers.
+        self._has_one_input = has_one_input
         self._random = random
         self._selection = selection
         self._faults = selection.candidates
@@ -52,13 +68,15 @@ class Planner:
             return recurring
         plan = previous.case.faults
         if not 0 < len(plan) < _MAX_FAULTS or self._random.random() >= _EXTEND_CHANCE:
-            return self._aim(clean.points, self._faults)
+            options = self._options(clean.points, self._faults)
+            self.has_tried_all = all(self._tried[pair] for pair in options)
+            return self._aim(options)
         struck = previous.place_of(plan[-1])
         # Mostly soon after the last fault, and from a random subset, so that runs differ in kind.
         reach = self._random.choice((10, 60, len(previous.points)))
         subset = self._random.sample(self._common, len(self._common) // 2) + self._rare
         for _ in range(self._random.choice((1, 1, 2))):
-            plan += self._aim(previous.points[struck + 1 :][:reach], subset)
+            plan += self._aim(self._options(previous.points[struck + 1 :][:reach], subset))
         return plan
 
     def _recurring(self, points: Sequence[Point]) -> tuple[Injection, ...]:
@@ -84,29 +102,38 @@ class Planner:
                 plan.append(Injection(pair[0], point.step, point.operation, point.nth, *length))
         return tuple(plan)
 
-    def _aim(self, points: Sequence[Point], kinds: Sequence[Fault]) -> tuple[Injection, ...]:
+    def _options(self, points: Sequence[Point], kinds: Sequence[Fault]) -> _Options:
         # After the first step there is something to lose, so the same call counts as another.
         groups: dict[tuple[str, bool, frozenset[Fault]], list[Point]] = {}
         for point in points:
             groups.setdefault((point.operation, point.step > 1, point.possible), []).append(point)
-        options: dict[tuple[Fault, str, bool], list[Point]] = {}
+        options: _Options = {}
         wanted = set(kinds)
         for (operation, is_later, possible), group in groups.items():
             for fault in self._allowed_at(operation, possible):
                 if fault in wanted:
                     pair = (fault, operation if fault.has_place else "", is_later)
                     options.setdefault(pair, []).extend(group)
+        return options
+
+    def _aim(self, options: _Options) -> tuple[Injection, ...]:
         if not options:
             return ()
         pair = self._least_tried({pair: [pair] for pair in options})
+        calls, is_new = options[pair], self._has_one_input and self._tried[pair] <= 1
+        if self._has_one_input:
+            fewest = min(self._tried[pair, call] for call in calls)
+            calls = [call for call in calls if self._tried[pair, call] == fewest]
         # Among its calls, the first of a step is usually made from other code than the rest.
         settings: dict[Hashable, list[Point]] = {}
-        for point in options[pair]:
+        for point in calls:
             settings.setdefault((pair, point.nth > 0), []).append(point)
         fault, point = pair[0], self._least_tried(settings)
+        self._tried[pair, point] += 1
         if not fault.has_place:
             self._tried[pair] -= 1 - 1 / _TURNS_FOR_ANYWHERE
-        seconds = self._bounds.longest_s(fault) * self._random.choice(_SHARES_OF_BOUND)
+        share = 1.0 if is_new else self._random.choice(_SHARES_OF_BOUND)
+        seconds = self._bounds.longest_s(fault) * share
         if fault is Fault.CLOCK_STEP:
             seconds *= self._random.choice((1, -1))
         return (Injection(fault, point.step, point.operation, point.nth, round(seconds, 3)),)

@@ -63,9 +63,10 @@ async def retrying(sim):
 
 @in_one_process
 def test_a_plan_that_reaches_a_new_handler_is_built_on():
-    def search():
-        return simkit.explore(retrying, runs=24, faults=["error", "rate-limit"], shrink=False)
+    def verdicts():
+        options = {"runs": 32, "faults": ["error", "rate-limit"], "shrink": False}
+        return {simkit.explore(retrying, seed=seed, **options).verdict for seed in range(5)}
 
-    assert search().verdict == "fail"
+    assert verdicts() == {"fail"}
     with mock.patch.object(Frontier, "wants_branches", False):
-        assert search().verdict == "pass"
+        assert verdicts() == {"pass"}
