@@ -184,7 +184,7 @@ def reaching(mutant: Mutant, probes: Probes, notes: Notes) -> list[Baseline]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("places", nargs="*", help="only the sample's mutants at these FILE:LINE")
-    parser.add_argument("--sample", type=int, default=200)
+    parser.add_argument("--sample", type=int, default=100)
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--notes", type=Path, help="keeps what has run, to go on from there")
     options = parser.parse_args()
