@@ -123,7 +123,7 @@ def _loaded_class(tag: str) -> Any:
     """Only by its own name, and not by getattr, which makes a lazy module import."""
     module, _, path = tag.partition(":")
     # simkit's classes move between its private modules, and keep their public names.
-    if module.startswith("simkit."):
+    if module.startswith("simkit.") and not _is_defined_in(module, path):
         for name, package in list(sys.modules.items()):
             is_public = name.startswith("simkit.") and path in vars(package).get("__all__", ())
             if is_public and isinstance(found := vars(package).get(path), type):
@@ -134,6 +134,11 @@ def _loaded_class(tag: str) -> Any:
     if not isinstance(kind, type) or f"{kind.__module__}:{kind.__qualname__}" != tag:
         raise ValueError(f"{tag} is not the name of a class")
     return kind
+
+
+def _is_defined_in(module: str, name: str) -> bool:
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    return isinstance(found, type) and found.__module__ == module
 
 
 def classes_in(data: Any) -> set[str]:

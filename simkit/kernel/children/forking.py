@@ -42,6 +42,7 @@ class Copier:
         # Filled in later, so that a long chain of objects needs no deep recursion.
         self._unfilled: collections.deque[tuple[Any, Any]] = collections.deque()
         self._hashed: list[tuple[Any, list[Any]]] = []
+        self._kinds: dict[int, tuple[Any, set[int]]] = {}
 
     def copy_of(self, value: Any) -> Any:
         copy = self._begin(value)
@@ -89,12 +90,20 @@ class Copier:
             return copy
         if kind is CellType:
             copy = CellType()
-        elif (base := _base_to_copy(kind)) and not _is_a_singleton(value):
+        elif base := self._base_for(value):
             copy = base.__new__(kind)
         else:
             return value
         self._unfilled.append((value, copy))
         return copy
+
+    def _base_for(self, value: Any) -> Any:
+        kind = type(value)
+        if id(kind) not in self._kinds:
+            base = _base_to_copy(kind)
+            self._kinds[id(kind)] = base, _singletons_of(kind) if base else set()
+        base, singletons = self._kinds[id(kind)]
+        return None if id(value) in singletons else base
 
     def _function(self, function: FunctionType) -> FunctionType:
         """One with a name at the top of a module stays itself, as pickle requires."""
@@ -163,12 +172,12 @@ def _base_to_copy(kind: type) -> Any:
     return None if has_c_constructor else built_in[0]
 
 
-def _is_a_singleton(value: Any) -> bool:
-    """A library compares these by identity, with its own globals, which are not copied."""
-    home = getattr(sys.modules.get(str(type(value).__module__)), "__dict__", {})
-    if type(value) in _IN_C_TOO or _is_users(home):
-        return False
-    return any(it is value for it in home.values())
+def _singletons_of(kind: type) -> set[int]:
+    """By id. A library compares these with its own globals, which are not copied."""
+    home = getattr(sys.modules.get(str(kind.__module__)), "__dict__", {})
+    if kind in _IN_C_TOO or _is_users(home):
+        return set()
+    return {id(it) for it in home.values() if type(it) is kind}
 
 
 def _is_users(namespace: dict[str, Any]) -> bool:
