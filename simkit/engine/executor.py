@@ -72,8 +72,8 @@ class RunResult:
 
     def place_of(self, fault: Injection) -> int:
         """Which of `points` it fired at."""
-        places = [(point.step, point.operation, point.nth) for point in self.points]
-        return places.index((fault.step, fault.operation, fault.nth))
+        places = [point.place for point in self.points]
+        return places.index(fault.place)
 
     @property
     def processes(self) -> int:

@@ -59,11 +59,11 @@ class Pairing:
                 self._struck.add(self._pair(it))
         if run.violation or run.discarded:
             return
-        struck_at = {(it.step, it.operation, it.nth) for it in faults}
+        struck_at = {it.place for it in faults}
         calls: dict[tuple[str, frozenset[Fault]], list[tuple[Point, int]]] = {}
         earlier = 0
         for point in run.points:
-            if (point.step, point.operation, point.nth) in struck_at:
+            if point.place in struck_at:
                 earlier += 1
             else:
                 calls.setdefault((point.operation, point.possible), []).append((point, earlier))

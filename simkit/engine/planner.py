@@ -45,7 +45,7 @@ class Planner:
     """With `has_one_input`, a call is the same call in each run, so each gets its turn."""
 
     def __init__(
-        self, random: Random, selection: Selection, bounds: Bounds, has_one_input: bool
+        self, random: Random, selection: Selection, bounds: Bounds, has_one_input: bool = False
     ) -> None:
         self.has_tried_all = False  # Each pairing that a run with no faults offers.
         self._has_one_input = has_one_input
@@ -75,8 +75,12 @@ class Planner:
         # Mostly soon after the last fault, and from a random subset, so that runs differ in kind.
         reach = self._random.choice((10, 60, len(previous.points)))
         subset = self._random.sample(self._common, len(self._common) // 2) + self._rare
+        later = previous.points[struck + 1 :][:reach]
         for _ in range(self._random.choice((1, 1, 2))):
-            plan += self._aim(self._options(previous.points[struck + 1 :][:reach], subset))
+            plan += self._aim(self._options(later, subset))
+            # A call takes one fault, and another there would lose its turn.
+            if self._has_one_input:
+                later = [it for it in later if it.place != plan[-1].place]
         return plan
 
     def _recurring(self, points: Sequence[Point]) -> tuple[Injection, ...]:

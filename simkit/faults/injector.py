@@ -59,7 +59,7 @@ class Injector:
         self.credentials = Credentials(kernel)
         self.calm = False
         self.has_struck = False
-        self._plan = {(fault.step, fault.operation, fault.nth): fault for fault in plan}
+        self._plan = {fault.place: fault for fault in plan}
         self._armed: dict[str, Injection] = {}
         self._counts: defaultdict[str, int] = defaultdict(int)
         self._wrong_listings = 0
@@ -120,7 +120,7 @@ class Injector:
         armed = self._armed.get(point.operation)
         if armed is not None and armed.fault in point.possible:
             return replace(self._armed.pop(point.operation), nth=point.nth)
-        planned = self._plan.get((point.step, point.operation, point.nth))
+        planned = self._plan.get(point.place)
         if planned is None and self._recurring:
             planned = self._recurrence_at(point.operation)
         if planned is None or planned.fault not in point.possible:

@@ -178,6 +178,10 @@ class Point:
     nth: int
     possible: frozenset[Fault]
 
+    @property
+    def place(self) -> tuple[int, str, int]:
+        return self.step, self.operation, self.nth
+
 
 class Injection(msgspec.Struct, frozen=True, array_like=True):
     fault: Fault
@@ -189,6 +193,10 @@ class Injection(msgspec.Struct, frozen=True, array_like=True):
     recurrences: Annotated[int, msgspec.Meta(ge=0)] = 0
     # Added to what the fault chooses, such as how a boot fails, so that a plan can ask for each.
     variant: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+    @property
+    def place(self) -> tuple[int, str, int]:
+        return self.step, self.operation, self.nth
 
 
 @dataclass(frozen=True)

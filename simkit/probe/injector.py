@@ -122,7 +122,7 @@ class ProbeInjector:
         self._numbered.append((call, nth))
         (run := caller.run).operations.append(call.operation)
         for it in self._case.faults:
-            if (it.step, it.operation, it.nth) == (run.step, call.operation, nth):
+            if it.place == (run.step, call.operation, nth):
                 self._arm(it.fault, call.operation)
                 caller.silence = "gateway-timeout" if self._case.silence == "504" else "reset"
                 run.hit_a_write |= call.writes

@@ -63,8 +63,8 @@ class Recoveries:
         if len(case.faults) != 1 or case.story == "abandoned":
             return
         (first,) = case.faults
-        places = [(it.step, it.operation, it.nth) for it in points]
-        if (place := (first.step, first.operation, first.nth)) not in places:
+        places = [it.place for it in points]
+        if (place := first.place) not in places:
             return
         struck, *later = points[places.index(place) :]
         is_in_doubt = first.fault in (Fault.LOST_REPLY, Fault.KILL_AFTER) and _writes(struck)
