@@ -181,6 +181,7 @@ def test_what_the_real_ssh_refuses_fails():
             status, said = sh(command)
             assert status == 255 and cause in said, command
         assert sh("ssh -E log \udcff")[0] == 255 and b"\xff" in Path("log").read_bytes()
+        assert sh(f"ssh -o 'ProxyCommand=ssh -p %p -W %h:%p {address}' {address}") == (0, "")
         assert sh(f"ssh -o ConnectTimeout=1m30s ssh://root@{address}:22") == (0, "")
 
     passes(scenario, runs=1)

@@ -149,10 +149,10 @@ class Shell:
             assigned[name] = value
             if only_assigns:
                 (os.environ if name in os.environ else self._variables)[name] = value
-        if words[:1] == [[Part("export", False)]]:
-            argv = [self._text(word, fds) for word in words]
-        else:
-            argv = [field for word in words for field in self._fields(word, fds)]
+        argv: list[str] = []
+        for word in words:
+            is_whole = argv[:1] == ["export"] and _is_assignment(word)
+            argv += [self._text(word, fds)] if is_whole else self._fields(word, fds)
         if not argv:
             return self._substituted_status
         return self._execute(argv, fds, assigned)

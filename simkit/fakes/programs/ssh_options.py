@@ -62,11 +62,13 @@ class SshCommand:
     def control_path(self) -> str | None:
         if (path := self.options.get("controlpath", "none")) == "none":
             return None
+        return os.path.abspath(os.path.expanduser(self._with_tokens(path)))
+
+    def _with_tokens(self, text: str) -> str:
         user = self.destination.rpartition("@")[0] or self.options.get("user", "")
         tokens = {"h": self.host, "n": self._alias, "p": str(self.port), "r": user, "%": "%"}
         tokens["C"] = f"{user}@{self.host}:{self.port}"
-        path = re.sub(r"%(.)", lambda it: tokens.get(it[1], it[0]), path)
-        return os.path.abspath(os.path.expanduser(path))
+        return re.sub(r"%(.)", lambda it: tokens.get(it[1], it[0]), text)
 
     def set(self, name: str, value: str) -> None:
         if name == "localforward":
@@ -136,7 +138,7 @@ class SshCommand:
             if earlier:
                 hop.set("proxyjump", earlier)
             return hop
-        words = shlex.split(self.options.get("proxycommand", "").replace("%%", "%"))
+        words = shlex.split(self._with_tokens(self.options.get("proxycommand", "")))
         words = words[1:] if words[:1] == ["exec"] else words
         return parse_ssh(words[1:]) if words and os.path.basename(words[0]) == "ssh" else None
 

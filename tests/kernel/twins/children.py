@@ -269,6 +269,7 @@ SHELL_COMMANDS = [
     "[ 01 -eq 1 ] && [ 9 -lt 10 ] && echo numbers; [ '' -ne 0 ] 2> /dev/null; echo $?",
     "(exec > k 2>&1; echo a; echo b >&2); PYTHON -c 'print(input(), input())' < k",
     '[ "$PWD" = "$(pwd)" ]',
+    'export $(echo A=1 B=2); echo "$A,$B"',
     "A='u  v' B=$A; echo \"a\"$B; echo > c.log; D=.; echo $D/*.log",
     "echo late > h & wait; test -f h",
     "PYTHON -c 'import os; os.kill(os.getpid(), 2)' 2> /dev/null | true; exec echo replaced",
