@@ -54,7 +54,8 @@ def _plain_number(text: str) -> float:
 
 def spelled_s(text: str, number: Callable[[str], float]) -> float:
     """Such as 1:30:00, 2-01:30:00, 1h 30m or pt90m, in lower case. Otherwise a ValueError."""
-    if len(text) > _MAX_CHARACTERS:
+    # Before its "t", an ISO duration's "m" is months.
+    if len(text) > _MAX_CHARACTERS or re.match(r"p[^t]*m", text):
         raise ValueError(text)
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = (float(p.replace(",", ".")) for p in clock.groups("0"))

@@ -87,6 +87,7 @@ def test_a_file_as_people_type_it_gives_the_same_cases(saved, old, new):
         ("boot_s = 0", "boot_s = -1", "pool.boot_s: Expected a number >= 0"),
         ("boot_s = 0", "boot_s = 5 min", r"line \d+.*in quotes"),
         ("boot_s = 0", 'boot_s = "1 min, 2 min"', "pool.boot_s: '1 min, 2 min' is not a length"),
+        ("boot_s = 0", 'boot_s = "P1M"', "pool.boot_s: 'P1M' is not a length of time"),
         ("boot_s = 0", 'boot_s = "30,60"', "pool.boot_s: '30,60' is not a length of time"),
         ("boot_s = 0", "boot_s = nan", "pool.boot_s"),
         ("[1, 2, 3]", "[]", "needs a list"),
