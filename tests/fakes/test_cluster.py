@@ -5,7 +5,17 @@ from msgspec.structs import replace as edit
 
 from simkit.fakes.model import load_model
 from simkit.fakes.pods import FakePods
-from simkit.fakes.pods.kinds import JOB, NAMESPACE, NODE, POD, QUOTA, REPLICA_SET, VOLUME_CLAIM
+from simkit.fakes.pods.kinds import (
+    JOB,
+    LIMIT_RANGE,
+    NAMESPACE,
+    NODE,
+    POD,
+    QUOTA,
+    REPLICA_SET,
+    SERVICE,
+    VOLUME_CLAIM,
+)
 from simkit.fakes.pods.rules import NotModelled
 from simkit.fakes.pods.server import DeleteOptions
 from simkit.faults import Fault
@@ -232,6 +242,89 @@ def test_a_quota_on_cpu_needs_a_request_and_one_with_scopes_is_a_gap():
         cluster.add_pod("b", {"requests": {"cpu": "600m"}})
     with pytest.raises(Rejected, match="must specify cpu"):
         cluster.add_pod("b")
+
+
+def test_an_empty_affinity_term_matches_no_node():
+    cluster = Cluster()
+    cluster.add_pod("a", affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}]}}})
+    assert cluster.at(30) == ["Pending"]
+
+
+def test_the_first_toleration_counts_from_when_the_pod_meets_the_taint():
+    cluster = Cluster()
+    node, taints = cluster.read(NODE, "", "node-1"), [{"key": "k", "effect": "NoExecute"}]
+    brief = {"operator": "Exists", "tolerationSeconds": 100}
+    cluster.add_pod("a", tolerations=[brief | {"tolerationSeconds": 2**63 - 1}, brief])
+    cluster.add_pod("b", tolerations=[brief])
+    for now_s, latest in ((30, taints), (40, None), (100, taints)):
+        cluster.at(now_s)
+        cluster.edit(node, taints=latest)
+    cluster.at(150)
+    cluster.add_pod("c", tolerations=[brief])
+    assert cluster.at(199) == ["Running"] * 3
+    assert cluster.at(201) == ["Running", "Terminating", "Running"]
+    assert cluster.at(252) == ["Running", "Terminating"]
+
+
+def test_pods_that_name_a_tainted_node_do_not_stop_the_clock():
+    cluster = Cluster()
+    cluster.edit(cluster.read(NODE, "", "node-1"), taints=[{"key": "k", "effect": "NoExecute"}])
+    pinned = deployment("d")
+    pinned["spec"]["template"]["spec"]["nodeName"] = "node-1"
+    cluster.add(pinned)
+    assert cluster.at(1.5) == ["Terminating", "Pending"]
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "stays"),
+    [
+        ("k", "NoSchedule", True),
+        ("node.kubernetes.io/not-ready", "NoExecute", True),
+        ("k", "NoExecute", False),
+    ],
+)
+def test_a_daemon_leaves_only_for_a_taint_that_evicts_it(key, effect, stays):
+    cluster = Cluster()
+    cluster.add(deployment("d", kind="DaemonSet"))
+    cluster.at(30)
+    cluster.edit(cluster.read(NODE, "", "node-1"), taints=[{"key": key, "effect": effect}])
+    assert cluster.at(1000) == ["Running"] * stays
+
+
+def test_a_quota_on_memory_heeds_init_containers_the_pods_own_amount_and_a_limit_range():
+    cluster = Cluster()
+    quota = cluster.add_quota(hard={"memory": "8Gi"})
+    cluster.add_pod("a", resources={"requests": {"memory": "1Gi"}})
+    whole = pod("b", spec={"resources": {"requests": {"memory": "512Mi"}}}, namespace="ns")
+    cluster.server.create(POD, whole)
+    with pytest.raises(Rejected, match="must specify memory"):
+        first = [{"name": "first", "image": "x:1"}]
+        cluster.add_pod("c", {"requests": {"memory": "1Gi"}}, initContainers=first)
+    cluster.add(deployment("d"))
+    assert cluster.at(30) == ["Running"] * 2
+    assert cluster.latest(quota).status["used"] == {"memory": "1536Mi"}
+    cluster.server.create(LIMIT_RANGE, {"metadata": {"name": "l", "namespace": "ns"}})
+    assert cluster.at(60) == ["Running"] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "spec"),
+    [
+        ("services.loadbalancers", SERVICE, {"type": "LoadBalancer"}),
+        ("services.nodeports", SERVICE, {"type": "NodePort", "ports": [{"port": 80}]}),
+        (
+            "fast.storageclass.storage.k8s.io/persistentvolumeclaims",
+            VOLUME_CLAIM,
+            {"storageClassName": "fast"},
+        ),
+    ],
+)
+def test_a_quota_on_a_service_type_or_a_storage_class(name, kind, spec):
+    cluster = Cluster()
+    cluster.add_quota(hard={name: 0})
+    cluster.server.create(kind, {"metadata": {"name": "a", "namespace": "ns"}})
+    with pytest.raises(QuotaExceeded, match=name):
+        cluster.server.create(kind, {"metadata": {"name": "b", "namespace": "ns"}, "spec": spec})
 
 
 def test_a_quantity_that_could_not_be_read_back_is_not_stored():

@@ -154,6 +154,7 @@ _PREPARE: dict[str, Callable[[Document, Document | None], None]] = {
     "namespaces": _prepare_namespace,
     "configmaps": _prepare_config_map,
     "resourcequotas": quotas.prepare_quota,
+    "services": quotas.prepare_service,
     "persistentvolumeclaims": quotas.prepare_claim,
     "secrets": _prepare_secret,
     "leases.coordination.k8s.io": _prepare_lease,

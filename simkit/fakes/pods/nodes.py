@@ -15,6 +15,8 @@ from simkit.ports.pod_documents import Document
 from simkit.ports.pods import GPU, VersionConflict
 
 RELEASE = "v1.34.3"  # The one that the fake is compared with.
+# Without it, a controller that names a tainted node would replace its pod without end.
+_SHORTEST_STAY_S = 1
 _CONTAINER_STATES: dict[str, Document] = {
     "Pending": {"waiting": {"reason": "ContainerCreating"}},
     "Succeeded": {"terminated": {"exitCode": 0, "reason": "Completed"}},
@@ -33,6 +35,7 @@ class Nodes:
         self._queues: dict[str, OrderedDict[str, tuple[int, Stored]]] = {}
         self._placed: dict[str, tuple[float, int]] = {}  # Since when, and on how many GPUs.
         self._used_gpus: Counter[str] = Counter()  # By node.
+        self._tainted_since_s: dict[str, float] = {}  # By the uid of a pod that is to be evicted.
         self._billed_gpu_s = 0
         server.store.observers.append(self._on_change)
 
@@ -86,13 +89,14 @@ class Nodes:
                 self._follow(before, after)
         elif stored.kind is NODE and self._model.has_nodes:
             self._serve_queues()
-            for pod in self._server.store.all(POD) if after is None or stored.spec else ():
+            is_news = after is None or after.spec != (before.spec if before else {})
+            for pod in self._server.store.all(POD) if is_news else ():
                 if pod.spec.get("nodeName") != stored.name:
                     continue
                 if after is None:
                     self._after(0, pod, self._stop)
-                elif (left_s := tolerated_s(after, pod.spec)) < math.inf:
-                    self._after(left_s, pod, self._evict)
+                else:
+                    self._plan_eviction(pod)
 
     def _account(self, pod: Stored, is_gone: bool) -> None:
         node = pod.spec.get("nodeName", "")
@@ -111,6 +115,8 @@ class Nodes:
             self._leave_queue(before)
         if pod is None:
             return
+        if pod.spec.get("nodeName") and pod.spec != old_spec:
+            self._plan_eviction(pod, _SHORTEST_STAY_S)
         if _is_waiting(pod) and pod.spec != old_spec:
             self._after(self._model.schedule_s, pod, self._schedule)
         if pod.spec.get("nodeName") and not old_spec.get("nodeName"):
@@ -190,10 +196,21 @@ class Nodes:
         if pod.phase == "Unknown":
             self.set_phase(pod, "Running")
 
-    def _evict(self, pod: Stored) -> None:
-        """Unless the taint has gone meanwhile."""
+    def _left_s(self, pod: Stored) -> float:
+        """Until its eviction. The count starts anew once no taint threatens it."""
         node = self._server.store.get(NODE, "", pod.spec["nodeName"])
-        if node and tolerated_s(node, pod.spec) < math.inf:
+        if node is None or (stay_s := tolerated_s(node, pod.spec)) == math.inf:
+            self._tainted_since_s.pop(pod.uid, None)
+            return math.inf
+        now_s = self._server.agenda.now_s
+        return self._tainted_since_s.setdefault(pod.uid, now_s) + stay_s - now_s
+
+    def _plan_eviction(self, pod: Stored, least_s: float = 0) -> None:
+        if (left_s := self._left_s(pod)) < math.inf:
+            self._after(max(left_s, least_s), pod, self._evict)
+
+    def _evict(self, pod: Stored) -> None:
+        if round(self._left_s(pod), 6) <= 0:
             self._server.remove(pod)
 
     def _stop(self, pod: Stored) -> None:

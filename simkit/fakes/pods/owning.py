@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from simkit.fakes.indexes import Groups
-from simkit.fakes.pods.kinds import POD, QUOTA, Kind
+from simkit.fakes.pods.kinds import LIMIT_RANGE, POD, QUOTA, Kind
 from simkit.fakes.pods.selectors import parse_selector, selector_text
 from simkit.fakes.pods.server import ApiServer
 from simkit.fakes.pods.store import Stored
-from simkit.ports import QuotaExceeded, Rejected
+from simkit.ports import Rejected
 from simkit.ports.pod_documents import Document
 
 _PROGRESS = {"Pending": 0, "Unknown": 1}
@@ -52,16 +52,14 @@ class Owners:
         return children
 
     def make(self, owner: Stored, kind: Kind, metadata: Document, spec: Document) -> bool:
-        """Whether it was made. One that the quota stops is tried again when there may be room."""
+        """Whether it was made. One that is refused is tried again when a quota may allow it."""
         metadata = metadata | {"namespace": owner.namespace, "ownerReferences": [_reference(owner)]}
         if "name" not in metadata:
             metadata["name"] = self.server.generated_name(metadata["generateName"])
         try:
             self.server.create(kind, {"metadata": metadata, "spec": spec}, by=owner.life)
-        except QuotaExceeded:
-            self._over_quota.setdefault(owner.namespace, {})[owner.uid] = owner
-            return False
         except Rejected:
+            self._over_quota.setdefault(owner.namespace, {})[owner.uid] = owner
             return False
         return True
 
@@ -103,9 +101,9 @@ class Owners:
                 self.wake(owner)
                 if above := self.controller_of(owner):
                     self.wake(above)
-        has_ended = after is None or after.finished
-        if before and (before.kind is QUOTA or (before.life.gpus and has_ended)):
-            for owner in self._over_quota.pop(before.namespace, {}).values():
+        changed, has_ended = before or after, before and (after is None or after.finished)
+        if changed and (changed.kind in (QUOTA, LIMIT_RANGE) or (changed.life.gpus and has_ended)):
+            for owner in self._over_quota.pop(changed.namespace, {}).values():
                 self.wake(owner)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Container
 from typing import Literal, Required, TypedDict
 
 from simkit.fakes.pods.rules import NotModelled
@@ -11,6 +12,10 @@ from simkit.ports.pod_documents import Document
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _AT_ONCE = {"tolerationSeconds": 0}
+_DAEMONS_TOLERATE = {
+    "NoExecute": ("not-ready", "unreachable"),
+    "NoSchedule": ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"),
+}
 
 
 class _Requirement(TypedDict, total=False):
@@ -38,8 +43,11 @@ class Affinity(TypedDict, total=False):
     podAntiAffinity: Document
 
 
-def suitable(nodes: list[Stored], spec: Document) -> list[Stored]:
-    """A label that no node has is ignored, since the real cluster's nodes may well have it."""
+def suitable(nodes: list[Stored], spec: Document, staying_on: Container[str] = ()) -> list[Stored]:
+    """A label that no node has is ignored, since the real cluster's nodes may well have it.
+
+    On the nodes in `staying_on` the pod runs already, so a NoSchedule taint does not count.
+    """
 
     @functools.cache
     def is_in_use(key: str) -> bool:
@@ -50,23 +58,38 @@ def suitable(nodes: list[Stored], spec: Document) -> list[Stored]:
             return _meets(node.name, wanted)
         return not is_in_use(key) or _meets(node.labels.get(key), wanted)
 
+    def admits(node: Stored) -> bool:
+        effects = ["NoExecute"] if node.name in staying_on else ["NoExecute", "NoSchedule"]
+        return all(_tolerations(spec, taint) for taint in _taints(node, *effects))
+
     selector = spec.get("nodeSelector", {}).items()
     always = [{"key": key, "operator": "In", "values": [value]} for key, value in selector]
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)
-    terms = required["nodeSelectorTerms"] if required else [{}]
+    # An empty term matches no node.
+    terms = [it for it in required["nodeSelectorTerms"] if it] if required else [{}]
     options = [always + it.get("matchExpressions", []) + it.get("matchFields", []) for it in terms]
     return [
         node
         for node in nodes
-        if any(all(holds(node, it) for it in option) for option in options)
-        and all(_tolerations(spec, taint) for taint in _taints(node, "NoSchedule", "NoExecute"))
+        if any(all(holds(node, it) for it in option) for option in options) and admits(node)
     ]
 
 
+def daemon_tolerations(spec: Document) -> list[Document]:
+    """Those of a DaemonSet's pods, whose template has this spec."""
+    added = [
+        {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
+        for effect, names in _DAEMONS_TOLERATE.items()
+        for name in names
+    ]
+    given = spec.get("tolerations", ())
+    return [it for it in given if not any(own.items() <= it.items() for own in added)] + added
+
+
 def tolerated_s(node: Stored, spec: Document) -> float:
-    """How long the node's taints let a pod stay."""
+    """How long the node's taints let a pod stay. For each, the first toleration counts."""
     found = (_tolerations(spec, taint) or [_AT_ONCE] for taint in _taints(node, "NoExecute"))
-    limits_s = (it.get("tolerationSeconds", math.inf) for each in found for it in each)
+    limits_s = (each[0].get("tolerationSeconds", math.inf) for each in found)
     return float(max(0, min(limits_s, default=math.inf)))
 
 

@@ -6,7 +6,15 @@ from typing import Required, TypedDict
 
 from simkit.fakes.pods.placement import Affinity
 from simkit.fakes.pods.quantities import canonical, value_of
-from simkit.fakes.pods.rules import Condition, Int32, NotModelled, check_shape, is_key, require
+from simkit.fakes.pods.rules import (
+    Condition,
+    Int32,
+    Int64,
+    NotModelled,
+    check_shape,
+    is_key,
+    require,
+)
 from simkit.ports import InvalidRequest, Rejected
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import is_dns_label, is_dns_name
@@ -83,7 +91,7 @@ class Taint(TypedDict, total=False):
     operator: str
     value: str
     effect: str
-    tolerationSeconds: Int32
+    tolerationSeconds: Int64
 
 
 class PodSpecShape(TypedDict, total=False):
@@ -92,6 +100,7 @@ class PodSpecShape(TypedDict, total=False):
     volumes: list[_Volume]
     tolerations: list[Taint]
     affinity: Affinity
+    resources: _Resources
     topologySpreadConstraints: list[Document]
     nodeName: str
     nodeSelector: dict[str, str]
@@ -153,6 +162,8 @@ def with_defaults(spec: Document, place: str) -> Document:
     # The server cannot even decode a malformed quantity, so that error comes first.
     for container in _containers(spec):
         _fill_container(container)
+    if "resources" in spec:
+        spec["resources"] = _canonical_amounts(spec["resources"])
     for volume in spec.get("volumes", ()):
         if len(volume) == 1:
             volume["emptyDir"] = {}
@@ -173,6 +184,8 @@ def with_defaults(spec: Document, place: str) -> Document:
 
 def requested(spec: Document, kind: str, name: str) -> Fraction:
     """`kind` is "limits" or "requests". Init containers run one by one, before the others."""
+    if name in (of_the_pod := spec.get("resources", {}).get(kind, {})):
+        return value_of(of_the_pod[name])
     main, init = (
         [value_of(it["resources"].get(kind, {}).get(name, "0")) for it in spec.get(key, ())]
         for key in ("containers", "initContainers")
@@ -184,13 +197,16 @@ def _containers(spec: Document) -> list[Document]:
     return [*spec.get("containers", ()), *spec.get("initContainers", ())]
 
 
-def _fill_container(container: Document) -> None:
-    given = container.get("resources", {})
-    container["resources"] = {
+def _canonical_amounts(given: Document) -> Document:
+    return {
         kind: {name: canonical(str(amount)) for name, amount in given[kind].items()}
         for kind in ("limits", "requests")
         if kind in given
     }
+
+
+def _fill_container(container: Document) -> None:
+    container["resources"] = _canonical_amounts(container.get("resources", {}))
     for variable in container.get("env", ()):
         if variable.get("value") == "":
             del variable["value"]

@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import TypedDict
 
 from simkit.fakes.pods.agenda import Agenda
-from simkit.fakes.pods.kinds import LIMIT_RANGE, POD, QUOTA, VOLUME_CLAIM, Kind
+from simkit.fakes.pods.kinds import LIMIT_RANGE, POD, QUOTA, SERVICE, VOLUME_CLAIM, Kind
 from simkit.fakes.pods.pod_specs import Quantities, requested
 from simkit.fakes.pods.quantities import canonical, value_of
 from simkit.fakes.pods.rules import NotModelled, check_shape
@@ -22,6 +22,14 @@ class _Claim(TypedDict, total=False):
     resources: dict[str, Quantities]
 
 
+class _Service(TypedDict, total=False):
+    ports: list[Document]
+
+
+def prepare_service(service: Document, old: Document | None) -> None:
+    check_shape(service.get("spec", {}), _Service, "spec")
+
+
 def prepare_claim(claim: Document, old: Document | None) -> None:
     check_shape(claim.get("spec", {}), _Claim, "spec")
     _storage(claim)
@@ -32,9 +40,9 @@ def prepare_quota(quota: Document, old: Document | None) -> None:
         check_shape(amounts := quota.setdefault(part, {}), _Amounts, part)
         for key in amounts.keys() & {"hard", "used"}:
             amounts[key] = {name: canonical(str(it)) for name, it in amounts[key].items()}
-    for name in (*quota["spec"], *quota["spec"].get("hard", ())):
-        if name.startswith(("scope", "services.")) or ".storageclass." in name:
-            raise NotModelled(f"a ResourceQuota with {name[:100]}")
+    for name in ("scopes", "scopeSelector"):
+        if quota["spec"].get(name):
+            raise NotModelled(f"a ResourceQuota with {name}")
 
 
 def check_quotas(store: Store, new: Stored) -> None:
@@ -43,7 +51,8 @@ def check_quotas(store: Store, new: Stored) -> None:
         for name, most in quota.status.get("hard", {}).items():
             asked = _usage(new, name)
             if asked and (used := _total(store, quota, name)) + asked > value_of(most):
-                amounts = f"requested: {name}={_text(asked)}, used: {name}={_text(used)}"
+                more, so_far = _text(asked, most), _text(used, most)
+                amounts = f"requested: {name}={more}, used: {name}={so_far}"
                 raise QuotaExceeded(
                     f"exceeded quota: {quota.name}, {amounts}, limited: {name}={most}"
                 )
@@ -66,7 +75,7 @@ class QuotaController:
 
     def _sync(self, quota: Stored) -> None:
         hard = quota.spec.get("hard", {})
-        used = {name: _text(_total(self._store, quota, name)) for name in hard}
+        used = {name: _text(_total(self._store, quota, name), hard[name]) for name in hard}
         if (status := {"hard": hard, "used": used}) != quota.status:
             self._store.put(quota.changed(status=status), self._agenda.now_s)
 
@@ -84,14 +93,26 @@ def _usage(stored: Stored, name: str) -> Fraction:
         return Fraction(1)
     if stored.kind is POD and (stored.finished or stored.has_stopped):
         return Fraction(0)
-    if stored.kind is VOLUME_CLAIM and name == "requests.storage":
-        return _storage(stored.document)
+    if stored.kind is VOLUME_CLAIM:
+        own_class = f"{stored.spec.get('storageClassName')}.storageclass.storage.k8s.io/"
+        if (name := name.removeprefix(own_class)) == "requests.storage":
+            return _storage(stored.document)
+    if stored.kind is SERVICE and name == "services.loadbalancers":
+        return Fraction(stored.spec.get("type") == "LoadBalancer")
+    if stored.kind is SERVICE and name == "services.nodeports":
+        return Fraction(_node_ports(stored.spec))
     if stored.kind is POD and name != "pods":
         kind, resource = _of_a_container(name)
         # Of an extended resource, such as a GPU, only the name with "requests." counts.
         is_counted = "/" not in name or name.startswith("requests.")
         return requested(stored.spec, kind, resource) * is_counted
     return Fraction(name == stored.kind.plural and not stored.kind.group)
+
+
+def _node_ports(spec: Document) -> int:
+    ports = spec.get("ports", ()) if spec.get("type") in ("NodePort", "LoadBalancer") else ()
+    are_allotted = spec.get("allocateLoadBalancerNodePorts", True)
+    return sum(bool(are_allotted or port.get("nodePort")) for port in ports)
 
 
 def _storage(claim: Document) -> Fraction:
@@ -106,9 +127,15 @@ def _of_a_container(name: str) -> tuple[str, str]:
 
 def _leaves_out(pod: Stored, name: str) -> bool:
     kind, resource = _of_a_container(name)
-    given = (it["resources"].get(kind, ()) for it in pod.spec["containers"])
+    if pod.spec.get("resources"):
+        return False
+    containers = [*pod.spec["containers"], *pod.spec.get("initContainers", ())]
+    given = (it["resources"].get(kind, ()) for it in containers)
     return resource in ("cpu", "memory") and not all(resource in it for it in given)
 
 
-def _text(amount: Fraction) -> str:
+def _text(amount: Fraction, limit: str) -> str:
+    """In powers of two if the limit is, as memory usually is."""
+    if limit.endswith("i") and amount % 1024 == 0 and amount < 2**63:
+        return canonical(f"{amount / 1024}Ki")
     return str(amount) if amount.denominator == 1 else f"{amount * 1000}m"

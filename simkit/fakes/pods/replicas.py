@@ -13,7 +13,7 @@ from simkit.fakes.pods.kinds import (
     VOLUME_CLAIM,
 )
 from simkit.fakes.pods.owning import Owners, cheapest_first, is_active, is_ready, without_zeros
-from simkit.fakes.pods.placement import suitable
+from simkit.fakes.pods.placement import daemon_tolerations, suitable
 from simkit.fakes.pods.store import Stored
 from simkit.fakes.pods.workload_specs import share_of
 from simkit.files.numbers import whole_number
@@ -174,8 +174,11 @@ class NamedPods:
         }
 
     def _sync_nodes(self, owner: Stored) -> None:
-        nodes = suitable(self._server.store.all(NODE), owner.spec["template"]["spec"])
-        wanted = {f"{owner.name}-{node.name}": {"nodeName": node.name} for node in nodes}
+        spec = owner.spec["template"]["spec"]
+        own: Document = {"tolerations": daemon_tolerations(spec)}
+        taken = {pod.spec.get("nodeName", "") for pod in self._owners.children(owner)}
+        nodes = suitable(self._server.store.all(NODE), spec | own, staying_on=taken)
+        wanted = {f"{owner.name}-{node.name}": own | {"nodeName": node.name} for node in nodes}
         count, ready, updated = self._keep(owner, wanted, is_ordered=False)
         status = without_zeros(numberAvailable=ready, updatedNumberScheduled=updated)
         status |= {"desiredNumberScheduled": len(wanted), "currentNumberScheduled": count}

@@ -12,6 +12,7 @@ from simkit.ports.pod_documents import Document
 from simkit.ports.pods import is_dns_label, is_dns_name
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 MAX_ANNOTATION_BYTES = 256 * 1024
 _WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")

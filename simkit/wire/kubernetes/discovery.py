@@ -3,8 +3,9 @@
 from simkit.fakes.pods.kinds import Kind
 from simkit.fakes.pods.nodes import RELEASE
 from simkit.ports.pod_documents import Document
+from simkit.wire.kubernetes.bodies import document_in
 from simkit.wire.kubernetes.status import no_such_path
-from simkit.wire.kubernetes.targets import ClusterVendor, subresources_of
+from simkit.wire.kubernetes.targets import ClusterVendor, refuse_impersonation, subresources_of
 from simkit.wire.messages import Request, Response
 from simkit.wire.vendor import route
 
@@ -32,6 +33,14 @@ class Discovery(ClusterVendor):
     @route("GET", "/readyz")
     def health(self, request: Request) -> Response:
         return Response(200, b"ok", {"content-type": "text/plain"})
+
+    @route("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
+    def own_access(self, request: Request) -> Response:
+        """Operators ask at start-up, and every client may do everything."""
+        refuse_impersonation(request)
+        head = {"kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1"}
+        review = {"metadata": {}, "spec": document_in(request).get("spec", {})}
+        return Response.json({**head, **review, "status": {"allowed": True}}, 201)
 
     @route("GET", "/api")
     def core_versions(self, request: Request) -> Document:

@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from simkit.fakes.pods.kinds import DISRUPTION_BUDGET, POD
+from simkit.fakes.pods.kinds import DAEMON_SET, DISRUPTION_BUDGET, JOB, POD
 from simkit.fakes.pods.owning import is_active, is_ready
 from simkit.fakes.pods.rules import Int32, check_shape, require
 from simkit.fakes.pods.selectors import parse_selector, selector_text
@@ -89,14 +89,21 @@ def _check_budgets(server: ApiServer, pod: Stored) -> None:
     store = server.store
     for budget in store.listing(DISRUPTION_BUDGET, pod.namespace, store.version):
         selects = parse_selector(selector_text(budget.spec.get("selector", {})))
-        if not (is_ready(pod) and "selector" in budget.spec and selects(pod.labels)):
+        is_guarded = is_active(pod) and pod.phase != "Pending"
+        if not (is_guarded and "selector" in budget.spec and selects(pod.labels)):
             continue
         pods = [it for it in store.listing(POD, pod.namespace, store.version) if selects(it.labels)]
         expected = _expected(server, pods)
         needed = share_of(expected, budget.spec.get("minAvailable", 0), rounds_up=True)
         if "maxUnavailable" in budget.spec:
             needed = expected - share_of(expected, budget.spec["maxUnavailable"], rounds_up=True)
-        if sum(map(is_ready, pods)) <= needed:
+        healthy = sum(map(is_ready, pods))
+        always = budget.spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        if not is_ready(pod) and (always or healthy >= needed > 0):
+            continue
+        # Only a whole number of pods can be judged without their workloads' sizes.
+        is_judged = expected or isinstance(budget.spec.get("minAvailable"), int)
+        if healthy <= max(needed, 0) or not is_judged:
             why = f"The disruption budget {budget.name} needs {needed} healthy pods"
             message = "Cannot evict pod as it would violate the pod's disruption budget."
             raise ApiError(
@@ -105,12 +112,14 @@ def _check_budgets(server: ApiServer, pod: Stored) -> None:
 
 
 def _expected(server: ApiServer, pods: list[Stored]) -> int:
-    """What their workloads ask for, so that a pod still counts while it has no successor."""
+    """What their workloads ask for, or zero if one has no size. A bare pod does not count."""
     counts = {}
-    for pod in pods:
+    for pod in (it for it in pods if it.controller):
         top, count = pod, int(is_active(pod))
         for _ in range(2):  # A ReplicaSet, and then its Deployment.
             owner = server.owner(top, top.controller) if top.controller else None
+            if owner and owner.kind in (JOB, DAEMON_SET):
+                return 0
             if owner and owner.kind.has_scale:
                 top, count = owner, owner.spec["replicas"]
         counts[top.uid] = count

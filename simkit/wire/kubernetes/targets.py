@@ -47,6 +47,11 @@ def split_path(path: str) -> tuple[str, str, list[str]]:
     return api_version, "", parts
 
 
+def refuse_impersonation(request: Request) -> None:
+    if "impersonate-user" in request.headers:
+        raise Unsupported("impersonation, since every client may do everything")
+
+
 def subresources_of(kind: Kind) -> list[str]:
     of_pods = ["binding", "eviction"] * (kind is POD)
     return ["status"] * kind.has_status + ["scale"] * kind.has_scale + of_pods
@@ -63,8 +68,7 @@ class ClusterVendor(Vendor):
         api_version, namespace, (plural, *rest) = split_path(request.path)
         name, subresource = "".join(rest[:1]), "/".join(rest[1:])
         gap = unknown_route(request, self.name)
-        if "impersonate-user" in request.headers:
-            raise Unsupported("impersonation, since every client may do everything")
+        refuse_impersonation(request)
         if (kind := self.cluster.server.kinds.get((api_version, plural))) is None:
             # Any other group is a custom resource's, whose definition is not installed.
             raise gap if api_version in _IN_EVERY_CLUSTER else no_such_path()

@@ -253,9 +253,39 @@ def test_a_watch_that_its_client_leaves_ends_quietly(server, client, caplog):
     assert caplog.records == []
 
 
+def test_a_client_that_asks_what_it_may_do_hears_yes(client):
+    spec = {"resourceAttributes": {"verb": "create", "resource": "pods"}}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    review = client.post(path, json={"spec": spec}).json()
+    assert (review["spec"], review["status"]) == (spec, {"allowed": True})
+
+
 def test_impersonation_is_a_gap(client):
     refused = client.get(P, headers={"impersonate-user": "guest"})
     assert "does not support impersonation" in refused.json()["message"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "statuses"),
+    [
+        ({"maxUnavailable": 2}, [429, 429]),
+        ({"minAvailable": 1}, [201, 429]),
+        ({"minAvailable": 2}, [429, 429]),
+        ({"minAvailable": 2, "unhealthyPodEvictionPolicy": "AlwaysAllow"}, [201, 429]),
+    ],
+)
+def test_a_budget_over_two_bare_pods_of_which_the_first_is_not_ready(limit, statuses):
+    async def scenario(sim):
+        with httpx.Client(base_url=IN_CLUSTER) as api:
+            budget = {"metadata": {"name": "b"}, "spec": {"selector": {}, **limit}}
+            api.post("/apis/policy/v1/namespaces/ns/poddisruptionbudgets", json=budget)
+            for name in "ab":
+                api.post(P, json=pod(name))
+            time.sleep(100)
+            api.put(f"{P}/a/status", json=pod("a") | {"status": {"phase": "Running"}})
+            assert [api.post(f"{P}/{it}/eviction", json={}).status_code for it in "ab"] == statuses
+
+    passes(scenario, runs=1)
 
 
 @pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
