@@ -36,6 +36,7 @@ PACKAGES = {
 }
 # What to replace, and with what, to take each part of the search away.
 PARTS: dict[str, tuple[str, object]] = {
+    "sweep": ("explore.single_faults", lambda *arguments: []),
     "following-up": ("frontier.Frontier.take", lambda self: None),
     "branches": ("frontier.Frontier.wants_branches", False),
     "pairs": ("pairing.Pairing.cases", lambda self: iter(())),

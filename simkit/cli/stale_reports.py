@@ -21,7 +21,7 @@ def set_aside(command: str, words: Sequence[str], began_s: float) -> None:
 
     folder, renamed = _folder(command, words), False
     with locked(folder):
-        for path in [it for pattern in _patterns(command) for it in folder.glob(pattern)]:
+        for path in (folder / name for name in _names(command)):
             with contextlib.suppress(OSError):
                 if path.is_file() and path.stat().st_mtime < began_s:
                     path.replace(f"{path}{_SUFFIX}")
@@ -36,13 +36,13 @@ def latest(report: Path) -> Path:
     return aside if aside.exists() and not report.exists() else report
 
 
-def _patterns(command: str) -> list[str]:
+def _names(command: str) -> list[str]:
     if command == "whatif":
         return ["whatif.json", "whatif.csv", "whatif-groups.csv", "whatif.html"]
     from simkit.report.formats import WRITERS
 
-    certificates = [f"certificate-*.{kind}" for kind in ("json", "xml", "html")]
-    return [*WRITERS, *(certificates if command == "certify" else ["report.sarif"])]
+    # A certificate stays. It may be of another port, which no later run would bring back.
+    return [*WRITERS] if command == "certify" else [*WRITERS, "report.sarif"]
 
 
 def _folder(command: str, words: Sequence[str]) -> Path:

@@ -23,6 +23,7 @@ from simkit.engine.schedules import Schedules
 from simkit.engine.shards import NOT_SHRUNK, RUNS_PER_SHARD, Results, Shard, add_counts
 from simkit.engine.shrink import AlreadyKnown, Shrinker, Trials, is_same_bug
 from simkit.engine.simulated_executor import SimulatedExecutor
+from simkit.engine.sweep import single_faults
 from simkit.errors import InputError
 from simkit.kernel.branches import Branch
 from simkit.kernel.wallclock import Real
@@ -34,6 +35,7 @@ _TURNS_FOR_LEADS = range(2, 6)
 # Breadth comes first, since nearly every early run is new in some way. With no inputs to draw, it
 # ends sooner if each fault has met each operation.
 _SHARDS_OF_BREADTH = 2
+_SWEPT_PER_SHARD = RUNS_PER_SHARD // 2
 _SCHEDULES_FOR_SAVED = 8
 _NOT_DETERMINISTIC = (
     "not deterministic: {what}. {divergence} Something outlives a run or is outside the "
@@ -141,6 +143,18 @@ class ShardSearch:
         self._results.notes.append(_NOT_DETERMINISTIC.format(what=what, divergence=divergence))
 
     def _runs(self) -> Iterator[tuple[Example, RunResult]]:
+        """Planned runs find bugs sooner, so they begin. Only the sweep is sure to miss no call."""
+        job, number, planned = self._job, self._shard.number, self._planned_runs()
+        example, clean = next(planned)
+        yield example, clean
+        if not (job.space.names or clean.violation or clean.discarded):
+            yield from itertools.islice(planned, 0 if number else _SWEPT_PER_SHARD - 1)
+            singles = single_faults(clean.points, job.faults, job.model.model.bounds)
+            for fault in singles[number * _SWEPT_PER_SHARD :][:_SWEPT_PER_SHARD]:
+                yield example, self._executor.run(replace(clean.case, faults=(fault,)))
+        yield from planned
+
+    def _planned_runs(self) -> Iterator[tuple[Example, RunResult]]:
         job, executor, seed = self._job, self._executor, self._shard.seed
         random = Random(seed)
         planner = Planner(random, job.faults, job.model.model.bounds, not job.space.names)

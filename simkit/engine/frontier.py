@@ -4,7 +4,6 @@ Somewhere new is a branch of the user's code, or a sequence of three operations.
 nothing to see, and tells apart the states of one loop.
 """
 
-from bisect import bisect_left
 from dataclasses import replace
 from random import Random
 
@@ -62,10 +61,10 @@ class Frontier:
         case, branches = run.case, self._new_places(run)
         if not case.faults or run.violation or run.discarded:
             return
-        struck = [run.place_of(fault) for fault in case.faults]
+        struck = {fault: run.place_of(fault) for fault in case.faults}
         places = dict.fromkeys([*branches, *first_at.values()])
-        for at in [at for at in places if at > struck[0]][:_PLACES_PER_RUN][::-1]:
-            earlier = case.faults[: bisect_left(struck, at)]
+        for at in [at for at in places if at > min(struck.values())][:_PLACES_PER_RUN][::-1]:
+            earlier = [fault for fault in struck if struck[fault] < at]
             faults = injections_at(run.points[at], self._selection, self._bounds)
             self._random.shuffle(faults)
             plans = (replace(case, faults=(*earlier, it)) for it in faults)

@@ -42,7 +42,7 @@ def injections_at(point: Point, selection: Selection, bounds: Bounds) -> list[In
 
 
 class Planner:
-    """With `has_one_input`, a call is the same call in each run, so each gets its turn."""
+    """With `has_one_input`, a call is the same call in each run, so the least tried goes first."""
 
     def __init__(
         self, random: Random, selection: Selection, bounds: Bounds, has_one_input: bool = False

@@ -30,10 +30,10 @@ focus = _Focus()
 
 
 def is_users(frame: FrameType) -> bool:
-    # By its module if it can be: to read `f_code` calls every audit hook.
+    # Its module rules most frames out, and to read `f_code` calls every audit hook.
     file = frame.f_globals.get("__file__")
-    file = file if type(file) is str else frame.f_code.co_filename
-    return user_code.is_under_test(file) or _in_focus(frame)
+    may_be = type(file) is not str or user_code.is_under_test(file)
+    return (may_be and user_code.is_under_test(frame.f_code.co_filename)) or _in_focus(frame)
 
 
 def is_in_core(filename: str) -> bool:

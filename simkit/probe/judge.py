@@ -77,10 +77,11 @@ class Judge:
     def verdict(self, told: Telling) -> Verdict:
         ups = _ups(told)
         is_race = told.story == "twice-at-once"
+        compared = Verdict()
         if is_race and self.adds_each_time and count_by_kind(ups[0].world) == self._after_two_runs:
-            return Verdict(note="two runs at once leave no more than two in turn: see twice-over")
-        is_compared = (len(ups) > 1 or told.story == "again") and ups[-1].ending != "timeout"
-        compared = self._compared(told, ups) if is_compared else Verdict()
+            compared = Verdict(note="two at once leave no more than two in turn: see twice-over")
+        elif (len(ups) > 1 or told.story == "again") and ups[-1].ending != "timeout":
+            compared = self._compared(told, ups)
         if compared.violation and compared.violation.invariant != Converges.name:
             return compared
         for key, objected in self._objections(told):

@@ -59,7 +59,10 @@ async def tracked_ids(subject: Any) -> list[str]:
     result = await invoke(subject.tracked)
     if isinstance(result, str | Mapping) or not isinstance(result, Collection):
         raise wrong_result(subject, "tracked", "a list of ids", result)
-    if odd := [it for it in result if not isinstance(it, str | int)]:
+    # A UUID will do, and a whole record will not.
+    if odd := [
+        it for it in result if not isinstance(it, int) and type(it).__str__ is object.__str__
+    ]:
         raise wrong_result(subject, "tracked", "a list of ids", odd[0])
     return sorted(map(str, result))
 

@@ -1,5 +1,6 @@
 """What every subject has."""
 
+import logging
 import math
 from abc import ABC
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,9 @@ from typing import Any, ClassVar
 
 from simkit.engine.sim import Sim
 from simkit.errors import InputError
+
+# Under faults the core has much to warn of, and a run's story already tells it.
+logging.getLogger("simkit.core").addHandler(logging.NullHandler())
 
 
 class Subject(ABC):  # noqa: B024

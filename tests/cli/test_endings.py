@@ -205,19 +205,20 @@ def test_checks_that_overlap_keep_each_others_entries(tmp_path):
         ("check", "out = 'there'\nruns = 'many'", "there", "report.json"),
         ("check --profile ci --runs 0", "profiles.ci.out = 'there'", "there", "summary.md"),
         ("probe --jobs 0 -- deploy --out x --dry-run", "probe.out = 'there'", "there", "junit.xml"),
-        ("certify --out", "", "reports/latest", "certificate-machines.xml"),
+        ("certify --out", "", "reports/latest", "junit.xml"),
         ("whatif --out there", "", "there", "whatif.json"),
     ],
 )
 def test_bad_input_sets_earlier_reports_aside(cli, tmp_path, words, settings, folder, name):
     (tmp_path / "pyproject.toml").write_text(f"[tool.simkit]\n{settings}")
     (tmp_path / folder).mkdir(parents=True)
-    for file in (name, "failures.json"):
+    kept = dict.fromkeys(("failures.json", "certificate-pods.json"), "earlier")
+    for file in (name, *kept):
         (tmp_path / folder / file).write_text("earlier")
     result = cli(*words.split())
     assert result.returncode == 2 and f"reports in {folder} now end in .previous" in result.stderr
     left = {path.name: path.read_text() for path in (tmp_path / folder).iterdir()}
-    assert left == {f"{name}.previous": "earlier", "failures.json": "earlier"}
+    assert left == {f"{name}.previous": "earlier"} | kept
 
 
 def test_a_report_that_was_set_aside_is_found_until_there_is_a_new_one(tmp_path):

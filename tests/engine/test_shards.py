@@ -57,6 +57,18 @@ def test_each_single_fault_is_tried_at_each_call():
     assert outcome.coverage["endpoints.create"] == {}
 
 
+def test_the_sweep_goes_on_from_shard_to_shard():
+    async def scenario(sim):
+        for call in range(150):
+            try:
+                await sim.port(EndpointPort).list()
+            except PortError:
+                sim.sometimes(f"call {call} fails", True)
+                return
+
+    assert len(simkit.explore(scenario, runs=300, faults="error").marks) == 150
+
+
 def test_a_fault_that_the_scenario_aims_counts_as_tried():
     async def scenario(sim):
         sim.inject("lost-reply", at="endpoints.create")

@@ -10,6 +10,7 @@ import pytest
 import simkit
 from simkit.core import RunnerPool
 from simkit.core.runners.leadership import Leadership
+from simkit.core.runners.namespace import Namespace
 from simkit.ports import NotFound, Pod, PodSpec, PortError, Rejected
 from simkit.subjects import RunnerControllerSubject, RunnerDriver, RunnerSubject
 from tests.stock import scenarios
@@ -283,3 +284,14 @@ def test_pools_that_share_an_image_are_an_input_error():
 
     with pytest.raises(simkit.InputError, match="needs an image of its own"):
         explore(scenario)
+
+
+def test_a_note_on_an_idle_runner_does_not_start_its_timeout_again(monkeypatch):
+    delete = Namespace.delete
+
+    async def drain_first(self, pod):
+        await delete(self, await self.annotate(pod, {"draining": "true"}))
+
+    monkeypatch.setattr(Namespace, "delete", drain_first)
+    outcome = simkit.explore(scenarios("runner-pool")["test_working_day"], runs=1)
+    assert outcome.failure is None

@@ -209,3 +209,20 @@ def test_the_time_limit_stops_a_program_that_computes_for_ever(project):
         "the time ran out in probe/simulated/clean, and these were not begun: "
         "twice-at-once, again. Raise --time"
     ]
+
+
+def test_two_at_once_that_wait_for_ever_are_not_excused_by_twice_over(project):
+    script = """
+        create()
+        try:
+            os.mkdir("lock")
+        except FileExistsError:
+            while True:
+                time.sleep(3600)
+        time.sleep(30)
+        os.rmdir("lock")
+    """
+    probed = probe(project, script, "--schedules", "0")
+    assert "one-live-per-name:no-faults:2p" in probed.findings
+    (at_once,) = (it for it in probed.scenarios if it["name"].endswith("twice-at-once"))
+    assert at_once["verdict"] != "pass"

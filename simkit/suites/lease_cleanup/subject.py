@@ -15,8 +15,7 @@ from simkit.ports.weights import (
 from simkit.suites.subject import Subject
 
 # Under faults the updater has much to warn of, and a run's story already tells it.
-for _name in ("simkit.weights", "simkit.core"):
-    logging.getLogger(_name).addHandler(logging.NullHandler())
+logging.getLogger("simkit.weights").addHandler(logging.NullHandler())
 
 
 class WeightSubject(Subject):

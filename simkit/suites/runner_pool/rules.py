@@ -252,7 +252,7 @@ class IdleTimeoutKept(_FleetRule):
 
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet)
-        self._written_s: dict[str, float] = {}
+        self._changed_job_s: dict[str, float] = {}
         self._is_undisturbed = True
 
     def on_fault(self, event: Event) -> None:
@@ -260,8 +260,9 @@ class IdleTimeoutKept(_FleetRule):
 
     def _wrote(self, event: Event, before: Pod | None, after: Pod) -> None:
         fleet, now_s = self._fleet, event.time_s
-        idle_s = now_s - self._written_s.get(after.uid, -math.inf)
-        self._written_s[after.uid] = now_s
+        idle_s = now_s - self._changed_job_s.get(after.uid, -math.inf)
+        if before is None or fleet.job_of(before) != fleet.job_of(after):
+            self._changed_job_s[after.uid] = now_s
         if before is None or before.terminating or not after.terminating:
             return
         was_idle = before.phase == "Running" and fleet.job_of(before) is None
