@@ -149,3 +149,17 @@ def test_only_processes_that_overlap_get_the_remedy_for_a_race(waits, remedy):
         await sim.spawn(launch, sim.port(MachinePort))
 
     assert remedy in simkit.explore(scenario, runs=1).failure.remedy
+
+
+def test_a_full_disk_that_wipes_a_file_gets_the_remedy_for_a_torn_one():
+    def save():
+        Path("state.json").write_text("[1, 2]")
+
+    async def scenario(sim):
+        Path("state.json").write_text("[1]")
+        with contextlib.suppress(OSError):
+            await sim.spawn(save)
+        assert Path("state.json").read_text()
+
+    finding = simkit.explore(scenario, runs=10, faults="disk-full@disk.write").failure
+    assert finding.remedy.startswith("Write a temporary file")

@@ -129,6 +129,10 @@ def test_each_cause_is_told_about_once_and_no_two_are_merged(checked, findings):
         pattern = next(it for it in ROOT_CAUSES_IN_NEW if re.match(it, finding["id"]))
         root, function = ROOT_CAUSES_IN_NEW[pattern]
         assert function in finding["cause"], finding["id"]
+        # After an update there is no new record to lose, only those that the file held.
+        story = " / ".join(event["text"] for event in finding["events"])
+        if re.search(r"/ update [^/]*/ empties [^ ]* / finds the disk full", story):
+            root = "state is overwritten in place"
         roots.setdefault(finding["cause"], set()).add(root)
     assert {cause: merged for cause, merged in roots.items() if len(merged) > 1} == {}
     assert 9 <= len(roots) <= 14

@@ -172,11 +172,23 @@ def _of_disk_error(evidence: Evidence, trouble: Trouble) -> Cause:
         return Cause(f"{_who(code)} {deed}", (*key, clause.statement.function), code, remedy)
     # What is lost is the record of the call before it.
     calls = (it for it in evidence.handling.before(trouble.event) if it.kind in CALLS)
-    if call := next(calls, None):
+    call = next(calls, None)
+    # Unless that made something, the worse loss is all that the file held.
+    is_new = call is not None and operation_of(call).endswith(".create")
+    if not (is_read or is_new) and (write := evidence.handling.torn_write(trouble.event)):
+        return _torn_file(evidence, write)
+    if call is not None:
         frames = evidence.stacks.of(call)
         key += tuple(it.name for it in frames[: (depth_of_decision(frames) or 0) + 1])
         key += (operation_of(call),)
     return Cause(f"{_who(stack)} {deed}", key, stack, remedy)
+
+
+def _torn_file(evidence: Evidence, write: Event) -> Cause:
+    stack = evidence.stacks.of(write)
+    deed = "writes a file that a crash can damage"
+    key = (deed, *(it.statement.function for it in stack[:1]))
+    return Cause(f"{_who(stack)} {deed}", key, stack, remedies.TORN_FILE)
 
 
 def _was_misled_after(evidence: Evidence, trouble: Trouble) -> bool:
@@ -223,10 +235,7 @@ def _by_faults(evidence: Evidence) -> Cause | None:
 def _of_fault(evidence: Evidence, fault: Event) -> Cause | None:
     kind = fault.data.fault
     if is_crash(kind) and (write := evidence.handling.torn_write(fault)):
-        stack = evidence.stacks.of(write)
-        deed = "writes a file that a crash can damage"
-        key = (deed, *(it.statement.function for it in stack[:1]))
-        return Cause(f"{_who(stack)} {deed}", key, stack, remedies.TORN_FILE)
+        return _torn_file(evidence, write)
     if kind.needs == "fake" and not kind.has_place:
         # It changes the world, so no one call is to blame. Each kind of harm may be another bug.
         key = (kind.value, _PARTICULARS.sub("", fault.text), evidence.violation.harm)
