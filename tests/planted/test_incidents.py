@@ -51,7 +51,7 @@ PLANTED = INCIDENTS | {
         },
     ),
     "one-large-page-is-believed": Incident(
-        "", Droplets, "within-max", {"600, 240, 3": "600, 60, 1"}
+        "", Droplets, "within-max no-billing-leak", {"600, 240, 3": "600, 60, 1"}
     ),
     "rows-are-counted": Incident(
         "",
