@@ -1,6 +1,7 @@
 """lock-safety: callers that race, in one process and in several, make one endpoint per name."""
 
 import asyncio
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,6 +34,24 @@ def races(callers: st.SearchStrategy[Step], most: int) -> st.SearchStrategy[Step
 
 def crowds(process: st.SearchStrategy[str]) -> st.SearchStrategy[Step]:
     return races(st.builds(Deploy, process=process, wait_s=staggers), most=5)
+
+
+# Each kind of write, from the holder's process and from another. Random rivals seldom meet so.
+LATECOMERS = [
+    [Deploy(), Together((HoldLock(), replace(write, process=process, wait_s=60.3)))]
+    for write in (Deploy(change="image"), Undeploy(way=0), Undeploy(way=1))
+    for process in "ab"
+]
+
+
+@simkit.scenario(
+    runs=4 * len(LATECOMERS),
+    subject=ManagerSubject,
+    needs="virtual-time",
+    steps=st.sampled_from(LATECOMERS),
+)
+async def test_a_held_lock_keeps_writers_out(sim: simkit.Sim, steps: list[Step]) -> None:
+    await play(sim, steps)
 
 
 @simkit.scenario(

@@ -60,9 +60,8 @@ async def tracked_ids(subject: Any) -> list[str]:
     if isinstance(result, str | Mapping) or not isinstance(result, Collection):
         raise wrong_result(subject, "tracked", "a list of ids", result)
     # A UUID will do, and a whole record will not.
-    if odd := [
-        it for it in result if not isinstance(it, int) and type(it).__str__ is object.__str__
-    ]:
+    plain: object = object.__str__
+    if odd := [it for it in result if not isinstance(it, int) and type(it).__str__ is plain]:
         raise wrong_result(subject, "tracked", "a list of ids", odd[0])
     return sorted(map(str, result))
 
