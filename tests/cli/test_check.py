@@ -42,7 +42,8 @@ def test_a_seed_gives_one_digest_under_any_hash_seed_job_count_or_project_config
 def test_a_subject_in_a_file_is_checked_and_its_fix_confirmed(cli, tmp_path):
     source = (SCENARIOS / "examples" / "naive_deployer.py").read_text()
     (tmp_path / "mine.py").write_text(source + "print('noise at import')\n")
-    result = cli("check", "lock-safety", "--subject", "mine.py:NaiveSubject", "--runs=2", "--json")
+    racing = "lock-safety/callers-share-one-deploy"
+    result = cli("check", racing, "--subject", "mine.py:NaiveSubject", "--runs=2", "--json")
     failure = json.loads(result.stdout)["scenarios"][0]["failures"][0]
     assert (result.returncode, failure["id"]) == (1, "one-live-per-name:no-faults:1p")
     assert cli("replay", failure["token"]).returncode == 1
