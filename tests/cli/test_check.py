@@ -36,7 +36,7 @@ def test_a_seed_gives_one_digest_under_any_hash_seed_job_count_or_project_config
     (tmp_path / "conftest.py").write_text("raise SystemExit('reached')")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
     other = cli(*arguments, "--jobs", "2", PYTHONHASHSEED="2", PYTEST_ADDOPTS="-k nothing")
-    assert digests(plain) == digests(other) and len(digests(plain)) == 18
+    assert digests(plain) == digests(other) and len(digests(plain)) == 19
 
 
 def test_a_subject_in_a_file_is_checked_and_its_fix_confirmed(cli, tmp_path):
