@@ -133,7 +133,8 @@ class Planner:
         for point in calls:
             settings.setdefault((pair, point.nth > 0), []).append(point)
         fault, point = pair[0], self._least_tried(settings)
-        self._tried[pair, point] += 1
+        if self._has_one_input:
+            self._tried[pair, point] += 1
         if not fault.has_place:
             self._tried[pair] -= 1 - 1 / _TURNS_FOR_ANYWHERE
         share = 1.0 if is_new else self._random.choice(_SHARES_OF_BOUND)

@@ -131,7 +131,8 @@ class Shrinker:
     def _accept(self, case: Case, *, schedules: int = 0) -> bool:
         if schedules:
             # A later pass offers the same candidate again.
-            schedules *= (name := repr((case.inputs, case.faults))) not in self._reshuffled
+            name = repr((case.inputs, case.faults))
+            schedules = 0 if name in self._reshuffled else schedules
             self._reshuffled.add(name)
         for seed in (None, *range(schedules)):
             self._runs += 1
