@@ -202,6 +202,7 @@ class PodsModel(Section, frozen=True):
     history_limit: Positive
     reorder_events: bool
     weak_reads: bool
+    ignores_policies: bool
 
 
 class SnapshotsModel(Section, frozen=True):

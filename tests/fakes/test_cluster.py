@@ -170,6 +170,26 @@ def test_pods_fill_the_open_nodes_and_wait_for_a_closed_one(closed):
     assert cluster.live()[2].node == "node-1"
 
 
+@pytest.mark.parametrize(
+    ("name", "amount", "nodes"),
+    [
+        ("cpu", "100", ["node-1", "node-2", None]),
+        ("cpu", "96000m", ["node-1", "node-1", "node-2"]),
+        ("cpu", "500", [None] * 3),
+        ("memory", "1500Gi", ["node-1", "node-2", None]),
+        ("example.com/on-no-node", "9", ["node-1"] * 3),
+    ],
+)
+def test_a_pod_waits_until_a_node_has_room_for_all_that_it_requests(name, amount, nodes):
+    cluster = Cluster(nodes=2)
+    first, *_ = [cluster.add_pod(it, {"limits": {name: amount}}) for it in "abc"]
+    cluster.at(30)
+    assert [pod.node for pod in cluster.live()] == nodes
+    cluster.remove(first)
+    cluster.at(90)
+    assert cluster.live()[-1].node == (nodes[2] or nodes[0])
+
+
 def test_a_node_selector_counts_only_for_labels_that_some_node_has():
     cluster = Cluster(nodes=2)
     cluster.edit(cluster.read(NODE, "", "node-2"), {"labels": {"gpu": "h100"}})

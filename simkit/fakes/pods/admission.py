@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypedDict
 
-from simkit.fakes.pods import quotas, rules, workload_specs
+from simkit.fakes.pods import policies, quotas, rules, workload_specs
 from simkit.fakes.pods.kinds import DEFINITION, POD, Kind
 from simkit.fakes.pods.pod_specs import Quantities, Taint, prepare_pod
 from simkit.fakes.pods.quantities import canonical
@@ -167,4 +167,5 @@ _PREPARE: dict[str, Callable[[Document, Document | None], None]] = {
     "daemonsets.apps": workload_specs.prepare_daemon_set,
     "cronjobs.batch": workload_specs.prepare_idle,
     "replicationcontrollers": workload_specs.prepare_idle,
+    **{kind.resource: policies.prepare_configuration for kind in policies.KINDS},
 }

@@ -112,5 +112,6 @@ DEPLOYMENT = BUILT_IN["apps/v1", "deployments"]
 REPLICA_SET = BUILT_IN["apps/v1", "replicasets"]
 STATEFUL_SET = BUILT_IN["apps/v1", "statefulsets"]
 DAEMON_SET = BUILT_IN["apps/v1", "daemonsets"]
+WITH_PODS = (POD, JOB, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET)
 DISRUPTION_BUDGET = BUILT_IN["policy/v1", "poddisruptionbudgets"]
 DEFINITION = BUILT_IN["apiextensions.k8s.io/v1", "customresourcedefinitions"]

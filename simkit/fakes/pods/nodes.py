@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections import Counter, OrderedDict
+from collections import OrderedDict, defaultdict
+from fractions import Fraction
 
 from simkit.fakes.pods.agenda import Action, Turn
 from simkit.fakes.pods.kinds import NAMESPACE, NODE, POD
@@ -34,7 +35,8 @@ class Nodes:
         # Pods that ask the same of a node share a queue. By uid: when it joined, and the pod.
         self._queues: dict[str, OrderedDict[str, tuple[int, Stored]]] = {}
         self._placed: dict[str, tuple[float, int]] = {}  # Since when, and on how many GPUs.
-        self._used_gpus: Counter[str] = Counter()  # By node.
+        # By node and resource.
+        self._taken: defaultdict[tuple[str, str], Fraction] = defaultdict(Fraction)
         self._tainted_since_s: dict[str, float] = {}  # By the uid of a pod that is to be evicted.
         self._billed_gpu_s = 0
         server.store.observers.append(self._on_change)
@@ -103,11 +105,15 @@ class Nodes:
         holds = node and not (is_gone or pod.finished or pod.has_stopped)
         if holds and pod.uid not in self._placed:
             self._placed[pod.uid] = (self._server.agenda.now_s, pod.life.gpus)
-            self._used_gpus[node] += pod.life.gpus
+            self._take(node, pod, +1)
         elif not holds and (held := self._placed.pop(pod.uid, None)):
             self._billed_gpu_s += self._used(*held)
-            self._used_gpus[node] -= pod.life.gpus
+            self._take(node, pod, -1)
             self._serve_queues()
+
+    def _take(self, node: str, pod: Stored, sign: int) -> None:
+        for name, amount in pod.life.requests.items():
+            self._taken[node, name] += sign * amount
 
     def _follow(self, before: Stored | None, pod: Stored | None) -> None:
         old_spec = before.spec if before else {}
@@ -147,10 +153,18 @@ class Nodes:
         self._server.commit(pod, pod.changed(status=pod.status | {"conditions": conditions}))
 
     def _room_for(self, pod: Stored) -> str | None:
-        for node in suitable(self._server.store.all(NODE), pod.spec):
-            gpus = value_of(node.status.get("allocatable", {}).get(GPU, "0"))
-            is_open = not node.spec.get("unschedulable")
-            if is_open and self._used_gpus[node.name] + pod.life.gpus <= gpus:
+        """As with labels, a resource that no node lists is ignored. GPUs never are."""
+        nodes = self._server.store.all(NODE)
+        asked = {
+            name: amount
+            for name, amount in pod.life.requests.items()
+            if amount and (name == GPU or any(name in _allocatable(it) for it in nodes))
+        }
+        for node in suitable(nodes, pod.spec):
+            if not node.spec.get("unschedulable") and all(
+                self._taken[node.name, name] + amount <= value_of(_allocatable(node).get(name, "0"))
+                for name, amount in asked.items()
+            ):
                 return node.name
         return None
 
@@ -225,19 +239,25 @@ def _is_waiting(pod: Stored) -> bool:
     return not (is_held or pod.terminating or pod.finished)
 
 
+def _allocatable(node: Stored) -> dict[str, str]:
+    return node.status.get("allocatable") or {}
+
+
 def _needs(pod: Stored) -> str:
-    return repr((pod.life.gpus, *map(pod.spec.get, PLACEMENT)))
+    return repr((pod.life.requests, *map(pod.spec.get, PLACEMENT)))
 
 
 def _node(name: str, gpus: int) -> Document:
-    """Only its GPUs are counted. The other amounts are there for clients that read them."""
+    """It is as roomy as the largest GPU servers, for every eight GPUs. Pods are not counted."""
+    servers = max(1, math.ceil(gpus / 8))
+    room = {GPU: gpus, "cpu": 192 * servers, "memory": f"{2 * servers}Ti", "pods": 110}
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
     info = dict.fromkeys([*_UNKNOWN_INFO.split(), "systemUUID"], "")
     info |= {"architecture": "amd64", "operatingSystem": "linux", "kubeletVersion": RELEASE}
     return {
         "metadata": {"name": name, "labels": labels | {"nvidia.com/gpu.present": "true"}},
         "status": {
-            "capacity": {GPU: gpus, "cpu": 192, "memory": "2Ti", "pods": 110},
+            "capacity": room,
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
             "addresses": [{"type": "Hostname", "address": name}],
             "nodeInfo": info,

@@ -193,6 +193,13 @@ def requested(spec: Document, kind: str, name: str) -> Fraction:
     return Fraction(max([sum(main), *init]))
 
 
+def requests_of(spec: Document) -> dict[str, Fraction]:
+    """All that the scheduler must find room for."""
+    parts = (it.get("resources", {}) for it in (spec, *_containers(spec)))
+    names = {name for part in parts for name in part.get("requests", ())}
+    return {name: requested(spec, "requests", name) for name in sorted(names)}
+
+
 def _containers(spec: Document) -> list[Document]:
     return [*spec.get("containers", ()), *spec.get("initContainers", ())]
 

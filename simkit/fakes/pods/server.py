@@ -10,7 +10,6 @@ from simkit.fakes.pods.admission import admitted
 from simkit.fakes.pods.agenda import Agenda
 from simkit.fakes.pods.kinds import (
     BUILT_IN,
-    DAEMON_SET,
     DEFINITION,
     DEPLOYMENT,
     JOB,
@@ -18,13 +17,12 @@ from simkit.fakes.pods.kinds import (
     NAMESPACE,
     NODE,
     POD,
-    REPLICA_SET,
-    STATEFUL_SET,
+    WITH_PODS,
     Kind,
     kinds_defined_by,
 )
 from simkit.fakes.pods.placement import refuse_rules_between_pods
-from simkit.fakes.pods.pod_specs import requested
+from simkit.fakes.pods.pod_specs import requests_of
 from simkit.fakes.pods.quotas import check_quotas
 from simkit.fakes.pods.rules import require
 from simkit.fakes.pods.store import Life, Store, Stored
@@ -41,7 +39,6 @@ POLICIES = {"Orphan": [ORPHAN], "Foreground": [FOREGROUND], "Background": []}
 PERMANENT_NAMESPACES = ("default", "kube-system")
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_STEM = 58
-_WITH_PODS = (POD, JOB, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET)
 
 
 @dataclass(frozen=True)
@@ -145,7 +142,8 @@ class ApiServer:
             sent = {key: value for key, value in sent.items() if key != "status"}
         life = Life(self.agenda.now_s, by.created_by if by else current_caller.get())
         new = Stored(kind, admitted(kind, sent, own, None, options.is_strict), life)
-        life.gpus = int(requested(new.spec, "limits", GPU)) if kind is POD else 0
+        life.requests = requests_of(new.spec) if kind is POD else {}
+        life.gpus = int(life.requests.get(GPU, 0))
         self._check_is_modelled(new)
         check_quotas(self.store, new)
         if self._gpus_asked[namespace] + life.gpus > self.model.gpu_quota:
@@ -232,7 +230,7 @@ class ApiServer:
         self.commit(stored, stored.changed({"ownerReferences": rest}))
 
     def _check_is_modelled(self, new: Stored) -> None:
-        if self.model.has_nodes and self.model.nodes > 1 and new.kind in _WITH_PODS:
+        if self.model.has_nodes and self.model.nodes > 1 and new.kind in WITH_PODS:
             refuse_rules_between_pods(new.spec if new.kind is POD else new.spec["template"]["spec"])
 
     def _grace_s(self, old: Stored, asked_s: int | None) -> int | None:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from simkit.fakes.indexes import Groups, GroupsOf, SortedKeys
@@ -22,6 +23,7 @@ class Life:
     created_s: float
     created_by: str | None
     gpus: int = 0
+    requests: dict[str, Fraction] = field(default_factory=dict)  # A pod's, by resource.
     deadline_s: float = 0.0  # Of its deletion.
     port_spec: tuple[object, PodSpec] | None = None  # With the containers that it was read from.
 

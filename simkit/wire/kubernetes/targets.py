@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from simkit.fakes.pods import FakePods
 from simkit.fakes.pods.kinds import BUILT_IN, LEASE, POD, Kind
+from simkit.fakes.pods.policies import unenforced
 from simkit.ports import NotFound
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodPort
@@ -21,6 +22,7 @@ _PORT_METHODS = {
     POD: {verb: verb for verb in ("create", "get", "list", "watch", "patch", "delete")},
     LEASE: {verb: f"{verb}_lease" for verb in ("create", "get", "update", "delete")},
 }
+_OPERATIONS = {"POST": "CREATE", "PUT": "UPDATE", "PATCH": "UPDATE", "DELETE": "DELETE"}
 _IN_EVERY_CLUSTER = {api_version for api_version, _ in BUILT_IN}
 _IN_EVERY_CLUSTER |= {"authentication.k8s.io/v1", "authorization.k8s.io/v1", "autoscaling/v1"}
 
@@ -78,7 +80,20 @@ class ClusterVendor(Vendor):
         is_listing = request.method == "GET" and not name
         if kind.is_namespaced != bool(namespace) and (namespace or not is_listing):
             raise no_such_path()
-        return Target(kind, namespace, name, subresource)
+        target = Target(kind, namespace, name, subresource)
+        if request.method in _OPERATIONS and not self.model.pods.ignores_policies:
+            self._refuse_unenforced(target, _OPERATIONS[request.method])
+        return target
+
+    def _refuse_unenforced(self, target: Target, operation: str) -> None:
+        server, kind = self.cluster.server, target.kind
+        if operation == "UPDATE" and server.find(kind, target.namespace, target.name) is None:
+            operation = "CREATE"
+        if rule := unenforced(server.store, kind, target.namespace, target.subresource, operation):
+            raise Unsupported(
+                f"{rule}, by which a real server may change or refuse this write "
+                "(to let it pass, set ignores_policies = true in a model's [pods])"
+            )
 
     def is_port_call(self, kind: Kind, verb: str) -> bool:
         return verb in _PORT_METHODS.get(kind, ())
