@@ -176,12 +176,17 @@ def test_what_the_real_ssh_refuses_fails():
             f"ssh -L 70000:localhost:80 {address}": "Bad local forwarding",
             f"ssh -F {sim.dir}/loop {address}": "recursive",
             f"scp {address}:file": "usage",
+            f"ssh -o StrictHostKeyCheck=no {address}": "Bad configuration option",
+            f"rsync -e 'ssh -o Timeout=5' loop {address}:": "Bad configuration option: timeout",
+            f"ssh -o User= {address}": "no argument",
+            f"scp -F absent loop {address}:": "Can't open user config file absent",
         }
         for command, cause in refusals.items():
             status, said = sh(command)
             assert status == 255 and cause in said, command
         assert sh("ssh -E log \udcff")[0] == 255 and b"\xff" in Path("log").read_bytes()
         assert sh(f"ssh -o 'ProxyCommand=ssh -p %p -W %h:%p {address}' {address}") == (0, "")
+        assert sh(f"ssh -F /dev/null -o IgnoreUnknown=x,Mine* -o mine2=1 {address}") == (0, "")
         assert sh(f"ssh -o ConnectTimeout=1m30s ssh://root@{address}:22") == (0, "")
 
     passes(scenario, runs=1)

@@ -14,7 +14,15 @@ from collections.abc import Callable, Iterator
 
 from simkit.errors import InputError
 from simkit.fakes.programs import shell_syntax
-from simkit.fakes.programs.shell_syntax import Command, Job, Part, Pipeline, Script, Word
+from simkit.fakes.programs.shell_syntax import (
+    Command,
+    Job,
+    Part,
+    Pipeline,
+    Script,
+    UnsupportedSyntax,
+    Word,
+)
 from simkit.kernel.children import stdio
 from simkit.kernel.children.child import Child, Program, Programs
 from simkit.kernel.children.popen import which
@@ -23,6 +31,11 @@ from simkit.kernel.context import running
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _WRITING = os.O_WRONLY | os.O_CREAT
 _OPEN_FLAGS = {"<": os.O_RDONLY, ">>": _WRITING | os.O_APPEND}
+_OPTION_LETTERS = {"errexit": "e", "nounset": "u", "noglob": "f", "allexport": "a"}
+_OPTION_LETTERS |= {"xtrace": "x", "verbose": "v", "errtrace": "E", "monitor": "m"}
+# Those after pipefail are about traces, traps, terminals and how the shell was started.
+_KNOWN_OPTIONS = {*"eufa", "pipefail", *"xvEmhilc"}
+_SET_BY_BASH = re.compile(r"BASH\w*|S?RANDOM|SECONDS|EPOCH\w+|E?UID|PPID|LINENO|HOSTNAME|OSTYPE")
 Fds = list[int]
 
 
@@ -35,7 +48,7 @@ def read_command(argv: list[str], cwd: str) -> tuple[Script, Shell]:
             has_text |= "c" in flags
             shell.set(None, [flags, words.pop(0)] if "o" in flags and words else [flags])
     if not words:
-        raise shell_syntax.UnsupportedSyntax("commands from standard input")
+        raise UnsupportedSyntax("commands from standard input")
     shell.arguments = words[1:] or argv[:1] if has_text else words
     if has_text:
         return shell_syntax.parse(words[0]), shell
@@ -67,7 +80,10 @@ class Shell:
         self._jobs: list[Child] = []
 
     def main(self, script: Script) -> None:
-        sys.exit(self._run(script, [0, 1, 2]))
+        try:
+            sys.exit(self._run(script, [0, 1, 2]))
+        except UnsupportedSyntax as error:
+            raise unsupported(str(error), running().process.place) from None
 
     def _run(self, script: Script, fds: Fds) -> int:
         for job in script:
@@ -148,7 +164,9 @@ class Shell:
             name, _, value = self._text(words.pop(0), fds).partition("=")
             assigned[name] = value
             if only_assigns:
-                (os.environ if name in os.environ else self._variables)[name] = value
+                self._variables.pop(name, None)
+                is_exported = name in os.environ or "a" in self._options
+                (os.environ if is_exported else self._variables)[name] = value
         argv: list[str] = []
         for word in words:
             is_whole = argv[:1] == ["export"] and _is_assignment(word)
@@ -185,7 +203,13 @@ class Shell:
             "$": str(running().process.pid),
             "#": str(len(self.arguments[1:])),
         }
-        return (known | self._variables).get(name) or os.environ.get(name) or part.text
+        value = (known | self._variables).get(name, os.environ.get(name))
+        if value is None and not part.has_default:
+            if _SET_BY_BASH.fullmatch(name):
+                raise UnsupportedSyntax(f"`${name}`")
+            if "u" in self._options:
+                sys.exit(_complain(fds, f"{name}: parameter not set", 2))
+        return value or part.text
 
     def _text(self, word: Word, fds: Fds, *, splits: bool = False) -> str:
         """With `splits`, a null character stands between its fields."""
@@ -200,7 +224,8 @@ class Shell:
         if word == [Part("", True, "@")]:
             return self.arguments[1:]
         fields = list(filter(None, self._text(word, fds, splits=True).split("\0")))
-        if any(glob.has_magic(part.text) for part in word if not part.is_quoted):
+        is_pattern = any(glob.has_magic(part.text) for part in word if not part.is_quoted)
+        if is_pattern and "f" not in self._options:
             return [path for it in fields for path in sorted(glob.glob(it)) or [it]]
         return fields or [""] * any(part.is_quoted for part in word)
 
@@ -236,7 +261,9 @@ class Shell:
         rest = list(words)
         while rest and rest[0].startswith(("-", "+")) and (word := rest.pop(0)) != "--":
             named = {rest.pop(0) if it == "o" and rest else it for it in word[1:]}
-            named = {"e" if it == "errexit" else it for it in named}
+            named = {_OPTION_LETTERS.get(it, it) for it in named}
+            if word[0] == "-" and (unknown := named - _KNOWN_OPTIONS):
+                raise UnsupportedSyntax(f"the option `{min(unknown)}`")
             self._options = self._options - named if word[0] == "+" else self._options | named
         if rest or "--" in words:
             self.arguments = [*self.arguments[:1], *rest]
@@ -267,7 +294,7 @@ class Shell:
                     return int(not getattr(operator, sign[1:])(int(left), int(right)))
                 except ValueError:
                     return _complain(fds, "test: Illegal number", 2)
-        raise unsupported(f"`test {' '.join(words)}`", running().process.place)
+        raise UnsupportedSyntax(f"`test {' '.join(words)}`")
 
 
 _TESTS: dict[str, Callable[[str], object]] = {

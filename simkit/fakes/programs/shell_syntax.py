@@ -29,6 +29,7 @@ class Part:
     is_quoted: bool
     variable: str = ""
     script: Script | None = None
+    has_default: bool = False
 
 
 Word = list[Part]
@@ -186,7 +187,8 @@ class _Parser:
 
     def _expansion(self, *, is_quoted: bool) -> Part:
         if found := self._match(_VARIABLE):
-            return Part(found["default"] or "", is_quoted, found["bare"] or found["name"])
+            name, default = found["bare"] or found["name"], found["default"]
+            return Part(default or "", is_quoted, name, has_default=default is not None)
         start = self._text[self._at : self._at + 3]
         if start.startswith(("`", "$((", "${")) or (start.startswith("$'") and not is_quoted):
             raise UnsupportedSyntax(f"the expansion that starts with {start}")

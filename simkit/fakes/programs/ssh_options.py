@@ -11,6 +11,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
+from simkit.fakes.programs.ssh_keywords import KEYWORDS
 from simkit.files.numbers import whole_number
 from simkit.kernel.context import real_world
 
@@ -71,7 +72,10 @@ class SshCommand:
         return re.sub(r"%(.)", lambda it: tokens.get(it[1], it[0]), text)
 
     def set(self, name: str, value: str) -> None:
-        if name == "localforward":
+        if name not in KEYWORDS:
+            if not _matches(name, self.options.get("ignoreunknown", "").lower().split(",")):
+                raise ValueError(f"Bad configuration option: {name}")
+        elif name == "localforward":
             self.forwards.append(":".join(value.split()))
         elif name == "port" and not is_port(value):
             raise ValueError(f"Bad port '{value}'")
@@ -86,6 +90,8 @@ class SshCommand:
             if flag in _AS_OPTION:
                 self.set(_AS_OPTION[flag], value)
             elif flag == "-o" and (setting := _setting(value)):
+                if not setting[1]:
+                    raise ValueError(f'no argument after keyword "{setting[0]}"')
                 self.set(setting[0], " ".join(setting[1]))
 
     def aim(self, destination: str) -> None:
@@ -99,6 +105,8 @@ class SshCommand:
     def read_configuration(self) -> None:
         if (path := self.flags.get("F", "~/.ssh/config")) != "none":
             with real_world():
+                if "F" in self.flags and not os.path.exists(os.path.expanduser(path)):
+                    raise ValueError(f"Can't open user config file {path}: No such file")
                 self._read(os.path.expanduser(path), 0)
 
     def _read(self, path: str, depth: int) -> None:
