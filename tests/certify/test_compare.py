@@ -2,10 +2,14 @@
 
 import json
 
+import httpx
 import pytest
 from typer.testing import CliRunner
 
+from simkit.adapters import AdapterSettings
 from simkit.certify.recording.file import read_recording
+from simkit.certify.recording.recorder import Recorder
+from simkit.certify.tap import Overheard
 from simkit.cli.app import make_app
 from simkit.fakes.model import load_model
 from simkit.ports import MachinePort, MachineSpec, NotFound
@@ -86,6 +90,19 @@ def test_a_recording_holds_no_secret_and_only_its_owner_can_read_it(recording):
     assert "<secret-1>" in text and not [it for it in (TOKEN, NOTEBOOK, THEIRS) if it in text]
     assert "production" not in text and '"boxes":[{' in text
     assert recording.stat().st_mode & 0o077 == 0
+
+
+def test_a_run_that_is_killed_leaves_no_row_of_a_stranger(recording, tmp_path):
+    header, path = read_recording(recording)[0], tmp_path / "exchanges"
+    adapter = TinyCloud(AdapterSettings("http://127.0.0.1", TOKEN))
+    theirs, own, plans = {"name": "production"}, {"name": f"{header.prefix}a"}, [{"gpus": 8}]
+    request = httpx.Request("GET", "http://127.0.0.1/boxes")
+    with Recorder(path, header, adapter, str) as recorder:
+        for reply in ({"plans": plans}, {"boxes": [theirs]}, {"boxes": [theirs, own]}):
+            recorder.note(Overheard(request, 200, httpx.Headers(), body=json.dumps(reply).encode()))
+            assert "production" not in path.read_text()
+        replies = [it.reply for it in read_recording(path)[1]]
+    assert replies == [{"plans": plans}, {"boxes": []}, {"boxes": [own]}]
 
 
 def test_ids_timing_and_strangers_are_no_differences_and_a_field_is_one(recording):

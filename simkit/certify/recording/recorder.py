@@ -16,14 +16,7 @@ import msgspec
 from msgspec import structs
 
 from simkit.adapters import Adapter, HttpAdapter
-from simkit.certify.recording.file import (
-    MAX_BYTES,
-    TOKEN,
-    Exchange,
-    Header,
-    document,
-    read_recording,
-)
+from simkit.certify.recording.file import MAX_BYTES, TOKEN, Exchange, Header, document
 from simkit.certify.recording.replies import Replies
 from simkit.certify.tap import Overheard
 from simkit.errors import InputError
@@ -49,33 +42,21 @@ class Recorder:
         self._own_names = re.compile(rf"({re.escape(header.prefix)}[\w.-]*)")
         self._numbers: dict[str, int] = {}
         self._sent: set[str] = set()
+        self._header = header
+        self._replies = Replies(header.prefix)
+        self._heard: list[Exchange] = []
+        self._heard_bytes = len(msgspec.json.encode(header)) + 1
         try:
             self._file = open(path, "xb", 0, opener=lambda name, how: os.open(name, how, 0o600))  # noqa: SIM115
         except OSError as error:
             raise InputError(f"cannot write the recording {path}: {error.strerror}") from None
-        self._append(header)
+        self._write([], starts_over=True)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._file.close()
-        with contextlib.suppress(InputError, OSError):
-            self._drop_strangers()
-
-    def _drop_strangers(self) -> None:
-        """Only at the end is it known which lists in the replies are of the account's resources."""
-        header, exchanges = read_recording(self.path)
-        replies = Replies(header.prefix)
-        for it in exchanges:
-            replies.note_listings(it.reply)
-        kept = (
-            structs.replace(it, reply=replies.without_strangers(it.reply))
-            if it.status < 400
-            else it
-            for it in exchanges
-        )
-        self.path.write_bytes(msgspec.json.Encoder().encode_lines([header, *kept]))
 
     def note(self, heard: Overheard) -> None:
         request, root = heard.request, self._root.raw_path.decode().rstrip("/")
@@ -84,7 +65,7 @@ class Recorder:
             return  # Such as a login at another service.
         is_form = "form-urlencoded" in request.headers.get("content-type", "")
         form = heard.sent.decode(errors="replace") if is_form else ""
-        self._append(
+        self._add(
             Exchange(
                 self._doing(),
                 round(heard.at_s - self._began_s, 3),
@@ -147,13 +128,32 @@ class Recorder:
         parts = self._own_names.split(text)
         return "".join(it if at % 2 else self._redactor.text(it) for at, it in enumerate(parts))
 
-    def _append(self, record: Header | Exchange) -> None:
-        line = msgspec.json.encode(record) + b"\n"
+    def _add(self, exchange: Exchange) -> None:
+        """The file is always as a finished run would leave it, since this one may be killed."""
+        self._heard_bytes += len(msgspec.json.encode(exchange)) + 1
+        if self._heard_bytes > MAX_BYTES:
+            return
+        self._heard.append(exchange)
+        known = len(self._replies.listings)
+        self._replies.note_listings(exchange.reply)
+        # A list of the account's resources is known for one only once it has held one of the run's.
+        starts_over = len(self._replies.listings) > known
+        self._write(self._heard if starts_over else [exchange], starts_over=starts_over)
+
+    def _write(self, exchanges: list[Exchange], *, starts_over: bool) -> None:
+        kept = [
+            structs.replace(it, reply=self._replies.without_strangers(it.reply))
+            if it.status < 400
+            else it
+            for it in exchanges
+        ]
+        lines = msgspec.json.Encoder().encode_lines([self._header] * starts_over + kept)
         # A full disk must not stop the run, and least of all its cleanup.
         with contextlib.suppress(OSError, ValueError):
-            if self._file.tell() + len(line) > MAX_BYTES:
-                self._file.close()
-            self._file.write(line)
+            if starts_over:
+                self._file.seek(0)
+                self._file.truncate()
+            self._file.write(lines)
 
 
 def _is_plain(name: str) -> bool:

@@ -30,7 +30,7 @@ class Replies:
         self._prefix = prefix
         self._aliases: dict[str, Any] = {}
         self._unmatched: set[str] = set()  # Cursors and the like that only the service gave.
-        self._listings: set[str] = set()
+        self.listings: set[str] = set()
         # The states that each side has ever shown.
         self._shown: tuple[set[str], set[str]] = set(), set()
 
@@ -61,13 +61,13 @@ class Replies:
         elif isinstance(reply, list) and any(
             isinstance(it, dict) and self._own_name(it) for it in reply
         ):
-            self._listings.add(place)
+            self.listings.add(place)
 
     def without_strangers(self, reply: Any, place: str = "") -> Any:
         """Less the rows that are not compared. If nothing of the run's was listed, less any row."""
         if isinstance(reply, dict):
             return {key: self.without_strangers(it, f"{place}.{key}") for key, it in reply.items()}
-        if isinstance(reply, list) and (place in self._listings or not self._listings):
+        if isinstance(reply, list) and (place in self.listings or not self.listings):
             return [it for it in reply if not isinstance(it, dict) or self._own_name(it)]
         return reply
 
@@ -122,7 +122,7 @@ class Replies:
         sides: list[dict[str, list[Any]]] = [defaultdict(list), defaultdict(list)]
         for side, items in zip(sides, (real, fake), strict=True):
             for item in items:
-                if place not in self._listings or self._own_name(item):
+                if place not in self.listings or self._own_name(item):
                     side[self._key(item)].append(item)
         counts = [{key: len(items) for key, items in side.items()} for side in sides]
         if counts[0] != counts[1]:
