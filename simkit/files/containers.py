@@ -21,6 +21,7 @@ _DAMAGED = "top level: it is damaged or cut short"
 _SHOWN_CHARACTERS = 120
 # A spreadsheet program's own limit.
 _MAX_SHEET_ROWS = 2**20
+_BATCH_ROWS = 1024
 
 
 @contextlib.contextmanager
@@ -95,7 +96,7 @@ def is_parquet(data: bytes) -> bool:
     return data.startswith(b"PAR1")
 
 
-def parquet_records(data: bytes, max_cells: int) -> Iterator[dict[str, Any]]:
+def parquet_records(data: bytes, max_cells: int, max_bytes: int) -> Iterator[dict[str, Any]]:
     try:
         from pyarrow import BufferReader, parquet
     except ImportError:
@@ -103,13 +104,19 @@ def parquet_records(data: bytes, max_cells: int) -> Iterator[dict[str, Any]]:
 
     with _reading(_DAMAGED):
         file = parquet.ParquetFile(BufferReader(data), page_checksum_verification=True)
-        names, batches = file.schema_arrow.names, file.iter_batches(use_threads=False)
+        names, batches = file.schema_arrow.names, file.iter_batches(_BATCH_ROWS, use_threads=False)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        stated_bytes = sum(group.total_byte_size for group in groups)
+    _require_within(stated_bytes, max_bytes)
     if file.metadata.num_rows * file.metadata.num_columns > max_cells:
         raise ValueError(f"top level: it is over the limit of {max_cells:,} cells")
+    read_bytes = 0
     while True:
         with _reading(_DAMAGED):
             if (batch := next(batches, None)) is None:
                 return
+        # A repeated value is stored once, so the stated size can be far too small.
+        _require_within(read_bytes := read_bytes + batch.nbytes, max_bytes)
         columns = []
         for index, name in enumerate(names):
             with _reading(f"column {name[:80]!r}: a value cannot be read"):

@@ -128,6 +128,16 @@ def test_damage_gets_one_short_line_with_its_place_and_cause(read, name):
     assert str(refusal.value).isprintable() and len(str(refusal.value)) < 400
 
 
+@pytest.mark.parametrize("notes", [[f"{n:100}" for n in range(200)], ["x" * 100] * 200])
+def test_parquet_that_unpacks_to_too_much_is_refused(read, monkeypatch, notes):
+    file = io.BytesIO()
+    columns = {"arrival": [0] * 200, "duration": [60] * 200, "note": notes}
+    parquet.write_table(pyarrow.table(columns), file, compression="zstd")
+    monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="unpacked, it is larger than the limit of 10,000 bytes"):
+        read(file.getvalue())
+
+
 def test_a_row_that_starts_with_a_hash_is_never_lost_unseen(read):
     rows = [("team", "arrival", "duration"), ("#ml", 0, 7200), ("ads", 5, 60)]
     assert read(workbook(Jobs=rows)).jobs.teams.tolist() == ["#ml", "ads"]

@@ -47,7 +47,7 @@ def read_table(path: Path, known: Known, sheet: str | None = None) -> TraceTable
     if containers.is_workbook(data):
         return _from_workbook(data, known, sheet)
     if containers.is_parquet(data):
-        return _from_records(containers.parquet_records(data, _MAX_CELLS), known)
+        return _from_records(containers.parquet_records(data, _MAX_CELLS, MAX_BYTES), known)
     text = strip_paste_artifacts(decoded(data, path))
     del data
     if is_json(text):
