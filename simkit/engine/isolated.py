@@ -6,37 +6,28 @@ does the same work again, and halts just before that step to tell the story.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from dataclasses import replace
+from typing import Any, Self
 
-from hypothesis.configuration import set_hypothesis_home_dir
-
-from simkit.engine import findings
-from simkit.engine.executor import RunResult
 from simkit.engine.explore import ShardSearch
 from simkit.engine.job import Job
 from simkit.engine.outcome import Outcome
-from simkit.engine.replaying import replay_token
+from simkit.engine.search_server import ForPytest, Halted, Replay, Request, Searcher, SearchServer
 from simkit.engine.shards import GRACE_S, Budget, Results, Shard, Tally
-from simkit.engine.simulated_executor import FOR_PYTEST, Halt, SimulatedExecutor
+from simkit.engine.simulated_executor import Halt
 from simkit.engine.token import Token
 from simkit.errors import InputError
-from simkit.kernel.context import real_world
-from simkit.kernel.run import Simulator
 from simkit.kernel.wallclock import Real
 from simkit.redaction import environment, redact
 from simkit.sandbox import scratch, status
 from simkit.sandbox.child import Child, Report, Stopped
-from simkit.wire import intercept
 
-_REPORT_EVERY_S = 0.1
 _MAX_TRIES = 3
 _WHO = "code outside a run"
 _ADVICE = {
@@ -44,37 +35,6 @@ _ADVICE = {
     "only slow, raise the limit with --watchdog or SIMKIT_WATCHDOG_S.",
     "crash": "The fault is in C code that this line calls, or that ran before it.",
 }
-
-
-class _Search(Protocol):
-    def run(self) -> Results: ...
-
-    def results(self) -> Results: ...
-
-
-_Searcher = Callable[[SimulatedExecutor, Shard, Callable[[_Search, bool], object]], _Search]
-
-
-@dataclass(frozen=True)
-class _Replay:
-    token: Token
-    debug: bool
-
-
-@dataclass(frozen=True)
-class _Request:
-    key: object
-    work: Shard | _Replay
-    halt: Halt | None = None
-
-
-@dataclass(frozen=True)
-class _Halted:
-    results: Results | InputError
-
-
-class _ForPytest(Exception):
-    """A skip or an exit, as the name of pytest's function and a reason. Theirs do not pickle."""
 
 
 @functools.cache
@@ -90,11 +50,11 @@ class Sandbox:
         self,
         job_for: Callable[[Any], Job],
         writable: Iterable[str | os.PathLike[str]] = (),
-        searcher: _Searcher = ShardSearch,
+        searcher: Searcher = ShardSearch,
     ) -> None:
         environment.watch()
         cache = _hypothesis_cache(os.getpid()).name
-        self._server = _SearchServer(job_for, cache, searcher)
+        self._server = SearchServer(job_for, cache, searcher)
         self._writable = (*writable, cache)
         self._child: Child | None = None
         self._latest = Results()
@@ -118,11 +78,11 @@ class Sandbox:
         key: object = None,
     ) -> Results:
         deadline_s = Real.monotonic() + shard.limit_s + GRACE_S
-        results: Results = self._ask(_Request(key, shard), progress, deadline_s)
+        results: Results = self._ask(Request(key, shard), progress, deadline_s)
         return results
 
     def replay(self, token: Token, *, debug: bool = False, key: object = None) -> Outcome:
-        answer = self._ask(_Request(key, _Replay(token, debug)), lambda news: None, math.inf)
+        answer = self._ask(Request(key, Replay(token, debug)), lambda news: None, math.inf)
         return answer if isinstance(answer, Outcome) else answer.outcome()
 
     def so_far(self) -> Results:
@@ -130,12 +90,12 @@ class Sandbox:
         return redact(self._latest.cut_short())
 
     def _ask(
-        self, request: _Request, progress: Callable[[Results], object], deadline_s: float
+        self, request: Request, progress: Callable[[Results], object], deadline_s: float
     ) -> Any:
         halted: list[Results | InputError] = []
 
-        def hear(news: Results | _Halted) -> None:
-            if isinstance(news, _Halted):
+        def hear(news: Results | Halted) -> None:
+            if isinstance(news, Halted):
                 halted.append(news.results)
             elif request.halt is None:
                 self._latest = news
@@ -165,13 +125,13 @@ class Sandbox:
                 raise _error(cause, "a run", ". It did not do so again on the same choices")
         raise _error(cause, _WHO if cause and cause.position is None else "a run")
 
-    def _call(self, request: _Request, hear: Report, deadline_s: float) -> Any:
+    def _call(self, request: Request, hear: Report, deadline_s: float) -> Any:
         try:
             if status.current is not None:
                 return self._server.serve(request, hear)
             self._child = self._child or Child(self._server.serve, self._writable, who=_WHO)
             return self._child.call(request, hear, deadline_s)
-        except _ForPytest as wish:
+        except ForPytest as wish:
             getattr(sys.modules["pytest"], wish.args[0])(wish.args[1])
         except Stopped:
             raise
@@ -195,72 +155,6 @@ def _halt_for(stop: Stopped, run: int, ticks: int) -> Halt:
 def _error(stop: Stopped | None, who: str, more: str = "") -> InputError:
     assert stop is not None
     return InputError(redact(stop.message(who) + more))
-
-
-class _SearchServer:
-    """The child's side. Its seams stay in place from one request to the next."""
-
-    def __init__(
-        self, job_for: Callable[[Any], Job], hypothesis_cache: str, searcher: _Searcher
-    ) -> None:
-        self._searcher = searcher
-        self._job_for = job_for
-        self._hypothesis_cache = hypothesis_cache
-        self._jobs: dict[object, Job] = {}
-        self._simulator: Simulator | None = None
-        self._resources = contextlib.ExitStack()
-        self._end = os._exit
-
-    def close(self) -> None:
-        self._simulator = None
-        self._resources.close()
-
-    def serve(self, request: _Request, report: Report) -> Results | Outcome:
-        set_hypothesis_home_dir(self._hypothesis_cache)
-        if request.key not in self._jobs:
-            self._jobs[request.key] = self._job_for(request.key)
-        job, work = self._jobs[request.key], request.work
-        self._simulator = self._simulator or self._resources.enter_context(
-            Simulator(intercept.install)
-        )
-
-        def with_finding(run: RunResult) -> Results:
-            results = search.results() if search else Results()
-            results.runs += 1
-            results.extend_digest(run.digest)
-            results.findings[run.key] = findings.finding(job, run)
-            return results.cut_short()
-
-        def halted(run: RunResult | InputError) -> None:
-            with real_world():
-                report(_Halted(run if isinstance(run, InputError) else with_finding(run)))
-                self._end(0)
-
-        executor = SimulatedExecutor(self._simulator, job, request.halt, halted)
-        search = (
-            self._searcher(executor, work, _throttled(report)) if isinstance(work, Shard) else None
-        )
-        try:
-            if search is not None:
-                return search.run()
-            assert isinstance(work, _Replay)
-            return replay_token(executor, work.token, debug=work.debug)
-        except BaseException as error:
-            if function := FOR_PYTEST.get(type(error).__name__):
-                raise _ForPytest(function, getattr(error, "msg", "")) from None
-            raise
-
-
-def _throttled(report: Report) -> Callable[[_Search, bool], None]:
-    due_s = 0.0
-
-    def on_change(search: _Search, is_urgent: bool) -> None:
-        nonlocal due_s
-        if is_urgent or Real.monotonic() >= due_s:
-            report(search.results())
-            due_s = Real.monotonic() + _REPORT_EVERY_S
-
-    return on_change
 
 
 class Search:
