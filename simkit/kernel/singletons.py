@@ -37,15 +37,18 @@ def _start(starter: SimThread, real: Any, thread: threading.Thread) -> None:
 def _drop(names: dict[str, Any], code: CodeType, thread: threading.Thread) -> None:
     """One that its module or class began as None is None again, and any other is unset."""
     bodies = {it.co_name: it for it in code.co_consts if isinstance(it, CodeType)}
-    for name, value in list(names.items()):
-        if issubclass(type(value), type) and name in bodies:
-            for attribute in [key for key, it in vars(value).items() if _holds(it, thread)]:
-                if attribute not in bodies[name].co_names:
-                    type.__delattr__(value, attribute)
-                elif _begins_as_none(attribute, bodies[name]):
-                    type.__setattr__(value, attribute, None)
-        elif _holds(value, thread) and _begins_as_none(name, code):
+    for name in _begun_as_none(code):
+        if _holds(names.get(name), thread):
             names[name] = None
+    for name, body in bodies.items():
+        if not issubclass(type(owner := names.get(name, 0)), type):
+            continue
+        for attribute in vars(owner).keys() - body.co_names:
+            if _holds(vars(owner)[attribute], thread):
+                type.__delattr__(owner, attribute)
+        for attribute in _begun_as_none(body):
+            if _holds(vars(owner).get(attribute), thread):
+                type.__setattr__(owner, attribute, None)
 
 
 def _holds(value: object, thread: threading.Thread) -> bool:
@@ -56,9 +59,10 @@ def _holds(value: object, thread: threading.Thread) -> bool:
     return value is thread or any(it is thread for it in parts)
 
 
-def _begins_as_none(name: str, code: CodeType) -> bool:
-    return any(
-        (first.opname, first.argval, then.opname[:5], then.argval)
-        == ("LOAD_CONST", None, "STORE", name)
+@functools.cache
+def _begun_as_none(code: CodeType) -> list[str]:
+    return [
+        then.argval
         for first, then in itertools.pairwise(dis.get_instructions(code))
-    )
+        if (first.opname, first.argval, then.opname[:5]) == ("LOAD_CONST", None, "STORE")
+    ]
