@@ -37,6 +37,9 @@ _TURNS_FOR_LEADS = range(2, 6)
 _SHARDS_OF_BREADTH = 2
 _SWEPT_PER_SHARD = RUNS_PER_SHARD // 2
 _SCHEDULES_FOR_SAVED = 8
+# A crash loop in a long outage can take as long as all other runs together, and so would each run
+# that adds a fault to it. Those wait until after the shards of breadth.
+_RUNAWAY_FACTOR, _RUNAWAY_POINTS = 20, 1000
 _NOT_DETERMINISTIC = (
     "not deterministic: {what}. {divergence} Something outlives a run or is outside the "
     "simulation: a global, a cache, a fixture or a real file."
@@ -70,6 +73,7 @@ class ShardSearch:
         self._trials = Trials(executor)
         self._frontier = Frontier(shard.seed, job.faults, job.model.model.bounds)
         self._learns = job.faults and (not job.space.names or shard.number >= _SHARDS_OF_BREADTH)
+        self._clean_points = 0
         self._pairing: Pairing | None = None
         # A search that was asked to be shorter than the scenario's own is just that short.
         is_whole = shard.number == 0 and shard.runs >= min(job.default_runs, RUNS_PER_SHARD)
@@ -87,7 +91,7 @@ class ShardSearch:
             self._count(run)
             if self._pairing:
                 self._pairing.learn(example, run)
-            if self._learns:
+            if self._learns and self._may_build_on(run):
                 self._frontier.learn(example, run)
             if run.violation is not None:
                 self._investigate(example, run)
@@ -162,6 +166,7 @@ class ShardSearch:
         repeats = _RUNS_PER_EXAMPLE_WITH_FAULTS if job.faults else _RUNS_PER_EXAMPLE
         for example in job.space.examples(seed, self._shard.number):
             clean = run = schedules.run(Case(example.inputs, entropy=planner.entropy()))
+            self._clean_points = len(clean.points)
             yield example, clean
             # Faults would add nothing to an example that fails without them.
             for turn in range(0 if clean.violation or clean.discarded else repeats - 1):
@@ -170,9 +175,14 @@ class ShardSearch:
                     executor.covers |= self._frontier.wants_branches
                     yield lead[0], executor.run(lead[1])
                     continue
-                faults = planner.faults(clean, run) if job.faults else ()
+                previous = run if self._may_build_on(run) else clean
+                faults = planner.faults(clean, previous) if job.faults else ()
                 run = schedules.run(Case(example.inputs, faults, entropy=planner.entropy()))
                 yield example, run
+
+    def _may_build_on(self, run: RunResult) -> bool:
+        most = max(_RUNAWAY_POINTS, _RUNAWAY_FACTOR * self._clean_points)
+        return len(run.points) <= most or self._shard.number >= _SHARDS_OF_BREADTH
 
     def _missing_pairs(self) -> Iterator[tuple[Example, RunResult]]:
         for example, case in self._pairing.cases() if self._pairing else ():

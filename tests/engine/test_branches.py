@@ -70,3 +70,22 @@ def test_a_plan_that_reaches_a_new_handler_is_built_on():
     assert verdicts() == {"fail"}
     with mock.patch.object(Frontier, "wants_branches", False):
         assert verdicts() == {"pass"}
+
+
+def test_a_run_that_a_fault_made_very_long_gets_another_only_late_in_a_search():
+    def storm(calls):
+        async def scenario(sim):
+            cloud = sim.port(EndpointPort)
+            try:
+                await cloud.list()
+            except PortError:
+                for _ in range(calls):
+                    await cloud.list()
+
+        return scenario
+
+    faults = "error"
+    with mock.patch("simkit.engine.explore._RUNAWAY_POINTS", 0):
+        assert simkit.explore(storm(10), runs=400, faults=faults).verdict == "fail"
+        assert simkit.explore(storm(30), runs=400, faults=faults).verdict == "pass"
+        assert simkit.explore(storm(30), runs=600, faults=faults).verdict == "fail"
