@@ -169,7 +169,9 @@ def test_what_the_real_ssh_refuses_fails():
     async def scenario(sim):
         address = booted(sim)[1].public_ip
         Path("loop").write_text(f"Include {sim.dir}/loop\n" * 3)
+        Path("typo").write_text("Host other\n  HostNmae 10.0.0.1\n")
         refusals = {
+            f"ssh -F typo {address}": "Bad configuration option: hostnmae",
             f"ssh -p None {address}": "Bad port",
             f"ssh {address}:22": "Could not resolve",
             f"ssh -o ConnectTimeout=1.5 {address}": "invalid time",

@@ -148,7 +148,7 @@ def test_any_other_program_stops_the_run_and_shows_the_line_to_add(start, tmp_pa
         ("git", "", "for i in 1; do git; done", "has `for`, which the simulated shell lacks"),
         ("git", "", "set -o noclobber; git > f", "has the option `noclobber`, which"),
         ("git", "", "bash -n -c git", "has the option `n`, which"),
-        ("git", "", "git tag v$RANDOM", "RANDOM`, which the simulated shell lacks"),
+        ("git", "", "bash -c 'git tag v${RANDOM:-0}'", "RANDOM`, which the simulated shell lacks"),
         ("git", "", "git 'open", "a quote that is never closed"),
         ("git", "", "(" * 99, "levels of brackets"),
     ],

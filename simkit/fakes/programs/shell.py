@@ -31,17 +31,20 @@ from simkit.kernel.context import running
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _WRITING = os.O_WRONLY | os.O_CREAT
 _OPEN_FLAGS = {"<": os.O_RDONLY, ">>": _WRITING | os.O_APPEND}
-_OPTION_LETTERS = {"errexit": "e", "nounset": "u", "noglob": "f", "allexport": "a"}
-_OPTION_LETTERS |= {"xtrace": "x", "verbose": "v", "errtrace": "E", "monitor": "m"}
+_OPTION_LETTERS = {"errexit": "e", "nounset": "u", "noglob": "f", "allexport": "a", "xtrace": "x"}
+_OPTION_LETTERS |= {"verbose": "v", "errtrace": "E", "functrace": "T", "monitor": "m"}
 # Those after pipefail are about traces, traps, terminals and how the shell was started.
-_KNOWN_OPTIONS = {*"eufa", "pipefail", *"xvEmhilc"}
-_SET_BY_BASH = re.compile(r"BASH\w*|S?RANDOM|SECONDS|EPOCH\w+|E?UID|PPID|LINENO|HOSTNAME|OSTYPE")
+_KNOWN_OPTIONS = {*"eufa", "pipefail", *"xvETmhilc"}
+_SET_BY_BASH = re.compile(
+    r"BASH(PID|_SOURCE|_VERSION)?|S?RANDOM|(EPOCH)?SECONDS|E?UID|PPID|LINENO|HOSTNAME|OSTYPE|SHLVL"
+)
+_BLANKS = " \t\n"
 Fds = list[int]
 
 
 def read_command(argv: list[str], cwd: str) -> tuple[Script, Shell]:
     """Raises `UnsupportedSyntax`."""
-    shell, words, has_text = Shell(), argv[1:], False
+    shell, words, has_text = Shell(os.path.basename(argv[0]) == "bash"), argv[1:], False
     while words and words[0].startswith("-"):
         flags = words.pop(0)
         if not flags.startswith("--"):
@@ -70,9 +73,10 @@ def lone_program(script: Script) -> list[str] | None:
 class Shell:
     """What a subshell gets a copy of. Exported variables are the process's environment."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_bash: bool) -> None:
         self.arguments: list[str] = []
-        self._variables: dict[str, str] = {}
+        self._is_bash = is_bash
+        self._variables = {"IFS": _BLANKS}
         self._options: set[str] = set()
         self._status = 0
         self._statuses = [0]
@@ -157,12 +161,16 @@ class Shell:
             return self._run(command.group, own)
 
     def _simple(self, words: list[Word], fds: Fds) -> int:
-        assigned, words = {}, list(words)
+        assigned: dict[str, str] = {}
+        words = list(words)
         self._substituted_status = 0
         only_assigns = all(map(_is_assignment, words))
+        variables = self._variables
         while words and _is_assignment(words[0]):
+            # An assignment sees those before it, and the command's words do not.
+            self._variables = variables | assigned
             name, _, value = self._text(words.pop(0), fds).partition("=")
-            assigned[name] = value
+            self._variables, assigned[name] = variables, value
             if only_assigns:
                 self._variables.pop(name, None)
                 is_exported = name in os.environ or "a" in self._options
@@ -198,25 +206,26 @@ class Shell:
             **{str(place): it for place, it in enumerate(self.arguments)},
             **{f"PIPESTATUS[{place}]": str(it) for place, it in enumerate(self._statuses)},
             **dict.fromkeys("@*", " ".join(self.arguments[1:])),
+            "PIPESTATUS": str(self._statuses[0]),
             "PWD": os.getcwd(),
             "?": str(self._status),
             "$": str(running().process.pid),
             "#": str(len(self.arguments[1:])),
         }
         value = (known | self._variables).get(name, os.environ.get(name))
-        if value is None and not part.has_default:
-            if _SET_BY_BASH.fullmatch(name):
-                raise UnsupportedSyntax(f"`${name}`")
-            if "u" in self._options:
-                sys.exit(_complain(fds, f"{name}: parameter not set", 2))
+        if value is None and self._is_bash and _SET_BY_BASH.fullmatch(name):
+            raise UnsupportedSyntax(f"`${name}`")
+        if value is None and "u" in self._options and not part.has_default:
+            sys.exit(_complain(fds, f"{name}: parameter not set", 2))
         return value or part.text
 
     def _text(self, word: Word, fds: Fds, *, splits: bool = False) -> str:
         """With `splits`, a null character stands between its fields."""
-        text = ""
+        text, ends = "", dict.fromkeys(map(ord, self._variables.get("IFS", _BLANKS)), "\0")
         for part in word:
             value = self._value(part, fds)
-            text += re.sub(r"[ \t\n]", "\0", value) if splits and not part.is_quoted else value
+            is_split = splits and not part.is_quoted and (part.variable or part.script is not None)
+            text += value.translate(ends) if is_split else value
         has_tilde = word[0].text.startswith("~") and not word[0].is_quoted
         return os.path.expanduser(text) if has_tilde else text
 
@@ -239,6 +248,8 @@ class Shell:
         sys.exit(int(words[0]) if words else self._status)
 
     def cd(self, fds: Fds, words: list[str]) -> int:
+        with contextlib.suppress(FileNotFoundError):  # A folder that has gone can still be left.
+            self._variables["OLDPWD"] = os.getcwd()
         try:
             os.chdir(words[0] if words else os.path.expanduser("~"))
         except OSError:

@@ -71,11 +71,14 @@ class SshCommand:
         tokens["C"] = f"{user}@{self.host}:{self.port}"
         return re.sub(r"%(.)", lambda it: tokens.get(it[1], it[0]), text)
 
+    def _check_keyword(self, name: str) -> None:
+        ignored = self.options.get("ignoreunknown", "").lower().split(",")
+        if not (name in KEYWORDS or _matches(name, ignored)):
+            raise ValueError(f"Bad configuration option: {name}")
+
     def set(self, name: str, value: str) -> None:
-        if name not in KEYWORDS:
-            if not _matches(name, self.options.get("ignoreunknown", "").lower().split(",")):
-                raise ValueError(f"Bad configuration option: {name}")
-        elif name == "localforward":
+        self._check_keyword(name)
+        if name == "localforward":
             self.forwards.append(":".join(value.split()))
         elif name == "port" and not is_port(value):
             raise ValueError(f"Bad port '{value}'")
@@ -129,6 +132,8 @@ class SshCommand:
                         self._read(other, depth + 1)
             elif applies:
                 self.set(name, " ".join(words))
+            elif name != "include":
+                self._check_keyword(name)
 
     def _meets(self, criteria: list[str]) -> bool:
         """Those of a `Match`. Only the ones about the host can be met."""
