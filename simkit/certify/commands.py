@@ -8,7 +8,7 @@ import datetime
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -121,8 +121,8 @@ class CertifyCommand:
                 signals = SIGNALS if request.live else [INTERRUPT]
                 run = Certification(setting, adapter, ledger, terminal, self.baseline, signals)
                 try:
-                    with _recording(terminal, setting, adapter, ledger, run.session):
-                        certificates = wait_for(run.run(plans))
+                    _start_recording(terminal, setting, adapter, ledger, run.session)
+                    certificates = wait_for(run.run(plans))
                 except BaseException:
                     terminal.left_behind(run.left, kept)
                     raise
@@ -131,16 +131,14 @@ class CertifyCommand:
             return Ending(certificates, run.left, spent_usd, run.interrupted, kept, content)
 
 
-@contextlib.contextmanager
-def _recording(
+def _start_recording(
     terminal: Terminal,
     setting: Setting,
     adapter: Adapter,
     ledger: RunLedger,
     session: CertifySession,
-) -> Iterator[None]:
+) -> None:
     if not (setting.request.live and isinstance(adapter, HttpAdapter)):
-        yield
         return
     run, resource = ledger.header, setting.target.config.resource
     # Options may hold secrets, and the fake needs only this one.
@@ -149,10 +147,8 @@ def _recording(
     about = (run.prefix, run.adapter, setting.target.description, today)
     header = Header(FORMAT, *about, structs.replace(resource, options=options))
     path = ledger.path.with_name(f"exchanges-{run.prefix[:-1]}.jsonl")
-    with Recorder(path, header, adapter, lambda: session.doing) as recorder:
-        session.tap.listeners.append(recorder.note)
-        terminal.say(f"To check the fake afterwards: simkit compare {shlex.quote(str(path))}")
-        yield
+    session.tap.listeners.append(Recorder(path, header, adapter, lambda: session.doing).note)
+    terminal.say(f"To check the fake afterwards: simkit compare {shlex.quote(str(path))}")
 
 
 def _show_heading(terminal: Terminal, setting: Setting, ledger: Path) -> None:

@@ -97,11 +97,11 @@ def test_a_run_that_is_killed_leaves_no_row_of_a_stranger(recording, tmp_path):
     adapter = TinyCloud(AdapterSettings("http://127.0.0.1", TOKEN))
     theirs, own, plans = {"name": "production"}, {"name": f"{header.prefix}a"}, [{"gpus": 8}]
     request = httpx.Request("GET", "http://127.0.0.1/boxes")
-    with Recorder(path, header, adapter, str) as recorder:
-        for reply in ({"plans": plans}, {"boxes": [theirs]}, {"boxes": [theirs, own]}):
-            recorder.note(Overheard(request, 200, httpx.Headers(), body=json.dumps(reply).encode()))
-            assert "production" not in path.read_text()
-        replies = [it.reply for it in read_recording(path)[1]]
+    recorder = Recorder(path, header, adapter, str)
+    for reply in ({"plans": plans}, {"boxes": [theirs]}, {"boxes": [theirs, own]}):
+        recorder.note(Overheard(request, 200, httpx.Headers(), body=json.dumps(reply).encode()))
+        assert "production" not in path.read_text()
+    replies = [it.reply for it in read_recording(path)[1]]
     assert replies == [{"plans": plans}, {"boxes": []}, {"boxes": [own]}]
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qsl
 
 import httpx
@@ -20,6 +19,7 @@ from simkit.certify.recording.file import MAX_BYTES, TOKEN, Exchange, Header, do
 from simkit.certify.recording.replies import Replies
 from simkit.certify.tap import Overheard
 from simkit.errors import InputError
+from simkit.files.text import write_whole
 from simkit.redaction import Redactor
 from simkit.redaction.shapes import is_secret_name, words
 
@@ -47,16 +47,10 @@ class Recorder:
         self._heard: list[Exchange] = []
         self._heard_bytes = len(msgspec.json.encode(header)) + 1
         try:
-            self._file = open(path, "xb", 0, opener=lambda name, how: os.open(name, how, 0o600))  # noqa: SIM115
+            path.touch(0o600, exist_ok=False)
         except OSError as error:
             raise InputError(f"cannot write the recording {path}: {error.strerror}") from None
         self._write([], starts_over=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._file.close()
 
     def note(self, heard: Overheard) -> None:
         request, root = heard.request, self._root.raw_path.decode().rstrip("/")
@@ -149,11 +143,12 @@ class Recorder:
         ]
         lines = msgspec.json.Encoder().encode_lines([self._header] * starts_over + kept)
         # A full disk must not stop the run, and least of all its cleanup.
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             if starts_over:
-                self._file.seek(0)
-                self._file.truncate()
-            self._file.write(lines)
+                write_whole(self.path, lines)
+            else:
+                with self.path.open("ab") as file:
+                    file.write(lines)
 
 
 def _is_plain(name: str) -> bool:
