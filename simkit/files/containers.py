@@ -115,34 +115,39 @@ def parquet_records(data: bytes, max_cells: int, max_bytes: int) -> Iterator[dic
         with _reading(_DAMAGED):
             if (batch := next(batches, None)) is None:
                 return
-        # A repeated value is stored once, so the stated size can be far too small.
-        _require_within(read_bytes := read_bytes + batch.nbytes, max_bytes)
         columns = []
         for index, name in enumerate(names):
-            with _reading(f"column {name[:80]!r}: a value cannot be read"):
-                columns.append(_values_of(batch.column(index)))
+            complaint = f"column {name[:80]!r}: a value cannot be read"
+            with _reading(complaint):
+                column = batch.column(index).cast(_plain(batch.column(index).type), safe=False)
+            # A repeated value is stored once, so the stated size can be far too small.
+            _require_within(read_bytes := read_bytes + column.nbytes, max_bytes)
+            with _reading(complaint):
+                columns.append(_values_of(column))
         yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def _values_of(column: Any) -> list[Any]:
-    values: list[Any] = column.cast(_in_microseconds(column.type), safe=False).to_pylist()
+    values: list[Any] = column.to_pylist()
     return [*map(_with_dicts, values)] if "map<" in str(column.type) else values
 
 
-def _in_microseconds(shape: Any) -> Any:
-    """Python's own types hold nothing finer."""
+def _plain(shape: Any) -> Any:
+    """Without dictionaries, and in microseconds, since Python's own types hold nothing finer."""
     import pyarrow as arrow
 
+    if arrow.types.is_dictionary(shape):
+        return _plain(shape.value_type)
     if getattr(shape, "unit", None) == "ns":
         if arrow.types.is_timestamp(shape):
             return arrow.timestamp("us", shape.tz)
         return arrow.duration("us") if arrow.types.is_duration(shape) else arrow.time64("us")
     if arrow.types.is_struct(shape):
-        return arrow.struct([each.with_type(_in_microseconds(each.type)) for each in shape])
+        return arrow.struct([each.with_type(_plain(each.type)) for each in shape])
     if arrow.types.is_map(shape):
-        return arrow.map_(shape.key_type, _in_microseconds(shape.item_type))
+        return arrow.map_(shape.key_type, _plain(shape.item_type))
     if arrow.types.is_list(shape) or arrow.types.is_large_list(shape):
-        return arrow.large_list(_in_microseconds(shape.value_type))
+        return arrow.large_list(_plain(shape.value_type))
     return shape
 
 

@@ -128,7 +128,18 @@ def test_damage_gets_one_short_line_with_its_place_and_cause(read, name):
     assert str(refusal.value).isprintable() and len(str(refusal.value)) < 400
 
 
-@pytest.mark.parametrize("notes", [[f"{n:100}" for n in range(200)], ["x" * 100] * 200])
+def test_a_categorys_names_count_once_towards_the_limit(read, monkeypatch):
+    teams = pyarrow.array([f"{n:020}" for n in range(8000)]).dictionary_encode()
+    monkeypatch.setattr(tables, "MAX_BYTES", 600_000)
+    assert len(read(as_parquet(arrival=[0] * 8000, duration=[60] * 8000, team=teams)).jobs) == 8000
+
+
+REPEATED = pyarrow.array(["x" * 100] * 200)
+
+
+@pytest.mark.parametrize(
+    "notes", [[f"{n:100}" for n in range(200)], REPEATED, REPEATED.dictionary_encode()]
+)
 def test_parquet_that_unpacks_to_too_much_is_refused(read, monkeypatch, notes):
     file = io.BytesIO()
     columns = {"arrival": [0] * 200, "duration": [60] * 200, "note": notes}
