@@ -177,6 +177,7 @@ def test_pods_fill_the_open_nodes_and_wait_for_a_closed_one(closed):
         ("cpu", "96000m", ["node-1", "node-1", "node-2"]),
         ("cpu", "500", [None] * 3),
         ("memory", "1500Gi", ["node-1", "node-2", None]),
+        ("ephemeral-storage", "20Ti", ["node-1", "node-2", None]),
         ("example.com/on-no-node", "9", ["node-1"] * 3),
     ],
 )

@@ -250,7 +250,8 @@ def _needs(pod: Stored) -> str:
 def _node(name: str, gpus: int) -> Document:
     """It is as roomy as the largest GPU servers, for every eight GPUs. Pods are not counted."""
     servers = max(1, math.ceil(gpus / 8))
-    room = {GPU: gpus, "cpu": 192 * servers, "memory": f"{2 * servers}Ti", "pods": 110}
+    sizes = {"memory": f"{2 * servers}Ti", "ephemeral-storage": f"{30 * servers}Ti"}
+    room = {GPU: gpus, "cpu": 192 * servers, "pods": 110, **sizes}
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
     info = dict.fromkeys([*_UNKNOWN_INFO.split(), "systemUUID"], "")
     info |= {"architecture": "amd64", "operatingSystem": "linux", "kubeletVersion": RELEASE}

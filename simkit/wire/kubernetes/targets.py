@@ -82,12 +82,15 @@ class ClusterVendor(Vendor):
             raise no_such_path()
         target = Target(kind, namespace, name, subresource)
         if request.method in _OPERATIONS and not self.model.pods.ignores_policies:
-            self._refuse_unenforced(target, _OPERATIONS[request.method])
+            self._refuse_unenforced(request, target)
         return target
 
-    def _refuse_unenforced(self, target: Target, operation: str) -> None:
-        server, kind = self.cluster.server, target.kind
-        if operation == "UPDATE" and server.find(kind, target.namespace, target.name) is None:
+    def _refuse_unenforced(self, request: Request, target: Target) -> None:
+        server, kind, operation = self.cluster.server, target.kind, _OPERATIONS[request.method]
+        if target.name and server.find(kind, target.namespace, target.name) is None:
+            is_apply = "apply-patch" in request.headers.get("content-type", "")
+            if not (is_apply or (request.method == "PUT" and kind.put_may_create)):
+                return  # It gets a 404 first.
             operation = "CREATE"
         if rule := unenforced(server.store, kind, target.namespace, target.subresource, operation):
             raise Unsupported(

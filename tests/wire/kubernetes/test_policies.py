@@ -24,6 +24,8 @@ from tests.wire.kubernetes.conversation import (
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 NAMED = {"metadata": {"name": "guard"}}
+APPLY = "application/apply-patch+yaml"
+APPLIED = pod("c") | {"apiVersion": "v1", "kind": "Pod"}
 WRITES = {
     "create": Line(201, "POST", PODS, pod("b")),
     "elsewhere": Line(201, "POST", PODS.format(ns="other"), pod("b")),
@@ -32,8 +34,10 @@ WRITES = {
     "status": Line(200, "PATCH", f"{PODS}/a/status", {"status": {"phase": "Failed"}}, MERGE),
     "custom": Line(201, "POST", TRAININGS, training("t")),
     "delete": Line(200, "DELETE", f"{PODS}/a"),
+    "apply": Line(201, "PATCH", f"{PODS}/c?fieldManager=m", APPLIED, APPLY),
+    "gone": Line(404, "PATCH", f"{PODS}/gone", {}, MERGE),
 }
-CREATES = {"create", "elsewhere", "job"}
+CREATES = {"create", "elsewhere", "job", "apply"}
 
 
 def rules(operation, group, resource):
@@ -84,10 +88,10 @@ def stopped_writes(set_up, **pods):
         (webhook("mutating", "*", "example.com", "*"), {"custom"}),
         (webhook("validating", "UPDATE", "*", "*"), {"label"}),
         (webhook("validating", "UPDATE", "", "*/status"), {"status"}),
-        (webhook("validating", "*", "*", "*/*"), set(WRITES)),
+        (webhook("validating", "*", "*", "*/*"), set(WRITES) - {"gone"}),
         (BOUND[:1], set()),
         (BOUND, {"delete"}),
-        ([Line(201, "POST", "/api/v1/namespaces/ns/limitranges", NAMED)], {"create", "job"}),
+        ([Line(201, "POST", "/api/v1/namespaces/ns/limitranges", NAMED)], CREATES - {"elsewhere"}),
         (with_cel(), {"custom"}),
     ],
 )
