@@ -93,7 +93,8 @@ def in_planted_bugs(selection: str) -> list[tuple[str, float, Catch]]:
         mock.patch.object(stock, "caught", unaided),
         contextlib.redirect_stdout(sys.stderr),
     ):
-        pytest.main([*map(str, sorted(files)), "-q", "-k", selection], plugins=[Names()])
+        if pytest.main([*map(str, sorted(files)), "-q", "-k", selection], plugins=[Names()]):
+            sys.exit("No figures: a bug was missed, or no test was chosen.")
     return rows
 
 
