@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import re
 
@@ -7,6 +8,7 @@ import simkit
 from simkit.engine.loading import load
 from simkit.engine.suites import scenarios
 from simkit.subjects import AutoscalerSubject
+from tests.incidents.reports import INCIDENTS
 
 SCENARIO = scenarios("autoscaler")["test_every_call_can_fail"]
 SOUND = SCENARIO.simkit_scenario.subject
@@ -145,3 +147,16 @@ def test_a_daemon_that_gets_nowhere_is_reported_with_its_crash():
 def test_a_mistake_in_the_subject_is_no_finding(settings, words):
     with pytest.raises(simkit.InputError, match=words):
         explore(type("Mistaken", (SOUND,), settings))
+
+
+@pytest.mark.parametrize(("delay_s", "rule"), [(1000, None), (5000, "no-billing-leak")])
+def test_a_volume_gets_as_long_to_go_as_a_machine(delay_s, rule, tmp_path, monkeypatch):
+    delete = """self.cloud("DELETE", f"volumes/{volume['id']}").raise_for_status()"""
+    # The first goes at once, since a daemon that deletes none may be keeping them.
+    wait = f"{delay_s} * (len(self.records) < MOST)"
+    later = f"""threading.Timer({wait}, self.cloud, ["DELETE", "volumes/" + volume["id"]])"""
+    incident = dataclasses.replace(INCIDENTS["a-volume-is-left"], bug={delete: f"{later}.start()"})
+    monkeypatch.syspath_prepend(tmp_path)
+    outcome = explore(incident.rebuilt(tmp_path), shrink=False)
+    assert outcome.verdict == ("fail" if rule else "pass")
+    assert [finding.invariant for finding in outcome.failures] == [rule] * bool(rule)

@@ -121,7 +121,7 @@ class AutoscalerDriver:
             self._neighbours.move_in()
 
     async def settle(self) -> None:
-        """End the faults, and wait until the fleet is right and has stayed so."""
+        """End the faults, and wait until the fleet has stayed right and nothing is left of it."""
         sim, fleet, model = self._sim, self._fleet, self._sim.model
         self._let_neighbours_in()
         waited_s = await outlast_refusals(sim, max(_PATIENCE_PERIODS * self.period_s, _PATIENCE_S))
@@ -131,7 +131,9 @@ class AutoscalerDriver:
         quiet_s = _QUIET_PERIODS * self.period_s + model.bounds.late_apply_s
         allowed_s = self._settle_s + round(waited_s)
         deadline_s, seen, changed_s = sim.now + allowed_s + quiet_s, fleet.state(), sim.now
-        while sim.now < deadline_s and not (fleet.is_right() and sim.now - changed_s >= quiet_s):
+        while sim.now < deadline_s and (
+            sim.now - changed_s < quiet_s or not fleet.is_right() or self._leftovers.found()
+        ):
             await asyncio.sleep(self._poll_s)
             if fleet.state() != seen:
                 seen, changed_s = fleet.state(), sim.now
