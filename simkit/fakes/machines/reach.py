@@ -17,6 +17,8 @@ def address_in(name: str) -> str | None:
 def machine_at(rentals: dict[str, Rental], host: str) -> Rental | None:
     """The newest machine with that address or name, whether or not it still exists."""
     address = address_in(host) or host
+    if address.rpartition(".")[2].isalpha():
+        return None  # A name such as a vendor's, which each of its calls looks up.
     for rental in reversed(rentals.values()):
         if address in (rental.public_ip, rental.private_ip, *rental.other_ips):
             return rental
