@@ -15,12 +15,11 @@ from operator import is_not
 from typing import Any
 
 from simkit.kernel.module_state import is_own
-from simkit.kernel.patching import Patches
+from simkit.kernel.patching import Patches, address_of
 from simkit.kernel.saved import Saved, SavedNames
 from simkit.kernel.snapshot import ATOMS, Finder, Snapshot, globals_of, is_machinery
 from simkit.kernel.weak_tables import WeakNotes, notes_on
 
-_address = object.__hash__
 _MAX_SHAPE_OBJECTS = 20_000
 # An object that has one of these changes as it is used, where no snapshot can see.
 _SIGNS_OF_HIDDEN_STATE = ("__next__", "__anext__", "send", "hexdigest", "random_raw", "_b_base_")
@@ -53,14 +52,14 @@ class ImageState(Snapshot):
 
     def take(self, roots: Iterable[Any], rewritten: list[Saved], passing: Iterable[object]) -> None:
         """`rewritten` is earlier state as it is now. What is `passing` goes with this process."""
-        self._passing = set(map(_address, passing))
+        self._passing = set(map(address_of, passing))
         for module in list(sys.modules.values()):
             if issubclass(type(module), types.ModuleType):
                 names = object.__getattribute__(module, "__dict__")
                 name, file = str(names.get("__name__")), str(names.get("__file__") or "<frozen>")
                 if not (self.owns(names) or is_own(name, file)):
-                    self._libraries_globals.update(map(_address, list(names.values())))
-        self._libraries_globals.discard(_address(sys.path))
+                    self._libraries_globals.update(map(address_of, list(names.values())))
+        self._libraries_globals.discard(address_of(sys.path))
         self._new += rewritten
         self.save([*roots, *(held for saved in rewritten for held in saved.holdings())])
         self.save(list(notes_on(self.seen.values())))
@@ -68,7 +67,7 @@ class ImageState(Snapshot):
         self._libraries_globals, self._passing = set(), set()
 
     def _is_foreign(self, value: object) -> bool:
-        address = _address(value)
+        address = address_of(value)
         self.holds_streams |= value is sys.stdout or value is sys.stderr or value is sys.stdin
         if super()._is_foreign(value) or any(address in seen for seen in self._earlier):
             return True
@@ -77,7 +76,7 @@ class ImageState(Snapshot):
         return address in self._passing
 
     def _in_globals(self, names: dict[str, Any]) -> Iterable[Any]:
-        is_earlier = any(_address(names) in seen for seen in self._earlier)
+        is_earlier = any(address_of(names) in seen for seen in self._earlier)
         return () if is_earlier else super()._in_globals(names)
 
     def _in_class(self, kind: type) -> Iterator[Any]:
@@ -147,15 +146,15 @@ class Shape:
             kind = type(value := waiting.pop())
             if kind in ATOMS:
                 self.parts.append((kind, value))
-            elif any(_address(value) in seen for seen in known):
+            elif any(address_of(value) in seen for seen in known):
                 self.parts.append(id(value))
-            elif _address(value) in numbers:
-                self.parts.append(("again", numbers[_address(value)]))
+            elif address_of(value) in numbers:
+                self.parts.append(("again", numbers[address_of(value)]))
             else:
-                numbers[_address(value)] = len(numbers)
+                numbers[address_of(value)] = len(numbers)
                 inside, label = _parts_of(value)
                 self.parts.append((kind.__qualname__, label, len(inside)))
-                self.new[_address(value)] = value
+                self.new[address_of(value)] = value
                 waiting += inside
 
     @property
@@ -191,11 +190,11 @@ class Subclasses:
 
     def show_only(self, classes: Sequence[type], seen: Sequence[dict[int, object]]) -> None:
         for kind in classes:
-            self._hidden.pop(_address(kind), None)
+            self._hidden.pop(address_of(kind), None)
             # Hundreds may be hidden already, and wait for the collector.
             for derived in self._shown(kind):
-                if not any(_address(derived) in it for it in seen):
-                    self._hidden[_address(derived)] = weakref.ref(derived)
+                if not any(address_of(derived) in it for it in seen):
+                    self._hidden[address_of(derived)] = weakref.ref(derived)
         if self._hidden and not self._is_installed:
             self._is_installed = True
             self._patches.set_on_builtin(type, "__subclasses__", lambda kind: self._shown(kind))
@@ -203,5 +202,5 @@ class Subclasses:
     def _shown(self, kind: type) -> list[type]:
         # A class has one plain reference, and a dead one's address may be another's by now.
         hidden, derived = self._hidden.get, self._real(kind)
-        differ = map(is_not, map(hidden, map(_address, derived)), map(weakref.ref, derived))
+        differ = map(is_not, map(hidden, map(address_of, derived)), map(weakref.ref, derived))
         return list(compress(derived, differ))

@@ -23,7 +23,7 @@ from simkit.kernel import finding, module_state
 from simkit.kernel.context import real_world, running
 from simkit.kernel.image_state import ImageState, Shape, Subclasses
 from simkit.kernel.objects import SimProcess
-from simkit.kernel.patching import Patches
+from simkit.kernel.patching import Patches, address_of
 from simkit.kernel.recording import Recording
 from simkit.kernel.saved import Saved
 from simkit.sandbox import status
@@ -345,7 +345,7 @@ def _is_free(layer: Layer) -> bool:
             return True
         value = waiting.pop()
         if not (callable(value) or type(value).__module__.startswith("simkit.")):
-            if type(value) is not tuple and any(object.__hash__(value) in it for it in seen):
+            if type(value) is not tuple and any(address_of(value) in it for it in seen):
                 return False
             waiting += gc.get_referents(value) if type(value) is not ModuleType else ()
     return False

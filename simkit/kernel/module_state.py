@@ -19,10 +19,9 @@ from typing import Any
 from simkit.files.shipped import SUITE_SCENARIOS
 from simkit.kernel import sources
 from simkit.kernel.context import real_world
-from simkit.kernel.patching import Patches
+from simkit.kernel.patching import Patches, address_of
 from simkit.kernel.snapshot import Snapshot, globals_of, is_machinery
 
-_address = object.__hash__
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 # These refuse a name twice, so they must forget it when the module that registered it does.
 _REGISTRIES = {"prometheus_client.registry": "REGISTRY"}
@@ -65,13 +64,13 @@ class _SharedState(Snapshot):
                 names = object.__getattribute__(module, "__dict__")
                 if not self.owns(names):
                     libraries.append(list(names.values()))
-                elif _address(names) not in self.seen:
+                elif address_of(names) not in self.seen:
                     if _TEST_FILE.fullmatch(os.path.basename(names.get("__file__") or "")):
                         self._test_files.setdefault(name.rpartition(".")[2], []).append(names)
                     else:
                         roots.append(names)
         if roots or not self._libraries_globals:
-            self._libraries_globals = set(map(_address, itertools.chain.from_iterable(libraries)))
+            self._libraries_globals = set(map(address_of, itertools.chain.from_iterable(libraries)))
         self.save(itertools.chain.from_iterable(map(self._in_globals, roots)))
         for home, name in _REGISTRIES.items():
             if registry := getattr(sys.modules.get(home), name, None):
@@ -106,9 +105,9 @@ class _SharedState(Snapshot):
 
     def behind(self, given: Any, visited: set[int]) -> Iterator[Any]:
         """What is in the modules behind a scenario or a fixture, but not what those hold."""
-        if _address(given) in visited:
+        if address_of(given) in visited:
             return
-        visited.add(_address(given))
+        visited.add(address_of(given))
         inner: Iterable[Any] = ()
         if type(given) is functools.partial:
             inner = (given.func, *given.args, *given.keywords.values())

@@ -19,6 +19,7 @@ from typing import Any
 
 from simkit.errors import InputError
 from simkit.kernel import environment, finding, images, module_state, sources
+from simkit.kernel.aliases import Alias, find_aliases
 from simkit.kernel.context import real_world, running
 from simkit.kernel.finding import has_source, origin
 from simkit.kernel.objects import Attached, Kernel, SimProcess, SimThread
@@ -27,8 +28,6 @@ from simkit.sandbox import status
 
 _ABSENT = object()
 _MANY_MODULES = 200
-_IMMUTABLE = (type(None), bool, int, float, str, bytes, tuple, frozenset)
-Alias = tuple[dict[str, Any], str, str | None]
 
 
 class _SharedModules:
@@ -36,7 +35,6 @@ class _SharedModules:
 
     def __init__(self) -> None:
         self.specs: dict[str, ModuleSpec | None] = {}
-        self.aliases: dict[str, list[Alias]] = {}
         self.shared: dict[str, dict[str, Any]] = {}
         self.local: set[str] = set()
         # Shared modules that the last run imported, with the namespaces that got them.
@@ -44,6 +42,7 @@ class _SharedModules:
         self.scenario_module: str | None = None
         self._declaring: dict[str, bool] = {}
         self._hidden: dict[tuple[tuple[str, ...], bool], list[str]] = {}
+        self._aliases: dict[tuple[tuple[str, ...], bool], dict[str, list[Alias]]] = {}
         self._size = -1
 
     def refresh(self) -> None:
@@ -52,7 +51,7 @@ class _SharedModules:
             self._size = len(sys.modules)
             self.shared = dict(foreign_modules())
             self.specs.clear()
-            self.aliases.clear()
+            self._aliases.clear()
             self._hidden.clear()
             for name, namespace in self.shared.items():
                 spec = self.specs[name] = namespace.get("__spec__")
@@ -90,34 +89,13 @@ class _SharedModules:
             self._declaring[name] = any(_is_declared_in(name, value) for value in values)
         return self._declaring[name] or name == self.scenario_module
 
-    def aliases_of(self, name: str) -> list[Alias]:
-        if name not in self.aliases:
+    def aliases(self, prefixes: tuple[str, ...], all_local: bool) -> dict[str, list[Alias]]:
+        """Of each hidden module. Call it only while no process's copies are swapped in."""
+        if (prefixes, all_local) not in self._aliases:
             with images.paid_once():
-                self.aliases[name] = self._find_aliases(name) if name in self.shared else []
-        return self.aliases[name]
-
-    def _find_aliases(self, name: str) -> list[Alias]:
-        original = self.shared[name]
-        defined, made = {}, {}
-        for attribute, value in original.items():
-            if issubclass(type(value), type | FunctionType):
-                if value.__module__ == name:
-                    defined[id(value)] = attribute
-            elif not issubclass(type(value), (ModuleType, *_IMMUTABLE)) and attribute[:2] != "__":
-                made[id(value)] = attribute
-        found: list[Alias] = []
-        for other, namespace in self.shared.items():
-            if other == name:
-                # An instance has no home address, but only modules that finished loading later
-                # can have imported it from this one.
-                defined |= made
-                continue
-            for attribute, value in list(namespace.items()):
-                if id(value) in defined:
-                    found.append((namespace, attribute, defined[id(value)]))
-                elif type(value) is ModuleType and vars(value) is original:
-                    found.append((namespace, attribute, None))
-        return found
+                found = find_aliases(self.hidden(prefixes, all_local), self.shared)
+            self._aliases[prefixes, all_local] = found
+        return self._aliases[prefixes, all_local]
 
 
 _shared = _SharedModules()
@@ -158,6 +136,7 @@ class PrivateModules:
         self.image: images.Image | None = None
         # Each slot holds the value that is not in place at the moment.
         self._slots: dict[tuple[int, str], list[Any]] = {}
+        self._aliases: dict[str, list[Alias]] = {}
         self._prepared = False
 
     def attach(self, process: SimProcess) -> None:
@@ -190,6 +169,7 @@ class PrivateModules:
             module_state.include_packages(self.packages)
             for name in _shared.hidden(self._prefixes, self._all_local):
                 self._slots[id(sys.modules), name] = [sys.modules, name, _ABSENT]
+            self._aliases = _shared.aliases(self._prefixes, self._all_local)
             self._slots[id(vars(sys)), "path"] = [vars(sys), "path", list(sys.path)]
         self._swap()
 
@@ -264,7 +244,7 @@ class PrivateModules:
         if tells_parent and parent in sys.modules:
             is_own = (id(sys.modules), parent) in self._slots
             (dict.__setitem__ if is_own else self.put)(vars(sys.modules[parent]), child, module)
-        for namespace, alias, attribute in _shared.aliases_of(name):
+        for namespace, alias, attribute in self._aliases.get(name, ()):
             value = module if attribute is None else vars(module).get(attribute, _ABSENT)
             if value is not _ABSENT:
                 self.put(namespace, alias, value)

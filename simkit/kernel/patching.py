@@ -17,7 +17,7 @@ from typing import Any
 from simkit.kernel.context import local, real_world
 
 # As `id`, which is audited, and so costs a call into simkit's hook.
-_address = object.__hash__
+address_of = object.__hash__
 _KEEPS_REAL_CLOCKS = "freezegun.api"
 
 
@@ -77,13 +77,13 @@ class Patches:
 
     def replace(self, owner: object, name: str, value: object) -> None:
         """Like `set`, and `follow_aliases` will do the same wherever the name was imported."""
-        self._replacements.setdefault(_address(getattr(owner, name)), value)
+        self._replacements.setdefault(address_of(getattr(owner, name)), value)
         self.captured.setdefault(getattr(owner, name), value)
         self.set(owner, name, value)
 
     def replace_everywhere(self, real: object, value: object) -> None:
         """`follow_aliases` will put in `value`, in Python's and simkit's own modules too."""
-        self._everywhere[_address(real)] = self._replacements[_address(real)] = value
+        self._everywhere[address_of(real)] = self._replacements[address_of(real)] = value
 
     def seam(
         self, owner: object, name: str, simulated: Callable[..., Any], *, when_dead: bool = False
@@ -110,13 +110,13 @@ class Patches:
         for module, namespace in _loaded_modules():
             replacements = self._replacements if _is_foreign(module) else self._everywhere
             if module == _KEEPS_REAL_CLOCKS or replacements.keys().isdisjoint(
-                map(_address, list(namespace.values()))
+                map(address_of, list(namespace.values()))
             ):
                 continue
             for name, value in list(namespace.items()):
-                if _address(value) in replacements:
+                if address_of(value) in replacements:
                     self.on_undo(functools.partial(namespace.__setitem__, name, value))
-                    namespace[name] = replacements[_address(value)]
+                    namespace[name] = replacements[address_of(value)]
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from simkit.kernel.patching import address_of
 from simkit.kernel.saved import (
     ChangeDetector,
     Saved,
@@ -32,7 +33,6 @@ from simkit.kernel.saved import (
     saved_buffer,
 )
 
-_address = object.__hash__
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.CodeType})
 # The modules of what runs a search, and of handles on the world outside it.
 _MACHINERY = re.compile(
@@ -85,14 +85,14 @@ class Snapshot:
         while waiting:
             value = waiting.pop()
             kind = type(value)
-            if _address(value) in self.seen:
+            if address_of(value) in self.seen:
                 continue
-            if _address(kind) not in self._finders:
-                self._finders[_address(kind)] = kind, list(self._finders_for(kind))
-            finders = self._finders[_address(kind)][1]
+            if address_of(kind) not in self._finders:
+                self._finders[address_of(kind)] = kind, list(self._finders_for(kind))
+            finders = self._finders[address_of(kind)][1]
             if not finders or self._is_foreign(value):
                 continue
-            self.seen[_address(value)] = value
+            self.seen[address_of(value)] = value
             for find in finders:
                 waiting += find(value)
         if self._new:
@@ -101,7 +101,7 @@ class Snapshot:
             self._new = []
 
     def _is_foreign(self, value: object) -> bool:
-        return _address(value) in self._libraries_globals and not self._is_defined_here(value)
+        return address_of(value) in self._libraries_globals and not self._is_defined_here(value)
 
     def _is_defined_here(self, value: Any) -> bool:
         if type(value) is types.FunctionType:
@@ -111,7 +111,7 @@ class Snapshot:
     def _finders_for(self, kind: type) -> Iterator[Finder]:
         """Each saves a part of an object's state, and gives the objects that the part holds."""
         bases = kind.__mro__
-        if _address(kind) in map(_address, ATOMS):
+        if address_of(kind) in map(address_of, ATOMS):
             return
         if issubclass(kind, types.ModuleType):
             yield lambda module: self._in_globals(object.__getattribute__(module, "__dict__"))
@@ -176,9 +176,9 @@ class Snapshot:
         return [self._keep(SavedSlot(owner, slot)).value]
 
     def _in_globals(self, names: dict[str, Any]) -> Iterable[Any]:
-        if _address(names) in self.seen or not self.owns(names):
+        if address_of(names) in self.seen or not self.owns(names):
             return ()
-        self.seen[_address(names)] = names
+        self.seen[address_of(names)] = names
         self._keep(self._saved_names(names))
         return [value for name, value in names.items() if name not in _OF_THE_IMPORT_SYSTEM]
 
@@ -201,8 +201,8 @@ class Snapshot:
         yield from self._in_globals(function.__globals__)
         yield from (vars(function), function.__defaults__, function.__kwdefaults__)
         for cell in function.__closure__ or ():
-            if _address(cell) not in self.seen:
-                self.seen[_address(cell)] = cell
+            if address_of(cell) not in self.seen:
+                self.seen[address_of(cell)] = cell
                 yield from self._in_slot(_CELL_CONTENTS, cell)
 
     def _in_cache(self, cached: Any) -> Iterable[Any]:

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import tempfile
+from collections import Counter
 from typing import NamedTuple
 
 from simkit.sandbox import linux, user_code
@@ -53,9 +54,10 @@ class Stack(tuple[Frame, ...]):
 
     @property
     def is_importing(self) -> bool:
-        """A script that is run as `__main__` has a module's frame too, for as long as it runs."""
-        modules = sum(frame.function == "<module>" for frame in self)
-        return modules > any(frame.function == "_run_code" for frame in self)
+        """That includes simkit's own work for an import, in which no module's code may run."""
+        calls = Counter(frame.function for frame in self)
+        # A script that is run as `__main__` has a module's frame too, for as long as it runs.
+        return "_find_and_load" in calls or calls["<module>"] > ("_run_code" in calls)
 
 
 class StackFile:

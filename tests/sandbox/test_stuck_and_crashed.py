@@ -11,6 +11,7 @@ import pytest
 
 import simkit
 from simkit.errors import InputError
+from simkit.kernel.modules import PrivateModules
 from tests.cli.running import HEADER, scenarios_of
 from tests.outcomes import fails, passes
 
@@ -90,6 +91,23 @@ def test_a_slow_import_is_no_hang(impatient, tmp_path, monkeypatch):
 
     async def scenario(sim):
         await sim.spawn(__import__, "slow_to_load")
+
+    passes(scenario, runs=1)
+
+
+def test_simkits_own_work_for_an_import_is_no_hang(impatient, tmp_path, monkeypatch):
+    (tmp_path / "slow_to_adopt.py").write_text("def main(): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    adopt = PrivateModules.adopt
+
+    def adopt_slowly(*arguments, **options):
+        LIBC.usleep(1_200_000)
+        adopt(*arguments, **options)
+
+    monkeypatch.setattr(PrivateModules, "adopt", adopt_slowly)
+
+    async def scenario(sim):
+        await sim.spawn("slow_to_adopt:main")
 
     passes(scenario, runs=1)
 
