@@ -1,6 +1,7 @@
 """The kinds of object that the API server keeps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from simkit.ports.pod_documents import Document
 
@@ -68,6 +69,18 @@ class Kind:
     @property
     def schema(self) -> Document | None:
         return self.custom["schema"]["openAPIV3Schema"] if self.custom else None
+
+    @cached_property
+    def has_cel_rules(self) -> bool:
+        return _has_cel(self.schema)
+
+
+def _has_cel(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    inner = [schema.get("items"), schema.get("additionalProperties")]
+    inner += schema.get("properties", {}).values()
+    return bool(schema.get("x-kubernetes-validations")) or any(map(_has_cel, inner))
 
 
 def _built_in(api_version: str, name: str, traits: str = "", *short_names: str) -> Kind:

@@ -9,9 +9,11 @@ from simkit.fakes.pods.store import Store, Stored
 from simkit.ports.pod_documents import Document
 
 _GROUP = "admissionregistration.k8s.io"
-_MUTATING, _VALIDATING, _POLICY, _BINDING = KINDS = [
-    kind for kind in BUILT_IN.values() if kind.group == _GROUP
-]
+_MUTATING = BUILT_IN[f"{_GROUP}/v1", "mutatingwebhookconfigurations"]
+_VALIDATING = BUILT_IN[f"{_GROUP}/v1", "validatingwebhookconfigurations"]
+_POLICY = BUILT_IN[f"{_GROUP}/v1", "validatingadmissionpolicies"]
+_BINDING = BUILT_IN[f"{_GROUP}/v1", "validatingadmissionpolicybindings"]
+KINDS = (_MUTATING, _VALIDATING, _POLICY, _BINDING)
 
 
 class _Rule(TypedDict, total=False):
@@ -59,7 +61,7 @@ def unenforced(
         for limits in store.all(LIMIT_RANGE):
             if limits.namespace == namespace:
                 return f"the LimitRange {limits.name}"
-    if operation != "DELETE" and _has_cel(kind.schema):
+    if operation != "DELETE" and kind.has_cel_rules:
         return f"the CEL rules of {kind.resource}"
     return None
 
@@ -83,11 +85,3 @@ def _covers(rule: Document, kind: Kind, subresource: str, operation: str) -> boo
             name in ("*", kind.plural) and part in ("*", subresource) for name, _, part in resources
         )
     )
-
-
-def _has_cel(schema: object) -> bool:
-    if not isinstance(schema, dict):
-        return False
-    inner = [schema.get("items"), schema.get("additionalProperties")]
-    inner += schema.get("properties", {}).values()
-    return bool(schema.get("x-kubernetes-validations")) or any(map(_has_cel, inner))

@@ -143,7 +143,6 @@ class ApiServer:
         life = Life(self.agenda.now_s, by.created_by if by else current_caller.get())
         new = Stored(kind, admitted(kind, sent, own, None, options.is_strict), life)
         life.requests = requests_of(new.spec) if kind is POD else {}
-        life.gpus = int(life.requests.get(GPU, 0))
         self._check_is_modelled(new)
         check_quotas(self.store, new)
         if self._gpus_asked[namespace] + life.gpus > self.model.gpu_quota:

@@ -11,7 +11,7 @@ from simkit.fakes.pods.kinds import Kind
 from simkit.files.numbers import whole_number
 from simkit.ports import InvalidRequest, OutcomeUnknown
 from simkit.ports.pod_documents import Document
-from simkit.ports.pods import PodSpec, VersionExpired
+from simkit.ports.pods import GPU, PodSpec, VersionExpired
 
 EventType = Literal["ADDED", "MODIFIED", "DELETED"]
 
@@ -22,10 +22,13 @@ class Life:
 
     created_s: float
     created_by: str | None
-    gpus: int = 0
     requests: dict[str, Fraction] = field(default_factory=dict)  # A pod's, by resource.
     deadline_s: float = 0.0  # Of its deletion.
     port_spec: tuple[object, PodSpec] | None = None  # With the containers that it was read from.
+
+    @property
+    def gpus(self) -> int:
+        return int(self.requests.get(GPU, 0))
 
 
 class Stored:

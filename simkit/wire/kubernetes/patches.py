@@ -44,6 +44,10 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def is_apply_patch(request: Request) -> bool:
+    return request.method == "PATCH" and media_type(request).startswith("application/apply-patch")
+
+
 def merge_key(field: str, items: list[Any]) -> str | None:
     """None if the list is replaced as a whole."""
     if not all(isinstance(item, dict) for item in items):

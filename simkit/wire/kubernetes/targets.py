@@ -11,6 +11,7 @@ from simkit.fakes.pods.policies import unenforced
 from simkit.ports import NotFound
 from simkit.ports.pod_documents import Document
 from simkit.ports.pods import PodPort
+from simkit.wire.kubernetes.patches import is_apply_patch
 from simkit.wire.kubernetes.status import no_such_path
 from simkit.wire.messages import Request, Unsupported, unknown_route
 from simkit.wire.steps import PortCall
@@ -88,8 +89,7 @@ class ClusterVendor(Vendor):
     def _refuse_unenforced(self, request: Request, target: Target) -> None:
         server, kind, operation = self.cluster.server, target.kind, _OPERATIONS[request.method]
         if target.name and server.find(kind, target.namespace, target.name) is None:
-            is_apply = "apply-patch" in request.headers.get("content-type", "")
-            if not (is_apply or (request.method == "PUT" and kind.put_may_create)):
+            if not (is_apply_patch(request) or (request.method == "PUT" and kind.put_may_create)):
                 return  # It gets a 404 first.
             operation = "CREATE"
         if rule := unenforced(server.store, kind, target.namespace, target.subresource, operation):

@@ -15,7 +15,7 @@ from simkit.ports.pods import LeaderLease, Pod, PodSpec
 from simkit.wire.kubernetes import views
 from simkit.wire.kubernetes.bodies import addressed, delete_options, document_in, flag, query_of
 from simkit.wire.kubernetes.managers import Manager
-from simkit.wire.kubernetes.patches import media_type, read_patch
+from simkit.wire.kubernetes.patches import is_apply_patch, read_patch
 from simkit.wire.kubernetes.reads import port_value
 from simkit.wire.kubernetes.selection import selection
 from simkit.wire.kubernetes.status import ApiError, about, details_of, success
@@ -47,7 +47,7 @@ class Writes(ClusterVendor):
         """The change is worked out against the object as it is when the request arrives."""
         kind, place = target.kind, (target.namespace, target.name)
         is_put = request.method == "PUT"
-        is_apply = not is_put and media_type(request).startswith("application/apply-patch")
+        is_apply = is_apply_patch(request)
         body = addressed(document_in(request), target) if is_put or is_apply else None
         edit = read_patch(request, kind) if body is None else None
         manager = self._manager(request, target, body if is_apply else None)
