@@ -8,7 +8,9 @@ from typer.testing import CliRunner
 
 from simkit.adapters import AdapterSettings
 from simkit.certify.recording.file import read_recording
+from simkit.certify.recording.ownership import HIDDEN, Ownership
 from simkit.certify.recording.recorder import Recorder
+from simkit.certify.recording.replies import Replies
 from simkit.certify.tap import Overheard
 from simkit.cli.app import make_app
 from simkit.fakes.model import load_model
@@ -103,6 +105,33 @@ def test_a_run_that_is_killed_leaves_no_row_of_a_stranger(recording, tmp_path):
         assert "production" not in path.read_text()
     replies = [it.reply for it in read_recording(path)[1]]
     assert replies == [{"plans": plans}, {"boxes": []}, {"boxes": [own]}]
+
+
+def test_a_list_that_is_not_the_runs_keeps_its_fields_and_ids_but_no_text():
+    key = {"id": "k1", "name": "office", "public_key": "ssh-ed25519 AAAA", "groups": ["finance"]}
+    own = {"meta": {"name": "sk-1-a"}, "networks": [{"type": "public"}]}
+    reply = {
+        "links": {"next": "/keys?tag=sk-1-"},
+        "keys": [key],
+        "buckets": ["payroll", "sk-1-b"],
+        "plans": [{"slug": "big", "gpus": 8}],
+        "box": {"state": "up"},
+    }
+    ownership = Ownership("sk-1-", {"big"})
+    assert ownership.without_strangers({"box": own}) == {"box": own}
+    assert ownership.without_strangers(reply) == reply | {
+        "keys": [{"id": "k1", "name": HIDDEN, "public_key": HIDDEN, "groups": [HIDDEN]}],
+        "buckets": [HIDDEN, "sk-1-b"],
+    }
+
+
+def test_a_hidden_catalog_is_compared_by_its_fields_and_its_ids_are_followed():
+    real = [{"id": 7, "name": HIDDEN, "usd": 1}, {"id": 8, "name": "big", "usd": 2}]
+    fake = [{"id": 1, "name": "big", "usd": 3}, {"id": 2, "name": "tiny"}, {"id": 3, "name": "mid"}]
+    replies = Replies("sk-1-")
+    assert list(replies.mismatches(real, fake)) == []
+    assert replies.translated({"image_id": 8}) == {"image_id": 1}
+    assert list(replies.mismatches(real[:1], fake[1:])) == [("missing", "[].usd", 1, None)]
 
 
 def test_ids_timing_and_strangers_are_no_differences_and_a_field_is_one(recording):

@@ -50,7 +50,7 @@ class Playback:
     async def run(self, recorded: Sequence[Exchange]) -> Comparison:
         exchanges = [it for it in recorded if it.status != 429 and it.status < 500]
         for exchange in exchanges:
-            self._replies.note_listings(exchange.reply)
+            self._replies.ownership.note_listings(exchange.reply)
         polls, played, at_s = _polls(exchanges), [], 0.0
         adrift = set()  # They go on from a page that the fake did not have.
         async with self._adapter.make_client() as self._client:

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from simkit.adapters import Adapter, HttpAdapter
 from simkit.certify.recording.file import MAX_BYTES, TOKEN, Exchange, Header, document
-from simkit.certify.recording.replies import Replies
+from simkit.certify.recording.ownership import Ownership
 from simkit.certify.tap import Overheard
 from simkit.errors import InputError
 from simkit.files.text import write_whole
@@ -43,7 +43,8 @@ class Recorder:
         self._numbers: dict[str, int] = {}
         self._sent: set[str] = set()
         self._header = header
-        self._replies = Replies(header.prefix)
+        wanted = header.resource
+        self._ownership = Ownership(header.prefix, {wanted.size, wanted.image, wanted.region})
         self._heard: list[Exchange] = []
         self._heard_bytes = len(msgspec.json.encode(header)) + 1
         try:
@@ -128,15 +129,15 @@ class Recorder:
         if self._heard_bytes > MAX_BYTES:
             return
         self._heard.append(exchange)
-        known = len(self._replies.listings)
-        self._replies.note_listings(exchange.reply)
+        known = len(self._ownership.listings)
+        self._ownership.note_listings(exchange.reply)
         # A list of the account's resources is known for one only once it has held one of the run's.
-        starts_over = len(self._replies.listings) > known
+        starts_over = len(self._ownership.listings) > known
         self._write(self._heard if starts_over else [exchange], starts_over=starts_over)
 
     def _write(self, exchanges: list[Exchange], *, starts_over: bool) -> None:
         kept = [
-            structs.replace(it, reply=self._replies.without_strangers(it.reply))
+            structs.replace(it, reply=self._ownership.without_strangers(it.reply))
             if it.status < 400
             else it
             for it in exchanges

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from simkit.certify.recording.ownership import HIDDEN, Ownership
 from simkit.redaction.shapes import words
 
 Kind = Literal["status", "missing", "extra", "type", "value", "state", "items", "wording"]
@@ -30,7 +32,7 @@ class Replies:
         self._prefix = prefix
         self._aliases: dict[str, Any] = {}
         self._unmatched: set[str] = set()  # Cursors and the like that only the service gave.
-        self.listings: set[str] = set()
+        self.ownership = Ownership(prefix)
         # The states that each side has ever shown.
         self._shown: tuple[set[str], set[str]] = set(), set()
 
@@ -52,24 +54,6 @@ class Replies:
             return value
         alias = self._aliases[str(value)]
         return str(alias) if isinstance(value, str) else alias
-
-    def note_listings(self, reply: Any, place: str = "") -> None:
-        """Where the run's own resources are listed, other people's are left out."""
-        if isinstance(reply, dict):
-            for name, item in reply.items():
-                self.note_listings(item, f"{place}.{name}")
-        elif isinstance(reply, list) and any(
-            isinstance(it, dict) and self._own_name(it) for it in reply
-        ):
-            self.listings.add(place)
-
-    def without_strangers(self, reply: Any, place: str = "") -> Any:
-        """Less the rows that are not compared. If nothing of the run's was listed, less any row."""
-        if isinstance(reply, dict):
-            return {key: self.without_strangers(it, f"{place}.{key}") for key, it in reply.items()}
-        if isinstance(reply, list) and (place in self.listings or not self.listings):
-            return [it for it in reply if not isinstance(it, dict) or self._own_name(it)]
-        return reply
 
     def is_a_matter_of_time(self, mismatch: Mismatch) -> bool:
         """Each side has been in both states, so one was merely ahead."""
@@ -119,10 +103,15 @@ class Replies:
             yield Mismatch("wording", place, real, fake)
 
     def _items(self, real: list[Any], fake: list[Any], place: str) -> Iterator[Mismatch]:
+        if HIDDEN in str(real):
+            for pair in _catalog_pairs(real, fake):
+                found = self.mismatches(*pair, f"{place}[]")
+                yield from (it for it in found if it.kind in ("missing", "extra", "type"))
+            return
         sides: list[dict[str, list[Any]]] = [defaultdict(list), defaultdict(list)]
         for side, items in zip(sides, (real, fake), strict=True):
             for item in items:
-                if place not in self.listings or self._own_name(item):
+                if place not in self.ownership.listings or self.ownership.own_name(item):
                     side[self._key(item)].append(item)
         counts = [{key: len(items) for key, items in side.items()} for side in sides]
         if counts[0] != counts[1]:
@@ -137,19 +126,18 @@ class Replies:
             return ""
         label = item.get("type") or item.get("name")
         is_plain = isinstance(label, str) and not _MADE_UP.fullmatch(label)
-        return self._own_name(item) or (str(label) if is_plain else "")
+        return self.ownership.own_name(item) or (str(label) if is_plain else "")
 
-    def _own_name(self, value: Any) -> str:
-        """The longest text in it that is a name of the run's. A label may hold a part of one."""
-        if isinstance(value, dict | list):
-            if (
-                isinstance(value, dict)
-                and self._prefix in str(value.get("name"))[: len(self._prefix)]
-            ):
-                return str(value["name"])
-            inner = value.values() if isinstance(value, dict) else value
-            return max(map(self._own_name, inner), key=len, default="")
-        return value if isinstance(value, str) and self._prefix in value else ""
+
+def _catalog_pairs(real: list[Any], fake: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each of the service's rows with the fake's of that id or name, or else with any."""
+    by_label = {label: row for row in fake for label in _labels(row)}
+    for row, other in zip(real, itertools.cycle(fake), strict=False):
+        yield row, next((by_label[it] for it in _labels(row) if it in by_label), other)
+
+
+def _labels(row: Any) -> list[str]:
+    return [str(row[it]) for it in ("id", "slug", "name") if isinstance(row, dict) and it in row]
 
 
 def _is_called(name: str, endings: set[str]) -> bool:
