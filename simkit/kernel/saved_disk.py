@@ -11,6 +11,7 @@ from simkit.kernel.context import real_world
 from simkit.kernel.disk import disk_of
 from simkit.kernel.objects import Kernel
 from simkit.kernel.wallclock import START
+from simkit.sandbox.status import copying_state
 
 _MAX_BYTES = 256 * 2**20
 
@@ -18,7 +19,7 @@ _MAX_BYTES = 256 * 2**20
 class SavedDisk:
     def __init__(self, kernel: Kernel) -> None:
         self.time_s = kernel.clock.now
-        with real_world():
+        with real_world(), copying_state():
             found = {path: path.lstat() for path in sorted(Path(kernel.root).rglob("*"))}
             if sum(it.st_size for it in found.values()) > _MAX_BYTES:
                 raise InputError(f"a prepared disk can hold at most {_MAX_BYTES >> 20} MiB")
@@ -26,7 +27,7 @@ class SavedDisk:
 
     def put_on(self, kernel: Kernel) -> None:
         files: dict[int, Path] = {}
-        with real_world():
+        with real_world(), copying_state():
             for path, was, content in self._entries:
                 if stat.S_ISDIR(was.st_mode):
                     path.mkdir()

@@ -32,6 +32,7 @@ from simkit.kernel.saved import (
     is_managed,
     saved_buffer,
 )
+from simkit.sandbox.status import copying_state
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.CodeType})
 # The modules of what runs a search, and of handles on the world outside it.
@@ -80,6 +81,7 @@ class Snapshot:
             self._detector = ChangeDetector(itertools.filterfalse(members.get, members))
         return changed
 
+    @copying_state()
     def save(self, roots: Iterable[Any]) -> None:
         waiting = list(roots)
         while waiting:

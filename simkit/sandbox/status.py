@@ -20,7 +20,7 @@ from simkit.sandbox.stacks import StackFile
 TICKS, ALERT_AT = 0, 1
 RUNS, IN_RUN, IMPORTS = 2, 3, 4
 THREAD = 5  # The system's id of the thread whose turn it is.
-_LOADING_LIBRARY, _STARTING_SERVER, _ATTEMPT_BYTES = 6, 7, 8
+_LOADING_LIBRARY, _STARTING_SERVER, _ATTEMPT_BYTES, _COPYING_STATE = 6, 7, 8, 9
 NEVER = 2**62
 _TEXT_AT, _MAX_CHARACTERS = 128, 2000
 
@@ -67,6 +67,10 @@ class Status:
     @property
     def is_starting_server(self) -> bool:
         return bool(self.slots[_STARTING_SERVER])
+
+    @property
+    def is_copying_state(self) -> bool:
+        return bool(self.slots[_COPYING_STATE])
 
     def loading(self, *, library: bool) -> contextlib.AbstractContextManager[None]:
         return self._holding(_LOADING_LIBRARY, library)
@@ -131,3 +135,10 @@ class Status:
 # That of this process, once it is a sandbox's child.
 current: Status | None = None
 UNWATCHED = memoryview(array.array("q", [0, NEVER, 0, 0, 0, 0]))
+
+
+@contextlib.contextmanager
+def copying_state() -> Iterator[None]:
+    """simkit's own work on a program's memory or disk. It may take as long as an import."""
+    with current._holding(_COPYING_STATE, True) if current else contextlib.nullcontext():
+        yield

@@ -12,7 +12,7 @@ from simkit.sandbox.status import IMPORTS, RUNS, THREAD, TICKS, Status
 SETTING = "SIMKIT_WATCHDOG_S"
 DEFAULT_S = 10.0
 LOOK_EVERY_S = 0.1
-# One module, or one batch of inputs, may take this many times as long as one step of a run.
+# A module, a batch of inputs or a copy of state may take this many times as long as a run's step.
 _LOADING_FACTOR = 6
 # Code that has been refused and then makes no progress is not worth waiting for.
 _AFTER_ATTEMPT_S = 1.0
@@ -76,11 +76,12 @@ class Watchdog:
             return self.describe_stall()
         if self.stalled_s < self._next_stack_s:
             return None
+        is_loading = self.position is None or self.status.is_copying_state
         stack = self.last_stack = self.stack()
         loading_s = self._limit_s * _LOADING_FACTOR
         if stack.is_in_debugger:
             self._reset()
-        elif self.stalled_s < loading_s and (stack.is_importing or self.position is None):
+        elif self.stalled_s < loading_s and (is_loading or stack.is_importing):
             self._next_stack_s = loading_s
         else:
             return self.describe_stall(self._next_stack_s)

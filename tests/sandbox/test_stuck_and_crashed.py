@@ -12,6 +12,7 @@ import pytest
 import simkit
 from simkit.errors import InputError
 from simkit.kernel.modules import PrivateModules
+from simkit.kernel.snapshot import Snapshot
 from tests.cli.running import HEADER, scenarios_of
 from tests.outcomes import fails, passes
 
@@ -95,19 +96,40 @@ def test_a_slow_import_is_no_hang(impatient, tmp_path, monkeypatch):
     passes(scenario, runs=1)
 
 
+def slow_down(monkeypatch, owner, method, is_wanted):
+    usual = getattr(owner, method)
+
+    def slowly(*arguments, **options):
+        if is_wanted(*arguments):
+            LIBC.usleep(1_000_000)
+        return usual(*arguments, **options)
+
+    monkeypatch.setattr(owner, method, slowly)
+
+
 def test_simkits_own_work_for_an_import_is_no_hang(impatient, tmp_path, monkeypatch):
     (tmp_path / "slow_to_adopt.py").write_text("def main(): pass")
     monkeypatch.syspath_prepend(tmp_path)
-    adopt = PrivateModules.adopt
-
-    def adopt_slowly(*arguments, **options):
-        LIBC.usleep(1_200_000)
-        adopt(*arguments, **options)
-
-    monkeypatch.setattr(PrivateModules, "adopt", adopt_slowly)
+    slow_down(monkeypatch, PrivateModules, "adopt", lambda *arguments: True)
 
     async def scenario(sim):
         await sim.spawn("slow_to_adopt:main")
+
+    passes(scenario, runs=1)
+
+
+def test_saving_the_state_of_a_large_package_is_no_hang(impatient, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "price_list.py").write_text("OFFERS = ['many']\ndef main(): pass")
+    monkeypatch.syspath_prepend(folder)
+
+    def is_the_price_list(snapshot, value):
+        return type(value) is list and value == ["many"]
+
+    slow_down(monkeypatch, Snapshot, "_is_foreign", is_the_price_list)
+
+    async def scenario(sim):
+        await sim.spawn(__import__("price_list").main)
 
     passes(scenario, runs=1)
 
