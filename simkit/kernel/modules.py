@@ -19,7 +19,7 @@ from typing import Any
 
 from simkit.errors import InputError
 from simkit.kernel import environment, finding, images, module_state, sources
-from simkit.kernel.aliases import Alias, find_aliases
+from simkit.kernel.aliases import AliasIndex
 from simkit.kernel.context import real_world, running
 from simkit.kernel.finding import has_source, origin
 from simkit.kernel.objects import Attached, Kernel, SimProcess, SimThread
@@ -35,6 +35,7 @@ class _SharedModules:
 
     def __init__(self) -> None:
         self.specs: dict[str, ModuleSpec | None] = {}
+        self.aliases: AliasIndex | None = None
         self.shared: dict[str, dict[str, Any]] = {}
         self.local: set[str] = set()
         # Shared modules that the last run imported, with the namespaces that got them.
@@ -42,7 +43,7 @@ class _SharedModules:
         self.scenario_module: str | None = None
         self._declaring: dict[str, bool] = {}
         self._hidden: dict[tuple[tuple[str, ...], bool], list[str]] = {}
-        self._aliases: dict[tuple[tuple[str, ...], bool], dict[str, list[Alias]]] = {}
+        self._indexed: set[tuple[tuple[str, ...], bool]] = set()
         self._size = -1
 
     def refresh(self) -> None:
@@ -51,7 +52,7 @@ class _SharedModules:
             self._size = len(sys.modules)
             self.shared = dict(foreign_modules())
             self.specs.clear()
-            self._aliases.clear()
+            self.aliases = None
             self._hidden.clear()
             for name, namespace in self.shared.items():
                 spec = self.specs[name] = namespace.get("__spec__")
@@ -89,13 +90,13 @@ class _SharedModules:
             self._declaring[name] = any(_is_declared_in(name, value) for value in values)
         return self._declaring[name] or name == self.scenario_module
 
-    def aliases(self, prefixes: tuple[str, ...], all_local: bool) -> dict[str, list[Alias]]:
-        """Of each hidden module. Call it only while no process's copies are swapped in."""
-        if (prefixes, all_local) not in self._aliases:
-            with images.paid_once():
-                found = find_aliases(self.hidden(prefixes, all_local), self.shared)
-            self._aliases[prefixes, all_local] = found
-        return self._aliases[prefixes, all_local]
+    def index_aliases(self, prefixes: tuple[str, ...], all_local: bool) -> None:
+        """Call it after `refresh`. It also covers the processes that have started before."""
+        if self.aliases is None or (prefixes, all_local) not in self._indexed:
+            self._indexed.add((prefixes, all_local))
+            with images.paid_once(), status.copying_state():
+                names = {name for each in self._indexed for name in self.hidden(*each)}
+                self.aliases = AliasIndex(names, self.shared)
 
 
 _shared = _SharedModules()
@@ -136,7 +137,6 @@ class PrivateModules:
         self.image: images.Image | None = None
         # Each slot holds the value that is not in place at the moment.
         self._slots: dict[tuple[int, str], list[Any]] = {}
-        self._aliases: dict[str, list[Alias]] = {}
         self._prepared = False
 
     def attach(self, process: SimProcess) -> None:
@@ -169,7 +169,7 @@ class PrivateModules:
             module_state.include_packages(self.packages)
             for name in _shared.hidden(self._prefixes, self._all_local):
                 self._slots[id(sys.modules), name] = [sys.modules, name, _ABSENT]
-            self._aliases = _shared.aliases(self._prefixes, self._all_local)
+            _shared.index_aliases(self._prefixes, self._all_local)
             self._slots[id(vars(sys)), "path"] = [vars(sys), "path", list(sys.path)]
         self._swap()
 
@@ -244,10 +244,9 @@ class PrivateModules:
         if tells_parent and parent in sys.modules:
             is_own = (id(sys.modules), parent) in self._slots
             (dict.__setitem__ if is_own else self.put)(vars(sys.modules[parent]), child, module)
-        for namespace, alias, attribute in self._aliases.get(name, ()):
-            value = module if attribute is None else vars(module).get(attribute, _ABSENT)
-            if value is not _ABSENT:
-                self.put(namespace, alias, value)
+        assert _shared.aliases is not None
+        for namespace, alias, value in _shared.aliases.redirections(name, module):
+            self.put(namespace, alias, value)
 
     def put(self, namespace: dict[str, Any], name: str, value: object) -> None:
         shared = namespace.get(name, _ABSENT)

@@ -160,7 +160,9 @@ class Child:
                 stop = self._stopped("hang", did + timer.last_stack.where(folder))
                 raise replace(stop, position=timer.position)
             if RealClock.now_s() >= deadline_s:
-                is_stuck = timer.stalled_s >= 5 * LOOK_EVERY_S and not timer.stack().is_importing
+                is_stuck = timer.stalled_s >= 5 * LOOK_EVERY_S and not (
+                    self._status.is_copying_state or timer.stack().is_importing
+                )
                 where = self._status.current_stack.read().where(folder)
                 raise self._stopped("deadline", f"had stalled{where}" if is_stuck else "")
 

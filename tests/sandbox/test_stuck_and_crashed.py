@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import json
+import multiprocessing
 import re
 import signal
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import simkit
 from simkit.errors import InputError
+from simkit.kernel.children.forking import Copier
 from simkit.kernel.modules import PrivateModules
 from simkit.kernel.snapshot import Snapshot
 from tests.cli.running import HEADER, scenarios_of
@@ -130,6 +132,21 @@ def test_saving_the_state_of_a_large_package_is_no_hang(impatient, tmp_path, mon
 
     async def scenario(sim):
         await sim.spawn(__import__("price_list").main)
+
+    passes(scenario, runs=1)
+
+
+def test_copying_a_large_program_for_a_fork_is_no_hang(impatient, monkeypatch):
+    table = ["many rows"]
+    slow_down(monkeypatch, Copier, "_new", lambda copier, value: value is table)
+
+    def main():
+        child = multiprocessing.get_context("fork").Process(target=len, args=[table])
+        child.start()
+        child.join()
+
+    async def scenario(sim):
+        await sim.spawn(main)
 
     passes(scenario, runs=1)
 

@@ -24,6 +24,7 @@ from simkit.kernel.modules import modules_of
 from simkit.kernel.net.descriptors import is_simulated, table_of
 from simkit.kernel.objects import SimProcess
 from simkit.kernel.patching import foreign_modules
+from simkit.sandbox.status import copying_state
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, type, ModuleType})
 _SHARED = (
@@ -44,6 +45,7 @@ class Copier:
         self._hashed: list[tuple[Any, list[Any]]] = []
         self._kinds: dict[int, tuple[Any, set[int]]] = {}
 
+    @copying_state()
     def copy_of(self, value: Any) -> Any:
         copy = self._begin(value)
         while self._unfilled:
