@@ -54,7 +54,10 @@ def served(
     """The vendor on a loopback server of its own. What is `given` is on offer there too."""
     model = model or (model_of(vendor) or load("default")).model
     setup, given = vendor.certify_setup(adapter.name, model), given or ResourceConfig()
-    model = _offering(model, given)
+    # The vendor's own choice is on offer already, at the vendor's price.
+    model = _offering(
+        model, structs.replace(given, size=None) if given.size == setup.size else given
+    )
     sizes: Sequence[GpuType] = ()
     regions: Sequence[str | None] = (None,)
     if MachinePort in adapter.ports:

@@ -14,12 +14,12 @@ _SECRET_WORD = re.compile(
 )
 # A name that ends so says where a credential is, or what it is like.
 _ABOUT_A_SECRET = re.compile(
-    "file|path|dir|sock|name|user|username|type|method|mode|id|host|region|prefix|header|env|var"
+    "file|path|dir|sock|names?|user|username|type|method|mode|id|host|region|prefix|header|env|var"
     "|variable|ref|ttl|seconds|length|algorithm|provider|backend|scope|audience|issuer|domain"
 )
 _HARMLESS_KIND = re.compile(
-    "page|next|continuation|idempotency|client(?= token)|fencing|lease|lock|cache|sort|partition"
-    "|public|tag|label|object|model|routing|primary|max|replay"
+    "page|next|after|continuation|idempotency|client(?= token)|fencing|lease|lock|cache|sort"
+    "|partition|public|tag|label|object|model|routing|primary|max|replay"
 )
 _COMMON = re.compile(
     r"(?i)(?:(?:true|false|none|null|yes|no|on|off|enabled|disabled|default|required|optional"

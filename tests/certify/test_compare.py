@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from simkit.adapters import AdapterSettings
 from simkit.certify.recording.file import read_recording
-from simkit.certify.recording.ownership import HIDDEN, Ownership
+from simkit.certify.recording.ownership import HIDDEN
 from simkit.certify.recording.recorder import Recorder
 from simkit.certify.recording.replies import Replies
 from simkit.certify.tap import Overheard
@@ -107,22 +107,46 @@ def test_a_run_that_is_killed_leaves_no_row_of_a_stranger(recording, tmp_path):
     assert replies == [{"plans": plans}, {"boxes": []}, {"boxes": [own]}]
 
 
-def test_a_list_that_is_not_the_runs_keeps_its_fields_and_ids_but_no_text():
-    key = {"id": "k1", "name": "office", "public_key": "ssh-ed25519 AAAA", "groups": ["finance"]}
-    own = {"meta": {"name": "sk-1-a"}, "networks": [{"type": "public"}]}
-    reply = {
-        "links": {"next": "/keys?tag=sk-1-"},
-        "keys": [key],
-        "buckets": ["payroll", "sk-1-b"],
-        "plans": [{"slug": "big", "gpus": 8}],
-        "box": {"state": "up"},
+def recorded(recording, path, *exchanges):
+    """The exchanges in the file, for each (path, sent, reply). OWN is the run's prefix."""
+    header = read_recording(recording)[0]
+    recorder = Recorder(path, header, TinyCloud(AdapterSettings("http://127.0.0.1", TOKEN)), str)
+    for route, *bodies in exchanges:
+        sent, reply = (json.dumps(it).replace("OWN", header.prefix).encode() for it in bodies)
+        request = httpx.Request("POST", f"http://127.0.0.1{route}", content=sent)
+        recorder.note(Overheard(request, 200, httpx.Headers(), body=reply))
+    return read_recording(path)[1]
+
+
+def test_a_list_that_is_not_the_runs_keeps_its_fields_and_no_text(recording, tmp_path):
+    row = {
+        "id": 7,
+        "name": "office",
+        "imageID": "acme/payroll",
+        "groups": ["finance"],
+        "labels": {"falcon": "yes"},
+        "fields": {"f:acme.example/falcon": {}},
     }
-    ownership = Ownership("sk-1-", {"big"})
-    assert ownership.without_strangers({"box": own}) == {"box": own}
-    assert ownership.without_strangers(reply) == reply | {
-        "keys": [{"id": "k1", "name": HIDDEN, "public_key": HIDDEN, "groups": [HIDDEN]}],
-        "buckets": [HIDDEN, "sk-1-b"],
-    }
+    reply = {"filter": "OWN", "next": "/keys?tag=OWN", "keys": [row], "buckets": ["payroll"]}
+    own = {"box": {"meta": {"name": "OWNa"}, "networks": [{"type": "public"}]}}
+    keys, box = recorded(recording, tmp_path / "it", ("/keys", None, reply), ("/box", None, own))
+    assert keys.reply["keys"] == [dict.fromkeys(row, HIDDEN) | {"id": 7, "groups": [HIDDEN]}]
+    assert keys.reply["buckets"] == [HIDDEN]
+    assert box.reply["box"]["networks"] == [{"type": "public"}]
+
+
+def test_text_that_the_run_goes_on_to_send_is_kept(recording, tmp_path):
+    sent = {"plan": "big", "ssh_key_names": ["ci"], "tags": [{"key": "team", "value": "OWNa"}]}
+    plans, create, _ = recorded(
+        recording,
+        tmp_path / "it",
+        ("/plans", None, {"plans": [{"slug": "big"}, {"slug": "small"}]}),
+        ("/boxes", sent, {"made": ["box one"]}),
+        ("/boxes/box%20one", None, None),
+    )
+    assert plans.reply == {"plans": [{"slug": "big"}, {"slug": HIDDEN}]}
+    assert create.reply == {"made": ["box one"]}
+    assert (create.json["ssh_key_names"], create.json["tags"][0]["key"]) == (["ci"], "team")
 
 
 def test_a_hidden_catalog_is_compared_by_its_fields_and_its_ids_are_followed():
@@ -131,7 +155,7 @@ def test_a_hidden_catalog_is_compared_by_its_fields_and_its_ids_are_followed():
     replies = Replies("sk-1-")
     assert list(replies.mismatches(real, fake)) == []
     assert replies.translated({"image_id": 8}) == {"image_id": 1}
-    assert list(replies.mismatches(real[:1], fake[1:])) == [("missing", "[].usd", 1, None)]
+    assert [it[:2] for it in replies.mismatches(real[:1], fake[1:])] == [("missing", "[].usd")]
 
 
 def test_ids_timing_and_strangers_are_no_differences_and_a_field_is_one(recording):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,10 +17,12 @@ from simkit.certify.pace import Pace
 from simkit.certify.recording.file import TOKEN, Exchange, document
 from simkit.certify.recording.replies import Mismatch, Replies
 
-# The fake may be slower than the service was. It gets this long, a doubling step at a time.
-_WAITS_S = tuple(4**step for step in range(6))
+# The fake may be slower than the service was. It gets this long, a step at a time.
+_WAITS_S = (0, *(4**step for step in range(6)))
+# After this many waits in vain, and none that helped, a mismatch is not waited for.
+_MAX_VAIN_WAITS = 3
 _TIMEOUT_S = 30.0
-_OF_TIMING = ("status", "state", "items")
+_OF_SHAPE = ("missing", "extra", "type")
 _READS = ("Describe", "Get", "List")
 
 
@@ -45,7 +48,8 @@ class Playback:
         self._adapter = adapter
         self._pace = pace
         self._replies = Replies(prefix)
-        self._lasting: set[tuple[str, str, str]] = set()  # No wait made these go away.
+        self._vain_waits: Counter[tuple[str, str, str]] = Counter()
+        self._helped: set[tuple[str, str, str]] = set()
 
     async def run(self, recorded: Sequence[Exchange]) -> Comparison:
         exchanges = [it for it in recorded if it.status != 429 and it.status < 500]
@@ -65,8 +69,11 @@ class Playback:
                 played.append(await self._settled(exchange, may_wait=number not in polls))
         result = Comparison(left_out=len(recorded) - len(exchanges))
         for number, (exchange, (route, found)) in enumerate(zip(exchanges, played, strict=True)):
-            is_early = number in polls and any(it.kind in _OF_TIMING for it in found)
-            if is_early or number in adrift or any(map(self._replies.is_a_matter_of_time, found)):
+            is_early = number in polls and any(it.kind not in _OF_SHAPE for it in found)
+            # Of a write, the rest follows from the request, whenever it comes.
+            timed = (it for it in found if _is_a_read(exchange) or it.kind == "state")
+            is_excused = any(self._replies.timing.holds(it.excuse) for it in timed)
+            if is_early or is_excused or number in adrift:
                 result.out_of_step += 1
                 continue
             result.compared += 1
@@ -79,14 +86,19 @@ class Playback:
     async def _settled(self, exchange: Exchange, *, may_wait: bool) -> tuple[str, list[Mismatch]]:
         """A read, or a write that the fake refused, is sent again after the fake has had time."""
         route = self._route(exchange)
+        awaited: set[tuple[str, str, str]] = set()
         for wait_s in _WAITS_S:
-            status, found = await self._play(exchange)
-            new = {(route, it.kind, it.place) for it in found} - self._lasting
-            may_repeat = _is_a_read(exchange) or status >= 400
-            if status != 429 and not (new and may_wait and may_repeat):
-                return route, found
             await self._pace.sleep(wait_s)
-        self._lasting |= new
+            status, found = await self._play(exchange)
+            left = {(route, it.kind, it.place) for it in found}
+            self._helped |= awaited - left
+            awaited = {
+                it for it in left if it in self._helped or self._vain_waits[it] < _MAX_VAIN_WAITS
+            }
+            may_repeat = _is_a_read(exchange) or status >= 400
+            if status != 429 and not (awaited and may_wait and may_repeat):
+                return route, found
+        self._vain_waits.update(awaited)
         return route, found
 
     async def _play(self, exchange: Exchange) -> tuple[int, list[Mismatch]]:
@@ -101,11 +113,17 @@ class Playback:
                     await response.aclose()
         except (httpx.HTTPError, TimeoutError, ValueError) as error:
             return 0, [Mismatch("status", "", exchange.status, type(error).__name__)]
-        if (status := response.status_code) != exchange.status:
+        status = response.status_code
+        excuse = self._replies.timing.note_values(self._route(exchange), exchange.status, status)
+        if status != exchange.status:
             sides = [exchange.status, exchange.reply], [status, reply]
-            return status, [Mismatch("status", f"{exchange.status}/{status}", *sides)]
-        found = self._replies.mismatches(exchange.reply, reply)
-        return status, [*found] if is_whole and exchange.reply is not None else []
+            return status, [Mismatch("status", f"{exchange.status}/{status}", *sides, excuse)]
+        if not is_whole or exchange.reply is None:
+            return status, []
+        found = list(self._replies.mismatches(exchange.reply, reply))
+        if any(it.kind == "items" and it.place in self._replies.ownership.listings for it in found):
+            self._replies.unmatch_cursors(exchange.reply)
+        return status, found
 
     def _request(self, exchange: Exchange) -> httpx.Request:
         translated, token = self._replies.translated, self._adapter.token
@@ -145,7 +163,7 @@ def _polls(exchanges: Sequence[Exchange]) -> set[int]:
     """The reads that were made again before the next write, as when waiting for a change."""
     polls, later = set(), set[str]()
     for number, exchange in reversed([*enumerate(exchanges)]):
-        request = repr((exchange.path, exchange.query, exchange.form))
+        request = repr((exchange.method, exchange.path, exchange.query, exchange.form))
         if not _is_a_read(exchange):
             later.clear()
         elif request in later:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 import httpx
 import msgspec
@@ -43,8 +43,7 @@ class Recorder:
         self._numbers: dict[str, int] = {}
         self._sent: set[str] = set()
         self._header = header
-        wanted = header.resource
-        self._ownership = Ownership(header.prefix, {wanted.size, wanted.image, wanted.region})
+        self._ownership = Ownership(header.prefix)
         self._heard: list[Exchange] = []
         self._heard_bytes = len(msgspec.json.encode(header)) + 1
         try:
@@ -95,9 +94,7 @@ class Recorder:
         if isinstance(value, dict):
             return {
                 self._text(name): self._walk(
-                    item,
-                    is_own=is_own,
-                    is_secret=is_secret or is_secret_name(name) or not (is_own or _is_plain(name)),
+                    item, is_own=is_own, is_secret=is_secret or _is_secret(name, value, is_own)
                 )
                 for name, item in value.items()
             }
@@ -129,10 +126,9 @@ class Recorder:
         if self._heard_bytes > MAX_BYTES:
             return
         self._heard.append(exchange)
-        known = len(self._ownership.listings)
-        self._ownership.note_listings(exchange.reply)
-        # A list of the account's resources is known for one only once it has held one of the run's.
-        starts_over = len(self._ownership.listings) > known
+        path = [unquote(part) for part in exchange.path.split("/")]
+        sent = _texts([path, exchange.query, exchange.form, exchange.json])
+        starts_over = self._ownership.note_exchange(sent, exchange.reply)
         self._write(self._heard if starts_over else [exchange], starts_over=starts_over)
 
     def _write(self, exchanges: list[Exchange], *, starts_over: bool) -> None:
@@ -150,6 +146,21 @@ class Recorder:
             else:
                 with self.path.open("ab") as file:
                     file.write(lines)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)
+
+
+def _is_secret(name: str, fields: dict[str, Any], is_own: bool) -> bool:
+    # Beside a value, a key is only a tag's name.
+    if name.lower() == "key" and "value" in map(str.lower, fields):
+        return False
+    return is_secret_name(name) or not (is_own or _is_plain(name))
 
 
 def _is_plain(name: str) -> bool:

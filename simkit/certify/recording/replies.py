@@ -5,18 +5,23 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from simkit.certify.recording.ownership import HIDDEN, Ownership
+from simkit.certify.recording.timing import ABSENT, Excuse, Timing
 from simkit.redaction.shapes import words
 
 Kind = Literal["status", "missing", "extra", "type", "value", "state", "items", "wording"]
+_CURSORS = {"cursor", "continue", "token", "next"}
 # A name that ends in one of these is for a value that each server makes up.
-_IDENTITIES = {"id", "ids", "uid", "uuid", "version", "cursor", "continue", "token", "next"}
+_IDENTITIES = {"id", "ids", "uid", "uuid", "version", *_CURSORS}
 _INCIDENTALS = {"ip", "address", "host", "time", "timestamp", "at", "date", "url", "href"}
 _STATES = {"status", "state", "phase"}
-_MADE_UP = re.compile(r"<secret(-\d+)?>|\d{4}-\d\d-\d\d[T ].*|[0-9a-f-]{16,}|\d+(\.\d+){3}")
+_CLOCKS = {"uptime", "elapsed", "age"}
+_MADE_UP = re.compile(
+    r"<secret(-\d+)?>|https?://\S+|\d{4}-\d\d-\d\d[T ].*|[0-9a-f-]{16,}|\d+(\.\d+){3}"
+)
 _NUMBERED = re.compile(r"[\w-]*\d[\w.-]*")
 
 
@@ -25,6 +30,7 @@ class Mismatch(NamedTuple):
     place: str  # Such as ".items[].status.phase".
     service: Any = None
     fake: Any = None
+    excuse: Excuse = Excuse()
 
 
 class Replies:
@@ -33,14 +39,22 @@ class Replies:
         self._aliases: dict[str, Any] = {}
         self._unmatched: set[str] = set()  # Cursors and the like that only the service gave.
         self.ownership = Ownership(prefix)
-        # The states that each side has ever shown.
-        self._shown: tuple[set[str], set[str]] = set(), set()
+        self.timing = Timing()
 
     def is_made_up(self, part: str) -> bool:
         return self._prefix in part or part in self._aliases
 
     def is_unmatched(self, text: str) -> bool:
         return text in self._unmatched and text not in self._aliases
+
+    def unmatch_cursors(self, real: Any, name: str = "") -> None:
+        """Of a page whose rows differ, so that the next pages begin at different rows."""
+        if isinstance(real, dict):
+            for key, item in real.items():
+                self.unmatch_cursors(item, key)
+        elif isinstance(real, str) and real and _is_called(name, _CURSORS):
+            self._unmatched.add(real)
+            self._aliases.pop(real, None)
 
     def translated(self, value: Any, name: str = "id") -> Any:
         """Part of a request, with the fake's ids and cursors in place of the service's."""
@@ -55,68 +69,80 @@ class Replies:
         alias = self._aliases[str(value)]
         return str(alias) if isinstance(value, str) else alias
 
-    def is_a_matter_of_time(self, mismatch: Mismatch) -> bool:
-        """Each side has been in both states, so one was merely ahead."""
-        states = {mismatch.service, mismatch.fake} if mismatch.kind == "state" else {""}
-        return all(states <= shown for shown in self._shown)
-
     def mismatches(self, real: Any, fake: Any, place: str = "") -> Iterator[Mismatch]:
-        if isinstance(real, dict) and isinstance(fake, dict):
-            for name in {**real, **fake}:
-                inner = f"{place}.{'*' if self._prefix in name else name}"
-                if real.get(name) and not fake.get(name) and _is_an_identity(name, real[name]):
-                    self._unmatched.add(str(real[name]))
-                if name in real and name in fake:
-                    yield from self.mismatches(real[name], fake[name], inner)
-                else:
-                    yield Mismatch(
-                        "missing" if name in real else "extra",
-                        inner,
-                        real.get(name),
-                        fake.get(name),
-                    )
-        elif isinstance(real, list) and isinstance(fake, list):
-            yield from self._items(real, fake, place)
-        elif _type_of(real) != _type_of(fake):
-            yield Mismatch("type", place, real, fake)
-        else:
-            yield from self._values(real, fake, place)
-
-    def _values(self, real: Any, fake: Any, place: str) -> Iterator[Mismatch]:
-        *_, outer, name = ["", *place.split(".")]
-        is_state = _is_called(name, _STATES) or (name == "name" and _is_called(outer, _STATES))
-        if is_state and isinstance(real, str):
-            for shown, state in zip(self._shown, (real, fake), strict=True):
-                shown.add(state)
-            if real != fake:
-                yield Mismatch("state", place, real, fake)
-        elif isinstance(real, str) and self._prefix in real and " " not in real and "/" not in real:
-            if real != fake:
-                yield Mismatch("value", place, real, fake)
-        elif _is_an_identity(name, real):
-            self._aliases[str(real)] = fake
-        elif real == fake or (real and fake and _is_called(name, _INCIDENTALS)):
+        if real == HIDDEN:
             return
-        elif not (isinstance(real, str) and " " in real):
-            yield Mismatch("value", place, real, fake)
-        elif _NUMBERED.sub("#", real) != _NUMBERED.sub("#", fake):
-            yield Mismatch("wording", place, real, fake)
+        name = place.rpartition(".")[2]
+        if real and (fake is ABSENT or not fake) and _is_an_identity(name, real):
+            self._unmatched.add(str(real))
+        is_state = _is_a_state(place) and all(isinstance(it, str | None) for it in (real, fake))
+        # A state is the same state wherever it is shown.
+        excuse = self.timing.note_values(
+            "" if is_state else place, self._form(real, name), self._form(fake, name)
+        )
+        if isinstance(real, dict) and isinstance(fake, dict):
+            places = {key: f"{place}.{'*' if self._prefix in key else key}" for key in real | fake}
+            self.timing.note_fields(place, set(places.values()))
+            for key, inner in places.items():
+                yield from self.mismatches(real.get(key, ABSENT), fake.get(key, ABSENT), inner)
+        elif isinstance(real, list) and isinstance(fake, list):
+            yield from self._items(real, fake, place, excuse)
+        elif is_state:
+            if real != fake:
+                yield Mismatch("state", place, real, fake, excuse)
+        elif real is ABSENT:
+            yield Mismatch("extra", place, None, fake, excuse)
+        elif fake is ABSENT:
+            yield Mismatch("missing", place, real, None, excuse)
+        elif kind := self._differ(real, fake, name):
+            yield Mismatch(kind, place, real, fake, excuse)
 
-    def _items(self, real: list[Any], fake: list[Any], place: str) -> Iterator[Mismatch]:
+    def _differ(self, real: Any, fake: Any, name: str) -> Kind | None:
+        if _type_of(real) != _type_of(fake):
+            return "type"
+        if isinstance(real, str) and self._prefix in real and " " not in real and "/" not in real:
+            return None if real == fake else "value"
+        if _is_an_identity(name, real):
+            self._aliases[str(real)] = fake
+        elif self._form(real, name) != self._form(fake, name):
+            return "wording" if isinstance(real, str) and " " in real else "value"
+        return None
+
+    def _form(self, value: Any, name: str) -> Hashable:
+        """The value, less what each server makes up."""
+        if isinstance(value, list):
+            return tuple(sorted(map(self._key, value)))
+        if (
+            isinstance(value, dict)
+            or _is_an_identity(name, value)
+            or (value and _is_called(name, _INCIDENTALS))
+            or not _CLOCKS.isdisjoint(words(name))
+        ):
+            return _type_of(value)
+        return _NUMBERED.sub("#", value) if isinstance(value, str) and " " in value else value
+
+    def _items(
+        self, real: list[Any], fake: list[Any], place: str, excuse: Excuse
+    ) -> Iterator[Mismatch]:
         if HIDDEN in str(real):
             for pair in _catalog_pairs(real, fake):
                 found = self.mismatches(*pair, f"{place}[]")
                 yield from (it for it in found if it.kind in ("missing", "extra", "type"))
             return
+        is_listing = place in self.ownership.listings
         sides: list[dict[str, list[Any]]] = [defaultdict(list), defaultdict(list)]
         for side, items in zip(sides, (real, fake), strict=True):
             for item in items:
-                if place not in self.ownership.listings or self.ownership.own_name(item):
+                if not is_listing or self.ownership.own_name(item):
                     side[self._key(item)].append(item)
+        if is_listing:
+            # Two resources may have one name.
+            rows = ({f"{key} {n}" for key in it for n in range(len(it[key]))} for it in sides)
+            excuse = self.timing.note_rows(place, *rows)
         counts = [{key: len(items) for key, items in side.items()} for side in sides]
         if counts[0] != counts[1]:
-            shown = ([key or it for key in side for it in side[key]] for side in sides)
-            yield Mismatch("items", place, *shown)
+            ours, theirs = ([key or it for key in side for it in side[key]] for side in sides)
+            yield Mismatch("items", place, ours, theirs, excuse)
         for key, items in sides[0].items():
             for pair in zip(items, sides[1][key], strict=False):
                 yield from self.mismatches(*pair, f"{place}[]")
@@ -144,8 +170,13 @@ def _is_called(name: str, endings: set[str]) -> bool:
     return not endings.isdisjoint([word for word in words(name) if not word.isdigit()][-1:])
 
 
+def _is_a_state(place: str) -> bool:
+    *_, outer, name = ["", *place.split(".")]
+    return _is_called(name, _STATES) or (name == "name" and _is_called(outer, _STATES))
+
+
 def _is_an_identity(name: str, value: Any) -> bool:
-    if isinstance(value, bool) or value in (None, "") or name == "apiVersion":
+    if isinstance(value, bool) or value in (None, "", ABSENT) or name == "apiVersion":
         return False
     return _is_called(name, _IDENTITIES) or _MADE_UP.fullmatch(str(value)) is not None
 
