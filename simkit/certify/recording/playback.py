@@ -15,14 +15,13 @@ import httpx
 from simkit.adapters import HttpAdapter
 from simkit.certify.pace import Pace
 from simkit.certify.recording.file import TOKEN, Exchange, document
-from simkit.certify.recording.replies import Mismatch, Replies
+from simkit.certify.recording.replies import OF_SHAPE, Mismatch, Replies
 
 # The fake may be slower than the service was. It gets this long, a step at a time.
 _WAITS_S = (0, *(4**step for step in range(6)))
 # After this many waits in vain, and none that helped, a mismatch is not waited for.
 _MAX_VAIN_WAITS = 3
 _TIMEOUT_S = 30.0
-_OF_SHAPE = ("missing", "extra", "type")
 _READS = ("Describe", "Get", "List")
 
 
@@ -69,7 +68,7 @@ class Playback:
                 played.append(await self._settled(exchange, may_wait=number not in polls))
         result = Comparison(left_out=len(recorded) - len(exchanges))
         for number, (exchange, (route, found)) in enumerate(zip(exchanges, played, strict=True)):
-            is_early = number in polls and any(it.kind not in _OF_SHAPE for it in found)
+            is_early = number in polls and any(it.kind not in OF_SHAPE for it in found)
             # Of a write, the rest follows from the request, whenever it comes.
             timed = (it for it in found if _is_a_read(exchange) or it.kind == "state")
             is_excused = any(self._replies.timing.holds(it.excuse) for it in timed)

@@ -13,6 +13,7 @@ from simkit.certify.recording.timing import ABSENT, Excuse, Timing
 from simkit.redaction.shapes import words
 
 Kind = Literal["status", "missing", "extra", "type", "value", "state", "items", "wording"]
+OF_SHAPE = ("missing", "extra", "type")
 _CURSORS = {"cursor", "continue", "token", "next"}
 # A name that ends in one of these is for a value that each server makes up.
 _IDENTITIES = {"id", "ids", "uid", "uuid", "version", *_CURSORS}
@@ -127,7 +128,7 @@ class Replies:
         if HIDDEN in str(real):
             for pair in _catalog_pairs(real, fake):
                 found = self.mismatches(*pair, f"{place}[]")
-                yield from (it for it in found if it.kind in ("missing", "extra", "type"))
+                yield from (it for it in found if it.kind in OF_SHAPE)
             return
         is_listing = place in self.ownership.listings
         sides: list[dict[str, list[Any]]] = [defaultdict(list), defaultdict(list)]
