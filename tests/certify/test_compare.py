@@ -158,6 +158,11 @@ def test_a_hidden_catalog_is_compared_by_its_fields_and_its_ids_are_followed():
     assert [it[:2] for it in replies.mismatches(real[:1], fake[1:])] == [("missing", "[].usd")]
 
 
+def test_a_hidden_field_that_the_fake_lacks_is_missing():
+    found = Replies("sk-1-").mismatches([{"id": 7, "about": HIDDEN}], [{"id": 1}])
+    assert [it[:2] for it in found] == [("missing", "[].about")]
+
+
 def test_ids_timing_and_strangers_are_no_differences_and_a_field_is_one(recording):
     places = ["GET /boxes .boxes[].extras", "GET /boxes/* .extras", "POST /boxes .extras"]
     assert differences(recording) == [f"{place} missing" for place in places]

@@ -71,7 +71,7 @@ class Replies:
         return str(alias) if isinstance(value, str) else alias
 
     def mismatches(self, real: Any, fake: Any, place: str = "") -> Iterator[Mismatch]:
-        if real == HIDDEN:
+        if real == HIDDEN and fake is not ABSENT:
             return
         name = place.rpartition(".")[2]
         if real and (fake is ABSENT or not fake) and _is_an_identity(name, real):
